@@ -22,6 +22,13 @@ def tiff_bytes(pixels, **options):
     return stream.getvalue()
 
 
+def with_tag(tiff_content, name, value):
+    stream = BytesIO(tiff_content)
+    with tifffile.TiffFile(stream) as tiff:
+        tiff.pages[0].tags[name].overwrite(value)
+    return stream.getvalue()
+
+
 def dicom_bytes(pixels, photometric="MONOCHROME2", syntax=None, frame=None):
     dataset = pydicom.Dataset()
     dataset.SOPClassUID, dataset.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
@@ -119,3 +126,9 @@ STEREOMORPH = """<shapes type=list>
 """
 IMAGEJ = " ,Area,Mean,X,Y\n1,0,93,10.500,20\n2,0,81,1300,40.250\n3,0,77,50,60\n"
 ISBI = "10.5,20\n1300,40.25\n50,60\n3\n1\n"
+
+NUDGES = """stroke,surface,x,y,z
+a,femoral cartilage,1.5,-2,3
+a,2,4,5.25,6
+"b 2",tibia,-40,10,0.5
+"""

@@ -13,7 +13,7 @@ from PIL import Image
 
 from cytomorph.files.errors import FileError, ImageError
 from cytomorph.files.images import decode_header, decode_image, read_image
-from sample_files import dicom_bytes, pillow_bytes, tiff_bytes
+from sample_files import dicom_bytes, pillow_bytes, tiff_bytes, with_tag
 
 RAMP = np.add.outer(np.arange(40) * 2, np.arange(60) * 2).astype(np.uint8)
 COLOUR = np.dstack([RAMP, 255 - RAMP, RAMP // 2])
@@ -175,6 +175,12 @@ def test_a_jpeg_with_a_hole_is_refused_rather_than_shifted():
 def test_what_is_not_one_image_is_refused_with_its_cause(content, cause):
     with pytest.raises(ImageError, match=f"^wing: {cause}"):
         decode_image(content, "wing")
+
+
+@pytest.mark.parametrize("tag", ["ImageWidth", "ImageLength", "TileWidth", "TileLength"])
+def test_a_tiff_size_that_is_a_list_is_refused(tag):
+    with pytest.raises(ImageError, match=r"^wing: the image is damaged.*(width|height) is not one whole number"):
+        decode_image(with_tag(tiff_bytes(RAMP, tile=(16, 16)), tag, (16, 16)), "wing")
 
 
 def test_a_huge_image_is_refused_from_its_header():

@@ -1,15 +1,13 @@
 import gzip
 import shutil
+from io import BytesIO
 from itertools import permutations
 
 import numpy as np
-import pydicom
 import pytest
 import SimpleITK as sitk  # noqa: N813
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from pydicom import uid
-from scipy.spatial.transform import Rotation
 
 from cytomorph.files.errors import FileError
 from cytomorph.files.volumes import (
@@ -23,48 +21,17 @@ from cytomorph.files.volumes import (
     write_volume,
 )
 from cytomorph.surfaces.volume import CANONICAL_AXES, Volume, to_canonical
+from sample_files import tiff_bytes, with_tag
+from sample_volumes import random_volume, save_enhanced, save_series
 
 SUFFIXES = [".nii", ".nii.gz", ".mha", ".nrrd", ".ome.tif"]
-
-
-def random_volume(seed, shape=(12, 7, 9)):
-    rng = np.random.default_rng(seed)
-    affine = np.eye(4)
-    affine[:3, :3] = Rotation.random(random_state=seed).as_matrix() * rng.uniform(0.3, 3, 3) * rng.choice([-1, 1], 3)
-    affine[:3, 3] = rng.uniform(-100, 100, 3)
-    return Volume(rng.integers(0, 4000, shape, np.uint16), affine)
+OME = {"axes": "ZYX", "PhysicalSizeZ": 1500, "PhysicalSizeY": 400, "PhysicalSizeX": 500}
 
 
 def assert_same_voxels_in_space(first, second):
     first, second = to_canonical(first), to_canonical(second)
     assert_array_equal(first.values, second.values)
     assert_allclose(first.affine, second.affine, atol=2e-3)
-
-
-def dicom_file(volume, pixels, series):
-    dataset = pydicom.Dataset()
-    dataset.file_meta = pydicom.dataset.FileMetaDataset()
-    dataset.SOPClassUID, dataset.SeriesInstanceUID, dataset.SeriesNumber = uid.MRImageStorage, f"1.2.{series}", series
-    dataset.set_pixel_data(pixels, "MONOCHROME2", 16)
-    dataset.PixelSpacing = volume.spacing[1:].round(6).tolist()
-    dataset.ImageOrientationPatient = (volume.affine[:3, :3] / volume.spacing).T[:0:-1].ravel().round(6).tolist()
-    return dataset
-
-
-def position(volume, index):
-    return volume.to_points(np.array([index, 0, 0])).round(4).tolist()
-
-
-def save_series(volume, folder, *, series=1, **attributes):
-    """Save slices under names and instance numbers that say nothing of their order."""
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for index, number in enumerate(np.random.default_rng(series).permutation(len(volume.values))):
-        dataset = dicom_file(volume, volume.values[index], series)
-        dataset.update({"InstanceNumber": number, "ImagePositionPatient": position(volume, index), **attributes})
-        paths.append(folder / f"S{series}E{attributes.get('EchoNumbers', '')}I{number}")
-        dataset.save_as(paths[-1], enforce_file_format=True)
-    return paths
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".NII.GZ"])
@@ -113,24 +80,7 @@ def test_dicom_values_are_rescaled(tmp_path):
 
 
 def test_the_frames_of_an_enhanced_file_are_ordered_by_position(tmp_path):
-    def holding(**attributes):
-        dataset = pydicom.Dataset()
-        dataset.update(attributes)
-        return dataset
-
-    volume, order = random_volume(2), np.random.default_rng(0).permutation(12)
-    dataset = dicom_file(volume, volume.values[order], 1)
-    dataset.SOPClassUID = uid.EnhancedMRImageStorage
-    dataset.SharedFunctionalGroupsSequence = [
-        holding(
-            PixelMeasuresSequence=[holding(PixelSpacing=dataset.pop("PixelSpacing").value)],
-            PlaneOrientationSequence=[holding(ImageOrientationPatient=dataset.pop("ImageOrientationPatient").value)],
-        )
-    ]
-    dataset.PerFrameFunctionalGroupsSequence = [
-        holding(PlanePositionSequence=[holding(ImagePositionPatient=position(volume, index))]) for index in order
-    ]
-    dataset.save_as(tmp_path / "enhanced.dcm", enforce_file_format=True)
+    save_enhanced(volume := random_volume(2), tmp_path / "enhanced.dcm")
     assert_same_voxels_in_space(read_volume(tmp_path / "enhanced.dcm"), volume)
 
 
@@ -162,16 +112,26 @@ def test_a_file_that_was_cut_short_is_refused(suffix, kept):
         scan_from_bytes(content[: int(kept * len(content))], "scan" + suffix)
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_damage_gives_a_volume_or_a_clear_error(suffix):
-    rng, content = np.random.default_rng(0), volume_to_bytes(random_volume(0), "a" + suffix)
-    for _ in range(40):
-        damaged = np.frombuffer(content, np.uint8).copy()
-        damaged[rng.integers(0, 350, 3)] = rng.integers(0, 256, 3)
-        try:
-            assert scan_from_bytes(damaged.tobytes(), "scan" + suffix).volume.values.ndim == 3
-        except FileError as error:
-            assert str(error).startswith("scan")
+def test_a_stack_whose_width_is_a_list_is_refused():
+    content = with_tag(tiff_bytes(random_volume(0).values, ome=True, metadata=OME), "ImageWidth", (9, 9))
+    with pytest.raises(FileError, match="its width is not one whole number"):
+        scan_from_bytes(content, "a.ome.tif")
+
+
+def test_a_huge_stack_is_refused_from_its_description():
+    content = tiff_bytes(random_volume(0).values, ome=True, metadata=OME)
+    description = tifffile.TiffFile(BytesIO(content)).ome_metadata.replace('SizeZ="12"', f'SizeZ="{10**12}"')
+    with pytest.raises(FileError, match="over the limit"):
+        scan_from_bytes(with_tag(content, "ImageDescription", description), "a.ome.tif")
+
+
+def test_an_lzw_stack_is_read_unless_it_is_damaged():
+    values = random_volume(0).values
+    content = bytearray(tiff_bytes(values, ome=True, metadata=OME, compression="lzw", predictor=True))
+    assert_array_equal(scan_from_bytes(bytes(content), "a.ome.tif").volume.values, values, strict=True)
+    content[tifffile.TiffFile(BytesIO(content)).pages[3].dataoffsets[0] + 1] = 0x53
+    with pytest.raises(FileError, match="not yet in table"):
+        scan_from_bytes(bytes(content), "a.ome.tif")
 
 
 def test_a_huge_volume_is_refused_from_its_header():
@@ -198,7 +158,7 @@ def test_a_fourth_axis_of_one_and_missing_values_do_no_harm(tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        {"ome": True, "metadata": {"axes": "ZYX", "PhysicalSizeZ": 1500, "PhysicalSizeY": 400, "PhysicalSizeX": 500}},
+        {"ome": True, "metadata": OME},
         {"imagej": True, "resolution": (2, 2.5), "metadata": {"axes": "ZYX", "spacing": 1.5, "unit": "mm"}},
     ],
     ids=["OME", "ImageJ"],

@@ -4,7 +4,6 @@ import math
 from io import BytesIO
 from typing import BinaryIO
 
-import imagecodecs
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
@@ -14,6 +13,7 @@ from cytomorph.files.errors import ImageError
 from cytomorph.files.images.colour import cmyk_to_rgb, inverted, over_white
 from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader
 from cytomorph.files.limits import MAX_IMAGE_BYTES, MEGABYTE
+from cytomorph.files.tiff_pages import check_pixels_present, decode_lzw, with_plain_sizes
 
 
 def read_header(file: BinaryIO) -> ImageHeader:
@@ -25,27 +25,22 @@ def read_header(file: BinaryIO) -> ImageHeader:
 def decode(content: bytes) -> Array:
     with tifffile.TiffFile(BytesIO(content)) as tiff:
         page = _only_page(tiff)
-        _check_complete(page, len(content))
-        samples = _samples(page, content)
+        _check_decodable(page)
+        samples = _samples(page)
         channels = np.moveaxis(samples[:, 0, ..., 0], 0, -1) if len(samples) > 1 else samples[0, 0]
         return _to_grey_or_rgb(channels.astype(np.uint8) * 255 if channels.dtype == bool else channels, page)
 
 
-def _samples(page: tifffile.TiffPage, content: bytes) -> Array:
+def _samples(page: tifffile.TiffPage) -> Array:
     """Decode to the shape (separate samples, depth, height, width, interleaved samples)."""
     if page.compression != COMPRESSION.LZW:
         return page.asarray(maxworkers=1, squeeze=False)
-    # Damaged data can crash tifffile's LZW decoder, and the process with it. libtiff's raises an error, but only for
-    # colour models that it leaves unconverted, so it gets a copy that claims to be grey.
-    copy = BytesIO(content)
-    with tifffile.TiffFile(copy) as tiff:
-        tiff.pages[page.index].aspage().tags["PhotometricInterpretation"].overwrite(PHOTOMETRIC.MINISBLACK)
-    return imagecodecs.tiff_decode(copy.getvalue(), index=page.index).reshape(page.shaped)
+    return decode_lzw(page.parent, [page.index])[0].reshape(page.shaped)
 
 
 def _only_page(tiff: tifffile.TiffFile) -> tifffile.TiffPage:
     """Find the image itself, among any thumbnails and pyramid levels."""
-    pages = [page.aspage() for page in tiff.pages[:3]]
+    pages = [with_plain_sizes(page.aspage()) for page in tiff.pages[:3]]
     if not pages:
         raise ValueError("no image is listed in it")
     page = max(pages, key=lambda page: page.imagewidth * page.imagelength)
@@ -55,15 +50,12 @@ def _only_page(tiff: tifffile.TiffFile) -> tifffile.TiffPage:
     return page
 
 
-def _check_complete(page: tifffile.TiffPage, file_size: int) -> None:
+def _check_decodable(page: tifffile.TiffPage) -> None:
     if page.dtype is None or page.dtype.kind not in "buif":
         raise ImageError("holds a type of sample that is not supported.")
     if max(page.nbytes, math.prod(page.chunks) * page.dtype.itemsize) > MAX_IMAGE_BYTES:
         raise ImageError(f"would take more than the limit of {MAX_IMAGE_BYTES // MEGABYTE:,} MB once decoded.")
-    # tifffile would fill absent strips with black.
-    ends = [offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True)]
-    if len(ends) < math.prod(page.chunked) or max(ends) > file_size:
-        raise ValueError("some of its pixels are missing")
+    check_pixels_present(page)
 
 
 def _to_grey_or_rgb(channels: Array, page: tifffile.TiffPage) -> Array:

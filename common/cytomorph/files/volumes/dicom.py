@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,8 @@ def read(paths: list[Path]) -> Scan:
 
 
 def _slices_in(path: Path) -> Iterator[_Slice]:
-    header = pydicom.dcmread(path, stop_before_pixels=True)
+    # Read from disk, a damaged length would be allocated in full.
+    header = pydicom.dcmread(BytesIO(path.read_bytes()), stop_before_pixels=True)
     if "Rows" not in header or header.get("SamplesPerPixel", 1) != 1:
         return
     for frame in range(len(header.get("PerFrameFunctionalGroupsSequence", [header]))):

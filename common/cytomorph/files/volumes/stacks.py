@@ -2,6 +2,7 @@
 
 import json
 from io import BytesIO
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from defusedxml import ElementTree
 
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.files.errors import VolumeError
+from cytomorph.files.tiff_pages import check_pixels_present, decode_lzw, with_plain_sizes
 from cytomorph.files.volumes.scan import NO_SPACING, Scan, check_shape, has_valid_axes
 from cytomorph.surfaces.volume import CANONICAL_AXES, Volume, to_canonical
 
@@ -54,24 +56,45 @@ def _to_16_bits(values: Array) -> Array:
 
 def read(path: Path) -> Scan:
     with tifffile.TiffFile(path) as tiff:
-        if len(tiff.series) != 1:
-            raise VolumeError(f"holds {len(tiff.series)} separate images. Save the one to use as a stack of its own.")
-        series = tiff.series[0]
-        check_shape(series.shape)
-        if series.axes != "ZYX":
-            raise VolumeError(NO_SPACING if series.axes[0] in "QI" else f"has the axes {series.axes}, not Z, Y and X.")
-        if len(series.pages) not in (1, series.shape[0]) or any(page is None for page in series.pages):
-            raise VolumeError("some of its planes are missing.")
+        # The header is checked first, since tifffile takes memory by its sizes to list the series.
+        with_plain_sizes(tiff.pages.first)
         spacing, description = _ome_header(tiff.ome_metadata) if tiff.ome_metadata else (_imagej_spacing(tiff), "")
+        series = _only_series(tiff)
         if not (spacing > 0).all():
             raise VolumeError(NO_SPACING)
-        volume = stack_volume(series.asarray(), spacing)
+        volume = stack_volume(_planes(series), spacing)
     return placed_scan(volume, description)
+
+
+def _only_series(tiff: tifffile.TiffFile) -> tifffile.TiffPageSeries:
+    if len(tiff.series) != 1:
+        raise VolumeError(f"holds {len(tiff.series)} separate images. Save the one to use as a stack of its own.")
+    series = tiff.series[0]
+    with_plain_sizes(series.keyframe)
+    check_shape(series.shape)
+    if series.axes != "ZYX":
+        raise VolumeError(NO_SPACING if series.axes[0] in "QI" else f"has the axes {series.axes}, not Z, Y and X.")
+    return series
+
+
+def _planes(series: tifffile.TiffPageSeries) -> Array:
+    pages = [page for page in series.pages if page is not None]
+    if len(pages) != len(series.pages) or len(pages) not in (1, series.shape[0]):
+        raise VolumeError("some of its planes are missing.")
+    for page in pages:
+        check_pixels_present(page)
+    if series.keyframe.compression != tifffile.COMPRESSION.LZW:
+        return series.asarray()
+    by_file = groupby(pages, lambda page: page.parent)
+    planes = [plane for tiff, own in by_file for plane in decode_lzw(tiff, [page.index for page in own])]
+    return np.stack(planes).reshape(series.shape)
 
 
 def _ome_header(xml: str) -> tuple[FloatArray, str]:
     image = ElementTree.fromstring(xml).find("{*}Image")
     pixels = image.find("{*}Pixels")
+    sizes = {axis: int(pixels.get(f"Size{axis}", 1)) for axis in "TCZYX"}
+    check_shape([size for axis, size in sizes.items() if size != 1 or axis in "YX"])
     spacing = [
         float(pixels.get(f"PhysicalSize{axis}", 0)) * _MILLIMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
         for axis in "ZYX"

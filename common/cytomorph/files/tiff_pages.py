@@ -1,0 +1,50 @@
+"""What images and stacks in TIFF share: the checks and the decoding that tifffile leaves unsafe."""
+
+import math
+from collections.abc import Sequence
+from io import BytesIO
+
+import imagecodecs
+import tifffile
+
+from cytomorph.arrays import Array
+
+_SIZES = {
+    "imagewidth": "width",
+    "imagelength": "height",
+    "imagedepth": "depth",
+    "tilewidth": "tile width",
+    "tilelength": "tile height",
+    "tiledepth": "tile depth",
+    "rowsperstrip": "strip height",
+    "samplesperpixel": "number of channels",
+}
+
+
+def with_plain_sizes(page: tifffile.TiffPage) -> tifffile.TiffPage:
+    """A damaged tag may hold a list or a text, which a product of sizes would repeat until memory ran out."""
+    for attribute, meaning in _SIZES.items():
+        if not isinstance(getattr(page, attribute), int):
+            raise ValueError(f"its {meaning} is not one whole number")
+    return page
+
+
+def check_pixels_present(page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
+    """tifffile would fill absent strips with black."""
+    ends = [offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True)]
+    if len(ends) < math.prod(page.keyframe.chunked) or max(ends) > page.parent.filehandle.size:
+        raise ValueError("some of its pixels are missing")
+
+
+def decode_lzw(tiff: tifffile.TiffFile, indices: Sequence[int]) -> list[Array]:
+    """Decode pages with libtiff, as damaged data can crash tifffile's LZW decoder, and the process with it.
+
+    libtiff raises an error only for colour models that it leaves unconverted, so it gets a copy that claims to be grey.
+    """
+    tiff.filehandle.seek(0)
+    copy = BytesIO(tiff.filehandle.read())
+    with tifffile.TiffFile(copy) as twin:
+        for index in indices:
+            twin.pages[index].aspage().tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.MINISBLACK)
+    content = copy.getvalue()
+    return [imagecodecs.tiff_decode(content, index=index) for index in indices]
