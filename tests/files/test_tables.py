@@ -65,6 +65,14 @@ def test_columns_are_found_by_heading_not_by_position(read):
         assert_array_equal(table.specimens[0].points, [[10, 20], [30, 40]])
 
 
+@pytest.mark.parametrize("order", [(1, 2, 3, 4, 5, 6), (3, 2, 1, 6, 5, 4), (1, 4, 2, 5, 3, 6), (3, 6, 2, 5, 1, 4)])
+def test_deeplabcut_columns_may_come_in_any_order(read, order):
+    rows = ["bodyparts tip tip tip base base base", "coords x y likelihood x y likelihood", "a.jpg 10 20 0.9 30 40 0.8"]
+    table = read("\n".join(",".join(row.split()[column] for column in (0, *order)) for row in rows))
+    assert (table.names, table.specimens[0].image) == (("tip", "base"), "a.jpg")
+    assert_array_equal(table.specimens[0].points, [[10, 20], [30, 40]])
+
+
 def test_a_landmark_that_the_first_image_lacks_keeps_its_place(read):
     assert read("image,landmark,x,y\na,tip,5,5\na,notch,5,6\nb,tip,5,5\nb,base,7,7\nb,notch,5,6\n").names == NAMES
 
@@ -115,6 +123,7 @@ def test_three_decimals_are_decimals_when_the_file_shows_it(read):
         ("row,column\n10,20\n30,40\n", "is not a landmark file of a known kind"),
         ("image,landmark,x,y\na,1,0.25,0.5\n", "aligned, centred or scaled shapes"),
         (DEEPLABCUT.replace("bodyparts", "individuals,a,a,a,a,b,b\nbodyparts"), r"several animals.*\(a, b\)"),
+        (DEEPLABCUT.replace("coords,x,y", "coords,x,x"), "line 3: landmark tip needs one x column and one y column"),
         ("image,landmark,x,y\n", "lists no specimens"),
         ("\n", "is empty"),
         (b"\xd0\xcf\x11\xe0 old", "old or locked Excel workbook"),

@@ -16,7 +16,7 @@ from cytomorph.files.landmarks.table import EDGE_TOLERANCE, LandmarkTable, Speci
 from cytomorph.files.limits import MAX_LANDMARKS, MAX_POINTS
 from cytomorph.files.names import counted, natural_sorted, some_of
 
-# tpsDig's and MorphoJ's ways to write a missing point.
+# How tpsDig writes a missing point, and the customary code in other morphometric files.
 SENTINELS = (-1.0, 9999.0)
 
 

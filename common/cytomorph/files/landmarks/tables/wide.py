@@ -1,12 +1,13 @@
 """Tables with a row for each specimen, DeepLabCut's among them."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, zip_longest
 
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.grid import Row
 from cytomorph.files.landmarks.records import Parsed, Record, several_animals, three_dimensional
 from cytomorph.files.landmarks.tables.headings import (
+    Axes,
     find_coordinate_columns,
     find_length_unit,
     plain,
@@ -28,13 +29,7 @@ def read_wide(rows: Iterator[Row], context: Context) -> Parsed:
     header = next(rows)
     if unit := find_length_unit(header.cells):
         raise LandmarkFileError(f"{context.at(header)}: holds lengths in {unit}, not pixel positions.")
-    pairs: Pairs = {}
-    for name, axes in find_coordinate_columns(header.cells).items():
-        if "z" in axes:
-            raise three_dimensional(context.at(header))
-        if [len(axes.get(axis, ())) for axis in "xy"] != [1, 1]:
-            raise LandmarkFileError(f"{context.at(header)}: landmark {name} needs one x column and one y column.")
-        pairs[name] = (axes["x"][0], axes["y"][0])
+    pairs = _pairs(find_coordinate_columns(header.cells), context.at(header))
     coordinates = set(chain.from_iterable(pairs.values()))
     columns = named_columns(header, context)
     if "landmark" in columns:
@@ -58,20 +53,28 @@ def read_deeplabcut(rows: Iterator[Row], context: Context) -> Parsed:
             raise several_animals(context.at(parts), some_of(animals, 4))
         parts = next(rows, parts)
     header = next(rows, parts)
-    axes = [plain(cell) for cell in header.cells]
-    if "z" in axes:
-        raise three_dimensional(context.at(header))
-    pairs: Pairs = {}
-    for column in (index for index, axis in enumerate(axes) if axis == "x"):
-        names = parts.cells[column : column + 2]
-        if axes[column + 1 : column + 2] != ["y"] or len(names) < 2 or names[0] != names[1] or names[0] in pairs:
-            raise LandmarkFileError(f"{context.at(header)}: each body part needs one x column and then one y column.")
-        pairs[names[0]] = (column, column + 1)
-    if len(pairs) != axes.count("y") or not pairs:
-        raise LandmarkFileError(f"{context.at(header)}: each body part needs one x column and then one y column.")
+    landmarks: dict[str, Axes] = {}
+    for column, (part, axis) in enumerate(zip_longest(parts.cells, map(plain, header.cells), fillvalue="")):
+        if axis in ("x", "y", "z"):
+            landmarks.setdefault(part, {}).setdefault(axis, []).append(column)
+    if not landmarks or "" in landmarks:
+        raise LandmarkFileError(f"{context.at(header)}: each body part needs its name above an x and a y column.")
+    pairs = _pairs(landmarks, context.at(header))
+    coordinates = list(chain.from_iterable(pairs.values()))
+    # The image's path may be split over the leading columns, among which a likelihood may stand.
+    path_columns = [column for column in range(min(coordinates)) if parts.cells[column] not in landmarks]
 
     records = []
-    for row in data_rows(rows, header, max(y for _, y in pairs.values()), context):
-        path = "/".join(filter(None, row.cells[: axes.index("x")])) or image_name(row, 0, context)
+    for row in data_rows(rows, header, max(coordinates), context):
+        path = "/".join(filter(None, (row.cells[column] for column in path_columns))) or image_name(row, 0, context)
         records.append(with_points(Record(context.at(row), path), row, pairs, context))
     return Parsed(records, "down")
+
+
+def _pairs(landmarks: dict[str, Axes], where: str) -> Pairs:
+    for name, axes in landmarks.items():
+        if "z" in axes:
+            raise three_dimensional(where)
+        if [len(axes.get(axis, ())) for axis in "xy"] != [1, 1]:
+            raise LandmarkFileError(f"{where}: landmark {name} needs one x column and one y column.")
+    return {name: (axes["x"][0], axes["y"][0]) for name, axes in landmarks.items()}
