@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from cytomorph.cli import main
 from cytomorph.errors import ModelError, TrainingDataError
@@ -8,6 +9,7 @@ from cytomorph.files.knee_models import load_knee_model
 from cytomorph.files.volumes import write_volume
 from cytomorph.jobs.knee.settings import TrainSettings
 from cytomorph.knee.choices import TrainingSizes
+from cytomorph.knee.learned import convolution
 from cytomorph.knee.learned.node_features import _eigenvalues
 from cytomorph.knee.pipeline import segment_knee
 from cytomorph.knee.scoring import score_labels
@@ -25,6 +27,7 @@ SMALL = TrainingSizes(
     naf_patches=3000,
     cartilage_columns=1000,
     forest_trees=8,
+    network_steps=60,
 )
 
 
@@ -99,3 +102,19 @@ def test_closed_form_eigenvalues_are_those_of_lapack():
     matrices = np.random.default_rng(0).normal(size=(200, 3, 3))
     matrices += matrices.transpose(0, 2, 1)
     assert_allclose(_eigenvalues(matrices.T).T, np.linalg.eigvalsh(matrices), atol=1e-6)
+
+
+def test_the_network_s_gradients_are_its_finite_differences():
+    random = np.random.default_rng(0)
+    blur = sparse.random_array((6, 6), density=0.5, rng=random).tocsr() / 2
+    lattice, targets = convolution.Lattice(random.normal(size=(6, 12, 3)), blur), random.random((6, 12, 2))
+    layers = [random.normal(0, 0.1, shape) for shape in convolution.layer_shapes(3, 2)]
+
+    def loss(changed):
+        odds = convolution.log_odds(changed, lattice)
+        return np.sum(np.logaddexp(0, odds) - targets * odds)
+
+    for depth, slope in enumerate(convolution.gradients(layers, lattice, targets)):
+        step = random.normal(0, 1e-8, slope.shape)
+        change = loss([*layers[:depth], layers[depth] + step, *layers[depth + 1 :]]) - loss(layers)
+        assert change == pytest.approx(np.sum(slope * step), rel=1e-3)

@@ -75,7 +75,9 @@ def pack(container: Container) -> bytes:
     with zipfile.ZipFile(stream, "w") as archive:
         _add(archive, MANIFEST, json.dumps(manifest.model_dump(), indent=1, allow_nan=False).encode())
         for name, array in arrays.items():
-            _add(archive, f"arrays/{name}", array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+            content = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+            # Measured numbers hardly shrink, and take long to try.
+            _add(archive, f"arrays/{name}", content, compress=array.dtype.name not in ("float32", "float64"))
     return stream.getvalue()
 
 
@@ -94,11 +96,11 @@ def unpack(content: bytes, name: str, kind: str) -> Container:
     return Container(manifest.kind, manifest.meta, arrays)
 
 
-def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
+def _add(archive: zipfile.ZipFile, name: str, content: bytes, *, compress: bool = True) -> None:
     entry = zipfile.ZipInfo(name)  # Dated 1980 rather than now.
     entry.create_system = 3
     entry.external_attr = 0o644 << 16
-    archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=3)
+    archive.writestr(entry, content, zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED, compresslevel=3)
 
 
 def _check_size(manifest: _Manifest, name: str) -> None:

@@ -23,6 +23,8 @@ class TrainingSizes:
         The trees of each neighbourhood approximation forest, and the patches of each tree.
     cartilage_columns, forest_trees
         The columns that one bone's regional forests learn from, and the trees of each.
+    network_columns, network_steps
+        The columns that one bone's cartilage network learns from, and its steps of training.
     """
 
     vertices: int = 8000
@@ -33,3 +35,5 @@ class TrainingSizes:
     naf_patches: int = 40_000
     cartilage_columns: int = 50_000
     forest_trees: int = 10
+    network_columns: int = 200_000
+    network_steps: int = 4000

@@ -11,6 +11,8 @@ from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
 
 _GRADIENT_BONE_WEIGHT, _LEARNED_BONE_WEIGHT = 2.0, 4.0
+# Millimetres from the bone found. Further out, straying costs more than any edge gains.
+_LEARNED_BONE_REACH = 2.5
 # Per millimetre. Where nothing speaks for cartilage, this lays its surface on the bone.
 _LEAST_INSIDE_COST = 0.1
 
@@ -25,7 +27,9 @@ def surface_costs(
         edges = _GRADIENT_BONE_WEIGHT * gradients.bone_costs(profiles)
         cartilage = gradients.cartilage_costs(profiles, model.shapes[bone])
     else:
-        edges = _LEARNED_BONE_WEIGHT * model.bone_costs[bone](profiles)
+        near = np.abs(profiles.offsets) < _LEARNED_BONE_REACH
+        edges = np.full(profiles.columns.points.shape[:2], _LEARNED_BONE_WEIGHT, np.float32)
+        edges[:, near] *= model.bone_costs[bone](profiles.trimmed(near))
         cartilage = model.cartilage[bone].costs(
             profiles, graph.base_mesh(1 - bone), hierarchical=kind == "hierarchical"
         )

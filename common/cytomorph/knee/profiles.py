@@ -50,6 +50,11 @@ class Profiles:
         columns = replace(self.columns, points=self.columns.points[chosen])
         return replace(self, columns=columns, vertices=self.vertices[chosen])
 
+    def trimmed(self, nodes: BoolArray) -> Self:
+        """Keep one run of nodes, which holds the base."""
+        points, base = self.columns.points.compress(nodes, axis=1), self.columns.base - int(nodes.argmax())
+        return replace(self, columns=replace(self.columns, points=points, base=base))
+
     @cached_property
     def offsets(self) -> FloatArray:
         """Each node's distance outward from the base node."""
@@ -97,4 +102,4 @@ def between_nodes(values: FloatArray, heights: FloatArray) -> FloatArray:
     """Interpolate (n_columns, n_nodes, ...) values at heights that all columns share. Past the ends, lines go on."""
     below = np.floor(heights).astype(int).clip(0, values.shape[1] - 2)
     shares = (heights - below).astype(np.float32).reshape(-1, *[1] * (values.ndim - 2))
-    return values[:, below] * (1 - shares) + values[:, below + 1] * shares
+    return values.take(below, axis=1) * (1 - shares) + values.take(below + 1, axis=1) * shares

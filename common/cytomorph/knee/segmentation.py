@@ -140,6 +140,9 @@ class Segmentation:
     def _smoothed(self, surface: int) -> FloatArray:
         """Even out the steps between nodes, but not where a nudge holds the surface."""
         heights = self.heights[surface - 1]
+        # Learned cartilage costs are smooth already, and more smoothing would wear down the plates' rims.
+        if surface not in CARTILAGE_OF and self.findings.costs != "gradient":
+            return heights.astype(float)
         smooth = self._bases[(surface - 1) // 2].smooth_values(heights.astype(float), 1)
         return np.where(self._targets[surface - 1] >= 0, heights, smooth)
 

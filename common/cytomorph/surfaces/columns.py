@@ -17,8 +17,9 @@ from cytomorph.surfaces.mesh import Mesh
 
 _COLUMNS_PER_TASK = 1024
 _DEPTH_SMOOTHING = 8
-# As multiples of the charges' depth: a step along a line, and how near a line may come to an opposite charge.
+# A step along a line, as a share of the distance to the charges, over which the field changes.
 _STEP = 0.4
+# How near a line may come to an opposite charge, as a multiple of its depth.
 _ARRIVAL = 1.5
 
 
@@ -100,41 +101,44 @@ def _follow_field(lines: FloatArray, headings: FloatArray, charges: FloatArray, 
     """Continue each line from its first point, by the midpoint rule."""
     length = (lines.shape[1] - 1) * spacing
     reach = length + 4 * np.sqrt(np.abs(charges[3]).max())
-    nodes_per_step = max(int(_STEP * depth / spacing), 1)
     near = np.empty_like(charges)
     for column in range(len(lines)):
-        line, heading, is_straight = lines[column], headings[column].copy(), False
+        line, heading, next_turn = lines[column], headings[column].copy(), 0
         n_near = _gather(charges, line[0], reach + length, near)
         for node in range(len(line) - 1):
-            if node % nodes_per_step == 0 and not is_straight:
-                is_straight = not (
-                    _steer(near, n_near, line[node], 0.0, heading, reach)
-                    and _steer(near, n_near, line[node], nodes_per_step * spacing / 2, heading, reach)
-                )
+            if node == next_turn:
+                room = _steer(near, n_near, line[node], 0.0, heading, reach)
+                nodes_ahead = max(int(_STEP * max(room, depth) / spacing), 1)
+                if room > 0 and _steer(near, n_near, line[node], nodes_ahead * spacing / 2, heading, reach) > 0:
+                    next_turn += nodes_ahead
             for axis in range(3):
                 line[node + 1, axis] = line[node, axis] + spacing * heading[axis]
 
 
 @kernel
 def _gather(charges: FloatArray, centre: FloatArray, radius: float, near: FloatArray) -> int:
-    count = 0
-    for charge in range(charges.shape[1]):
-        if _squared_distance(charges, charge, centre[0], centre[1], centre[2]) < radius**2:
-            for row in range(4):
-                near[row, count] = charges[row, charge]
-            count += 1
-    return count
+    x, y, z, limit = centre[0], centre[1], centre[2], np.float32(radius**2)
+    is_near = np.empty(charges.shape[1], np.bool_)
+    for charge in range(len(is_near)):
+        is_near[charge] = _squared_distance(charges, charge, x, y, z) < limit
+    chosen = np.flatnonzero(is_near)
+    for row in range(4):
+        for turn in range(len(chosen)):
+            near[row, turn] = charges[row, np.uint64(chosen[turn])]
+    return len(chosen)
 
 
 @kernel
-def _steer(charges: FloatArray, count: int, point: FloatArray, ahead: float, heading: FloatArray, reach: float) -> bool:
-    """Turn `heading` along the field a little ahead of a point. Return False where the line of force ends."""
+def _steer(
+    charges: FloatArray, count: int, point: FloatArray, ahead: float, heading: FloatArray, reach: float
+) -> float:
+    """Turn `heading` along the field a little ahead of a point. Give the distance to the charges, or 0 at the end."""
     x = np.float32(point[0] + ahead * heading[0])
     y = np.float32(point[1] + ahead * heading[1])
     z = np.float32(point[2] + ahead * heading[2])
     zero, one = np.float32(0), np.float32(1)
     fading, arrival = np.float32(reach**-2), np.float32(_ARRIVAL**2)
-    along_x, along_y, along_z, arrivals = zero, zero, zero, zero
+    along_x, along_y, along_z, nearness, arrivals = zero, zero, zero, zero, zero
     for charge in range(count):
         squared = _squared_distance(charges, charge, x, y, z)
         fade = max(one - squared * fading, zero)
@@ -142,13 +146,15 @@ def _steer(charges: FloatArray, count: int, point: FloatArray, ahead: float, hea
         along_x += strength * (x - charges[0, charge])
         along_y += strength * (y - charges[1, charge])
         along_z += strength * (z - charges[2, charge])
+        nearness += np.abs(strength) * squared
         # A charge is an area, and so about the square of its depth.
         arrivals += one if squared < -arrival * charges[3, charge] else zero
     if arrivals > 0 or not along_x * heading[0] + along_y * heading[1] + along_z * heading[2] > 0:
-        return False
+        return 0.0
     size = np.sqrt(float(along_x) ** 2 + float(along_y) ** 2 + float(along_z) ** 2)
     heading[0], heading[1], heading[2] = along_x / size, along_y / size, along_z / size
-    return True
+    # Over a plane at a distance h, the sum of charge / r^3 is 2 pi / h. The fading makes ours less, so take half.
+    return min(np.pi / nearness, reach / 4)
 
 
 @inlined

@@ -34,6 +34,12 @@ class Mesh:
         return np.column_stack(np.divmod(keys, len(self.vertices)))
 
     @cached_property
+    def adjacency(self) -> sparse.csr_array:
+        """One for each pair of neighbouring vertices, both ways."""
+        rows, columns = np.concatenate([self.edges, self.edges[:, ::-1]]).T
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(self.vertices),) * 2)
+
+    @cached_property
     def normals(self) -> FloatArray:
         """The outward unit vector at each vertex."""
         sums = np.column_stack([self._sum_at_vertices(part) for part in self._face_vectors.T])
@@ -77,8 +83,7 @@ class Mesh:
 
     @cached_property
     def _neighbour_mean(self) -> sparse.csr_array:
-        rows, columns = np.concatenate([self.edges, self.edges[:, ::-1]]).T
-        return sparse.csr_array((1 / np.bincount(rows)[rows], (rows, columns)), shape=(len(self.vertices),) * 2)
+        return sparse.csr_array(sparse.diags_array(1 / self.adjacency.sum(axis=1).clip(1)) @ self.adjacency)
 
     def _sum_at_vertices(self, face_values: FloatArray) -> FloatArray:
         return np.bincount(self.faces.ravel(), np.repeat(face_values, 3), len(self.vertices)).astype(float)

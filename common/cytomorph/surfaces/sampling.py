@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from cytomorph.arrays import Array, BoolArray, FloatArray
+from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.compiled import inlined, kernel
 from cytomorph.surfaces.volume import Volume
+
+_POINTS_AT_ONCE = 512
 
 
 def sample(volume: Volume, points: FloatArray) -> FloatArray:
     """Interpolate linearly at (..., 3) points. Beyond the grid, its edge values go on."""
-    flat = np.ascontiguousarray(points.reshape(-1, 3), np.float32)
-    return _interpolate(volume.values, np.linalg.inv(volume.affine.astype(float)), flat).reshape(points.shape[:-1])
+    flat = np.ascontiguousarray(points, np.float32).reshape(-1)
+    to_index = np.linalg.inv(volume.affine.astype(float)).astype(np.float32)
+    return _interpolate(np.ascontiguousarray(volume.values), to_index, flat).reshape(points.shape[:-1])
 
 
 def is_inside(volume: Volume, points: FloatArray) -> BoolArray:
@@ -21,26 +24,49 @@ def is_inside(volume: Volume, points: FloatArray) -> BoolArray:
 
 @kernel
 def _interpolate(values: Array, to_index: FloatArray, points: FloatArray) -> FloatArray:
-    samples = np.empty(len(points), np.float32)
-    for turn in range(len(points)):
-        x, y, z = points[turn, 0], points[turn, 1], points[turn, 2]
-        i0, i1, u = _straddle(to_index, 0, x, y, z, values.shape[0])
-        j0, j1, v = _straddle(to_index, 1, x, y, z, values.shape[1])
-        k0, k1, w = _straddle(to_index, 2, x, y, z, values.shape[2])
-        near = _mix(_mix(values[i0, j0, k0], values[i0, j0, k1], w), _mix(values[i0, j1, k0], values[i0, j1, k1], w), v)
-        far = _mix(_mix(values[i1, j0, k0], values[i1, j0, k1], w), _mix(values[i1, j1, k0], values[i1, j1, k1], w), v)
-        samples[turn] = _mix(near, far, u)
+    """Find the voxels of many points first, which vectorises, and only then read them."""
+    samples, flat = np.empty(len(points) // 3, np.float32), values.ravel()
+    corners, shares = np.empty(_POINTS_AT_ONCE, np.int32), np.empty((3, _POINTS_AT_ONCE), np.float32)
+    planes, rows, columns = values.shape
+    for start in range(0, len(samples), _POINTS_AT_ONCE):
+        some = samples[start : start + _POINTS_AT_ONCE]
+        corners[:] = 0
+        for axis in range(3):
+            _locate(points[3 * start :], to_index[axis], values.shape[axis], corners[: len(some)], shares[axis])
+        _read(flat, rows * columns * (planes > 1), columns * (rows > 1), int(columns > 1), corners, shares, some)
     return samples
 
 
-@inlined
-def _straddle(to_index: FloatArray, axis: int, x: float, y: float, z: float, size: int) -> tuple[int, int, float]:
-    index = to_index[axis, 0] * x + to_index[axis, 1] * y + to_index[axis, 2] * z + to_index[axis, 3]
-    index = min(index, size - 1.0) if index > 0 else 0.0
-    below = int(index)
-    return below, min(below + 1, size - 1), index - below
+@kernel
+def _locate(points: FloatArray, to_index: FloatArray, size: int, corners: IntArray, shares: FloatArray) -> None:
+    """Take in one more axis: the first of the two voxels around each point, and the share of the second."""
+    a, b, c, d = to_index[0], to_index[1], to_index[2], to_index[3]
+    first, last, last_corner = np.float32(0), np.float32(size - 1), np.int32(max(size - 2, 0))
+    for turn in range(len(corners)):
+        index = a * points[3 * turn] + b * points[3 * turn + 1] + c * points[3 * turn + 2] + d
+        index = index if index > first else first
+        index = index if index < last else last
+        below = np.int32(min(np.int32(index), last_corner))
+        shares[turn] = index - np.float32(below)
+        corners[turn] = corners[turn] * np.int32(size) + below
+
+
+@kernel
+def _read(
+    flat: Array, plane: int, row: int, column: int, corners: IntArray, shares: FloatArray, samples: FloatArray
+) -> None:
+    for turn in range(len(samples)):
+        at, u, v, w = corners[turn], shares[0, turn], shares[1, turn], shares[2, turn]
+        near = _mix(_along(flat, at, column, w), _along(flat, at + row, column, w), v)
+        far = _mix(_along(flat, at + plane, column, w), _along(flat, at + plane + row, column, w), v)
+        samples[turn] = _mix(near, far, u)
 
 
 @inlined
-def _mix(first: float, second: float, share: float) -> float:
-    return first * (1 - share) + second * share
+def _along(flat: Array, at: int, step: int, share: np.floating) -> np.floating:
+    return _mix(np.float32(flat[np.uint64(at)]), np.float32(flat[np.uint64(at + step)]), share)
+
+
+@inlined
+def _mix(first: np.floating, second: np.floating, share: np.floating) -> np.floating:
+    return first + (second - first) * share

@@ -19,7 +19,9 @@ from cytomorph.surfaces.mesh import Mesh
 
 # Per millimetre of certain cartilage, and for a certain surface.
 _INSIDE_WEIGHT, _SURFACE_WEIGHT = 4.0, 2.0
-_NETWORK_SHARE = 0.75
+# Below a half, as a surface that misses a plate's rim errs by more than one that passes it.
+_LIKELY = 0.45
+_NETWORK_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -57,4 +59,4 @@ class CartilageForests:
         if hierarchical:
             votes += _NETWORK_SHARE * (node_network.predict(self.network, self.shape, table) - votes)
         chances[rated] = votes
-        return CartilageCosts(_SURFACE_WEIGHT * (1 - chances[..., 1]), _INSIDE_WEIGHT * (0.5 - chances[..., 0]))
+        return CartilageCosts(_SURFACE_WEIGHT * (1 - chances[..., 1]), _INSIDE_WEIGHT * (_LIKELY - chances[..., 0]))

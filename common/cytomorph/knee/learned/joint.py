@@ -1,6 +1,6 @@
 """The part of a scan in which one bone's cartilage can lie, resampled so that it looks alike in every knee."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import cv2
@@ -46,11 +46,8 @@ class Joint:
 
     @classmethod
     def of(cls, whole: Profiles, shape: BoneShape, other_bone: Mesh) -> Self:
-        nodes = learned_nodes(whole)
-        columns = whole.columns
-        columns = replace(columns, points=columns.points[:, nodes], base=columns.base - int(nodes.argmax()))
-        profiles = replace(whole, columns=columns).only(shape.zone)
-        mean, found = shape.mean.vertices[shape.zone], profiles.columns.points[:, columns.base].astype(float)
+        profiles = whole.only(shape.zone).trimmed(learned_nodes(whole))
+        mean, found = shape.mean.vertices[shape.zone], profiles.columns.points[:, profiles.columns.base].astype(float)
         axes = orthogonal_procrustes(mean - mean.mean(axis=0), found - found.mean(axis=0))[0].T
         size = np.ceil((_GROWTH * np.ptp(mean, axis=0) + 2 * _MARGIN) / VOXEL).astype(int)
         along = found @ axes

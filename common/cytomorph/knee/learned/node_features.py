@@ -30,6 +30,7 @@ NAMES = (
 )
 # What varies slowly is read at every third node, about once a voxel, and interpolated.
 _STRIDE = 3
+_FILTER_REACH = 2 * max(_HESSIAN_WIDTHS) / VOXEL
 _GABOR_WAVELENGTH = 2.0
 _HAAR_SHIFT = 0.375 / VOXEL
 _UNITS = np.eye(3, dtype=np.float32)
@@ -42,7 +43,11 @@ def node_features(joint: Joint, probability: FloatArray | None) -> FloatArray:
     n_columns, n_nodes, _ = voxels.shape
     table = np.zeros((len(NAMES), n_columns, n_nodes), np.float32)
     sparse = np.ascontiguousarray(between_nodes(voxels, np.arange(0, n_nodes + _STRIDE - 1, _STRIDE)))
-    for name, values in _slow_features(joint.box.values, probability, sparse):
+    # The box has room for the largest knee, which need not be filtered.
+    first = (sparse.min(axis=(0, 1)) - _FILTER_REACH).clip(0).astype(int)
+    used = tuple(map(slice, first, (sparse.max(axis=(0, 1)) + _FILTER_REACH).clip(first + 1).astype(int)))
+    chances = None if probability is None else probability[used]
+    for name, values in _slow_features(joint.box.values[used], chances, sparse - first.astype(np.float32)):
         table[NAMES.index(name)] = between_nodes(values, np.arange(n_nodes) / _STRIDE)
     for name, values in _column_features(joint, probability, voxels):
         table[NAMES.index(name)] = values

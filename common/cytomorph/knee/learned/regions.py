@@ -42,10 +42,6 @@ class ColumnExamples(NamedTuple):
     table: FloatArray
     targets: FloatArray
 
-    @property
-    def unpadded(self) -> FloatArray:
-        return self.table[:, _PADDING:-_PADDING]
-
 
 def node_targets(joint: Joint, cartilage: Volume) -> FloatArray:
     """Give each node's share of cartilage, and its nearness to the cartilage's outer surface, from 0 to 1."""

@@ -40,39 +40,34 @@ def train_cartilage(
     halves = (examples[: len(examples) // 2], examples[len(examples) // 2 :])
     joints, pool = _Joints(model), naf.draw_pool(np.random.default_rng(schedule.seed))
     first_stage = [
-        _first_stage(
-            spread(half, _MOST_IN_A_HALF), joints, pool, sizes, schedule.part(0.25 * index, 0.25 * (index + 1))
-        )
+        _first_stage(spread(half, _MOST_IN_A_HALF), joints, pool, sizes, schedule.part(0.2 * index, 0.2 * (index + 1)))
         for index, half in enumerate(halves)
     ]
-    n_columns = -(-sizes.cartilage_columns // len(examples))
 
-    def read(example: Example, random: np.random.Generator) -> list[ColumnExamples]:
+    def read(example: Example, random: np.random.Generator) -> list[tuple[ColumnExamples, node_network.Piece]]:
         unseen_by = first_stage[example in halves[0]]
         return [
-            _columns(joint, mask, naf.probability_volume(forest, pool, naf.Patches.of(joint)), n_columns, random)
+            _lessons(
+                joint, mask, naf.probability_volume(forest, pool, naf.Patches.of(joint)), len(examples), sizes, random
+            )
             for (joint, mask), forest in zip(joints.of(example, keep=False), unseen_by, strict=True)
         ]
 
-    columns = schedule.part(0.5, 0.75).each("Reading the cartilage", read, examples)
-    joined = [
-        ColumnExamples(*map(np.concatenate, zip(*(knee.pop(0) for knee in columns), strict=True))) for _ in range(2)
-    ]
-    networks = schedule.part(0.75, 0.85).each(
+    knees = schedule.part(0.4, 0.6).each("Reading the cartilage", read, examples)
+    networks = schedule.part(0.6, 0.85).each(
         "Learning the cartilage's surfaces",
-        lambda bone, random: node_network.fit(model.shapes[bone], joined[bone], random),
+        lambda bone, random: node_network.fit(
+            model.shapes[bone], [knee[bone][1] for knee in knees], sizes.network_steps, random
+        ),
         (0, 1),
     )
     trained = []
     for bone, shape in enumerate(model.shapes):
-        regions, part = (
-            split_into_regions(shape, schedule.seed),
-            schedule.part(0.85 + 0.075 * bone, 0.925 + 0.075 * bone),
-        )
-        hierarchical = RegionForests.fit(
-            shape, regions, joined[bone], sizes.forest_trees, part.part(0, 0.5), stacked=True
-        )
-        alone = RegionForests.fit(shape, regions, joined[bone], sizes.forest_trees, part.part(0.5, 1), stacked=False)
+        regions = split_into_regions(shape, schedule.seed)
+        part = schedule.part(0.85 + 0.075 * bone, 0.925 + 0.075 * bone)
+        columns = ColumnExamples(*map(np.concatenate, zip(*(knee.pop(0)[0] for knee in knees), strict=True)))
+        hierarchical = RegionForests.fit(shape, regions, columns, sizes.forest_trees, part.part(0, 0.5), stacked=True)
+        alone = RegionForests.fit(shape, regions, columns, sizes.forest_trees, part.part(0.5, 1), stacked=False)
         neighbourhoods = Forest.join([half[bone] for half in first_stage])
         trained.append(CartilageForests(shape, pool, neighbourhoods, regions, hierarchical, alone, networks[bone]))
     return tuple(trained)
@@ -118,9 +113,18 @@ def _first_stage(
     return [naf.grow(bone, pool, n_trees, sizes.naf_patches, schedule) for bone in zip(*knees, strict=True)]
 
 
-def _columns(
-    joint: Joint, cartilage: Volume, probability: FloatArray, count: int, random: np.random.Generator
-) -> ColumnExamples:
+def _lessons(
+    joint: Joint,
+    cartilage: Volume,
+    probability: FloatArray,
+    n_knees: int,
+    sizes: TrainingSizes,
+    random: np.random.Generator,
+) -> tuple[ColumnExamples, node_network.Piece]:
+    """Take one knee's share of the columns: scattered ones for the forests, and neighbouring ones for the network."""
     table, targets = node_features(joint, probability), node_targets(joint, cartilage)
-    drawn = np.sort(random.permutation(len(joint.profiles.vertices))[:count])
-    return ColumnExamples(joint.profiles.vertices[drawn], padded(table[drawn]), targets[drawn])
+    drawn = np.sort(random.permutation(len(table))[: -(-sizes.cartilage_columns // n_knees)])
+    return (
+        ColumnExamples(joint.profiles.vertices[drawn], padded(table[drawn]), targets[drawn]),
+        node_network.Piece.cut(joint.shape, table, targets, sizes.network_columns // n_knees, random),
+    )

@@ -11,7 +11,7 @@ from cytomorph.errors import ModelError
 from cytomorph.forest.trees import Forest
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
-from cytomorph.knee.learned import bone_network, neighbourhoods, node_network, regions
+from cytomorph.knee.learned import bone_network, convolution, neighbourhoods, node_features, regions
 from cytomorph.knee.learned.cartilage import CartilageForests
 from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.locating import haar
@@ -57,7 +57,7 @@ def model_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> K
     return KneeModel(
         tuple(shape for shape, _ in bones),
         KneeDetector(tuple(_classifier(part.under("haar")) for part in parts), stored.floats("offset", 3)),
-        tuple(bone_network.BoneNetwork(shape, _layers(part, bone_network.N_INPUTS, 1)) for shape, part in bones),
+        tuple(bone_network.BoneNetwork(shape, _bone_layers(part.under("network"))) for shape, part in bones),
         tuple(_cartilage(shape, part.under("cartilage")) for shape, part in bones if described.has_cartilage),
         described.summary,
     )
@@ -88,12 +88,12 @@ def _layers_to_arrays(layers: Layers) -> dict[str, Array]:
     return {f"network/{depth}": layer for depth, layer in enumerate(layers)}
 
 
-def _layers(owner: Stored, n_inputs: int, n_outputs: int) -> Layers:
-    stored, layers, width = owner.under("network"), [], n_inputs
+def _bone_layers(stored: Stored) -> Layers:
+    layers, width = [], bone_network.N_INPUTS
     for depth in range(len(stored.arrays)):
         layers.append(stored.floats(str(depth), width + 1, None).astype(np.float32))
         width = layers[-1].shape[1]
-    require(width == n_outputs, "network")
+    require(width == 1, "network")
     return tuple(layers)
 
 
@@ -117,7 +117,8 @@ def _cartilage(shape: BoneShape, stored: Stored) -> CartilageForests:
         return regions.RegionForests([_forest(part, n_features, regions.N_TARGETS) for part in parts], stacked)
 
     first = _forest(stored.under("neighbourhoods"), len(pool), len(neighbourhoods.LABEL_PATCH))
-    network = _layers(stored, node_network.N_INPUTS, regions.N_TARGETS)
+    sizes = convolution.layer_shapes(len(node_features.NAMES), regions.N_TARGETS)
+    network = tuple(stored.floats(f"network/{depth}", *size).astype(np.float32) for depth, size in enumerate(sizes))
     return CartilageForests(shape, pool, first, numbers, stage("hierarchical", True), stage("alone", False), network)
 
 
