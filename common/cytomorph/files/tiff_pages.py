@@ -36,15 +36,19 @@ def check_pixels_present(page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
         raise ValueError("some of its pixels are missing")
 
 
-def decode_lzw(tiff: tifffile.TiffFile, indices: Sequence[int]) -> list[Array]:
-    """Decode pages with libtiff, as damaged data can crash tifffile's LZW decoder, and the process with it.
+def decode_lzw(tiff: tifffile.TiffFile, indices: Sequence[int], like: tifffile.TiffPage) -> list[Array]:
+    """Decode pages that must be laid out as `like`, whose size has been checked.
 
-    libtiff raises an error only for colour models that it leaves unconverted, so it gets a copy that claims to be grey.
+    Damaged data can crash tifffile's LZW decoder, and the process with it. libtiff's raises an error, but only for
+    colour models that it leaves unconverted, so it gets a copy that claims to be grey.
     """
     tiff.filehandle.seek(0)
     copy = BytesIO(tiff.filehandle.read())
     with tifffile.TiffFile(copy) as twin:
         for index in indices:
-            twin.pages[index].aspage().tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.MINISBLACK)
+            page = twin.pages[index].aspage()
+            if (page.shaped, page.chunks, page.dtype) != (like.shaped, like.chunks, like.dtype):
+                raise ValueError("its planes differ in size or type")
+            page.tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.MINISBLACK)
     content = copy.getvalue()
     return [imagecodecs.tiff_decode(content, index=index) for index in indices]

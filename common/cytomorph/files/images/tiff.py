@@ -35,7 +35,7 @@ def _samples(page: tifffile.TiffPage) -> Array:
     """Decode to the shape (separate samples, depth, height, width, interleaved samples)."""
     if page.compression != COMPRESSION.LZW:
         return page.asarray(maxworkers=1, squeeze=False)
-    return decode_lzw(page.parent, [page.index])[0].reshape(page.shaped)
+    return decode_lzw(page.parent, [page.index], page)[0].reshape(page.shaped)
 
 
 def _only_page(tiff: tifffile.TiffFile) -> tifffile.TiffPage:

@@ -85,8 +85,9 @@ def _planes(series: tifffile.TiffPageSeries) -> Array:
         check_pixels_present(page)
     if series.keyframe.compression != tifffile.COMPRESSION.LZW:
         return series.asarray()
-    by_file = groupby(pages, lambda page: page.parent)
-    planes = [plane for tiff, own in by_file for plane in decode_lzw(tiff, [page.index for page in own])]
+    planes = []
+    for tiff, own in groupby(pages, lambda page: page.parent):  # OME may spread a stack over several files.
+        planes += decode_lzw(tiff, [page.index for page in own], series.keyframe)
     return np.stack(planes).reshape(series.shape)
 
 
