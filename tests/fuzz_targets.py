@@ -20,11 +20,19 @@ from cytomorph.files.images import decode_image
 from cytomorph.files.knee_models import load_knee_model
 from cytomorph.files.landmarks import read_landmarks, write_landmarks
 from cytomorph.files.landmarks.matching import match_images
+from cytomorph.files.limits import MAX_VOLUME_VOXELS
 from cytomorph.files.models import model_from_bytes, model_from_container, model_to_bytes, model_to_container
 from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import read_scan, volume_to_bytes
+from cytomorph.knee.graphs import GraphSize, KneeGraph
+from cytomorph.knee.nudges import Nudge
+from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.knee.stored.model import model_from_arrays, model_to_arrays
+from cytomorph.knee.stored.state import state_from_arrays, state_to_arrays
 from cytomorph.landmarks.detectors import detector_class
+from cytomorph.surfaces.columns import Columns
+from cytomorph.surfaces.contact import pair_columns
+from cytomorph.surfaces.volume import Volume
 from damaging import damage_archive, damage_array, damage_bytes, damage_json, damage_text
 from leaves import draw_leaf, draw_leaves
 from sample_volumes import random_volume, save_enhanced, save_series
@@ -107,6 +115,21 @@ def knee_model_sample():
     return model_to_arrays(load_knee_model())
 
 
+@cache
+def knee_state_sample():
+    """A knee of two octahedra, with one nudge."""
+    size, corners = GraphSize(4, 12, 2, n_nodes=13, spacing=0.5), np.vstack([np.eye(3), -np.eye(3)])
+    faces = np.array([(x, y, z) if (x + y + z) % 2 else (x, z, y) for x in (0, 3) for y in (1, 4) for z in (2, 5)])
+    rays = corners[:, None] * (3 + size.spacing * np.arange(size.n_nodes))[:, None]
+    columns = tuple(Columns((rays + np.array([10, 10, z])).astype("f4"), size.base, size.spacing) for z in (24, 10))
+    rim = corners[:, 2] == 0
+    graph = KneeGraph(size, (faces, faces), columns, pair_columns(*columns, 6.0), (rim, rim))
+    costs = list(np.random.default_rng(0).integers(0, 250, (4, 6, size.n_nodes), np.int32))
+    knee = Segmentation(graph, costs, Volume(np.ones((20, 20, 34), bool), np.eye(4)), Findings("left", "gradient"))
+    knee.nudge(Nudge("a", 2, columns[0].points[0, 6]))
+    return state_to_arrays(knee)
+
+
 def use_landmarks(content, rng):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, NAME)
@@ -174,13 +197,21 @@ def damage_stored(meta, arrays, rng):
     return meta if isinstance(meta, dict) else {}, arrays
 
 
-def fuzz_knee_models(rng):
-    """Only load the model, as segmenting takes seconds. The archive around it is that of `fuzz_models`."""
+def load_damaged(load, sample, rng):
+    """Leave out the archive, which `fuzz_models` damages, and which takes long to pack."""
     try:
         with np.errstate(all="ignore"):
-            model_from_arrays(*damage_stored(*knee_model_sample(), rng))
+            load(*damage_stored(*sample, rng))
     except ModelError as error:
         raise ModelError(f"{NAME}: {error}") from error
+
+
+def fuzz_knee_models(rng):
+    load_damaged(model_from_arrays, knee_model_sample(), rng)
+
+
+def fuzz_knee_states(rng):
+    load_damaged(partial(state_from_arrays, max_voxels=MAX_VOLUME_VOXELS), knee_state_sample(), rng)
 
 
 def fuzz_models(rng, method="cascade"):
@@ -204,6 +235,7 @@ TARGETS = {
     "nudges": fuzz_nudges,
     "models": fuzz_models,
     "knee-models": fuzz_knee_models,
+    "knee-states": fuzz_knee_states,
 }
 
 
