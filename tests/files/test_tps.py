@@ -61,6 +61,7 @@ def test_a_wrong_count_among_curves_leaves_the_landmarks_usable(read):
         ("ID=8", "IMAGE=c.jpg", "line 13: a second IMAGE="),
         ("11 21", "11 2l", "line 9: '2l' is not a usable number"),
         ("11 21", "11,21", "line 9: expected x and y"),
+        ("1300 40", "1,300 40", "line 3: 1,300 could mean 1300 or 1.300"),
         ("11 21", "11 NA", "line 9: landmark 1 has only one"),
         ("11 21", "11 21 31", "line 9: holds 3D"),
         ("LM=", "LM3=", "line 1: holds 3D"),

@@ -35,6 +35,7 @@ def parse_tps(text: str, source: str) -> Parsed:
     specimens = list(_group_by_specimen(_blocks(text, source), source))
     numbers = NumberReader()
     records = [_record(blocks, number, source, numbers) for number, blocks in enumerate(specimens, start=1)]
+    numbers.check_unambiguous()
     return Parsed(records, "up", named=False, notes=_curve_notes(specimens))
 
 
