@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from io import StringIO
 
-from bs4.dammit import UnicodeDammit
-
 
 def decode_text(content: bytes) -> str:
     """Obey a byte-order mark, or else try UTF-8 and then Windows' Western encoding. Line ends become \\n."""
+    from bs4.dammit import UnicodeDammit  # Slow to import, and predicting reads no text.
+
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
     return StringIO(text, newline=None).read().rstrip("\x1a")
 
