@@ -160,8 +160,13 @@ def test_a_fourth_axis_of_one_and_missing_values_do_no_harm(tmp_path):
     [
         {"ome": True, "metadata": OME},
         {"imagej": True, "resolution": (2, 2.5), "metadata": {"axes": "ZYX", "spacing": 1.5, "unit": "mm"}},
+        {
+            "imagej": True,
+            "resolution": (0.002, 0.0025),
+            "metadata": {"axes": "ZYX", "spacing": 1.5, "unit": "micron", "zunit": "mm"},
+        },
     ],
-    ids=["OME", "ImageJ"],
+    ids=["OME", "ImageJ", "ImageJ with two units"],
 )
 def test_a_stack_from_elsewhere_has_a_spacing_but_no_side_even_after_saving(tmp_path, options):
     tifffile.imwrite(tmp_path / "a.tif", random_volume(0).values, **options)

@@ -106,7 +106,8 @@ def _ome_header(xml: str) -> tuple[FloatArray, str]:
 def _imagej_spacing(tiff: tifffile.TiffFile) -> FloatArray:
     metadata = tiff.imagej_metadata or {}
     across, down = tiff.pages.first.resolution
-    return np.array([metadata.get("spacing", 0), 1 / down, 1 / across]) * _MILLIMETRES.get(metadata.get("unit", ""), 0)
+    units = [metadata.get(key, metadata.get("unit", "")) for key in ("zunit", "yunit", "unit")]
+    return np.array([metadata.get("spacing", 0), 1 / down, 1 / across]) * [_MILLIMETRES.get(unit, 0) for unit in units]
 
 
 def placed_scan(stack: Volume, description: str) -> Scan:
