@@ -132,6 +132,8 @@ class NewResults(_ResultFolders):
         state = Path(image.key, STATE_FILE)
         with explaining(state, "replaced"):
             state.unlink(missing_ok=True)  # Until the new one is written, the result does not count as whole.
+        if image in self._were_others:
+            _keep_aside(Path(image.key, NUDGES_FILE))
         super().save(image, labels, files, summary)
 
 
@@ -171,6 +173,12 @@ class EarlierResult(_ResultFolders):
 
     def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
         return self.nudges
+
+
+def _keep_aside(path: Path) -> None:
+    """Nudges for a scan that has been replaced no longer apply, but they are a person's work."""
+    if path.exists() and (content := read_file(path, MAX_MODEL_BYTES)) != nudges_to_bytes([]):
+        write_file(path.with_name(f"earlier-nudges-{zlib.crc32(content):08x}.csv"), content)
 
 
 def _merged(earlier: Sequence[Nudge], added: Sequence[Nudge], withdrawn: Sequence[str]) -> list[Nudge]:
