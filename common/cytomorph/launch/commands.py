@@ -27,10 +27,19 @@ class Picker:
     sort_by: str | None = None
 
 
+IMAGE_PICKER = Picker("/api/project/$currentProject$/imageinstance.json", "instanceFilename")
+
+
+def job_picker(app: str) -> Picker:
+    """Offer the project's jobs of an app that succeeded."""
+    uri = f"/api/job.json?project=$currentProject$&status%5Bin%5D=3&softwareName%5Bin%5D={app}"
+    return Picker(uri, "softwareName", sort_by="id")
+
+
 Images = Annotated[
     tuple[int | str, ...],
     Field(title="Images", description="Leave empty for all images of the project."),
-    Picker("/api/project/$currentProject$/imageinstance.json", "instanceFilename"),
+    IMAGE_PICKER,
 ]
 
 

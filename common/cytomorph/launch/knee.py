@@ -9,7 +9,7 @@ from pydantic import Field
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted
 from cytomorph.jobs.knee.settings import RefineSettings, SegmentSettings, TrainSettings
-from cytomorph.launch.commands import App, Command, Launch, Outcome, Picker, job_settings
+from cytomorph.launch.commands import IMAGE_PICKER, App, Command, Launch, Outcome, job_picker, job_settings
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles, MirroredFiles
 from cytomorph.workspace.protocols import ArtefactStore
 
@@ -28,7 +28,7 @@ Stacks = Annotated[
         description="Leave empty to segment the stacks without a result, to refine those whose nudges have changed, "
         "or to train on the validated ones.",
     ),
-    Picker("/api/project/$currentProject$/imageinstance.json", "instanceFilename"),
+    IMAGE_PICKER,
 ]
 Model = Annotated[
     int | str | None,
@@ -36,11 +36,7 @@ Model = Annotated[
         title="Model",
         description="The training to segment with. Leave empty for the newest, or the built-in model if there is none.",
     ),
-    Picker(
-        f"/api/job.json?project=$currentProject$&status%5Bin%5D=3&softwareName%5Bin%5D={APP_NAME}",
-        "softwareName",
-        sort_by="id",
-    ),
+    job_picker(APP_NAME),
 ]
 
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from cytomorph.errors import CytomorphError
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
-from cytomorph.launch.commands import App, Command, Images, Launch, Outcome, Picker, job_settings
+from cytomorph.launch.commands import App, Command, Images, Launch, Outcome, Picker, job_picker, job_settings
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
 from cytomorph.workspace.cytomine.workspaces import predicting_workspace, training_workspace
 
@@ -21,11 +21,7 @@ Terms = Annotated[
 Model = Annotated[
     int | str,
     Field(title="Model", description="The training to predict with. Leave empty for the newest."),
-    Picker(
-        f"/api/job.json?project=$currentProject$&status%5Bin%5D=3&softwareName%5Bin%5D={BUILDER_NAME}",
-        "softwareName",
-        sort_by="id",
-    ),
+    job_picker(BUILDER_NAME),
 ]
 
 
