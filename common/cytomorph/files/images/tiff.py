@@ -55,7 +55,7 @@ def _check_decodable(page: tifffile.TiffPage) -> None:
         raise ImageError("holds a type of sample that is not supported.")
     if max(page.nbytes, math.prod(page.chunks) * page.dtype.itemsize) > MAX_IMAGE_BYTES:
         raise ImageError(f"would take more than the limit of {MAX_IMAGE_BYTES // MEGABYTE:,} MB once decoded.")
-    check_pixels_present(page)
+    check_pixels_present(page, page)
 
 
 def _to_grey_or_rgb(channels: Array, page: tifffile.TiffPage) -> Array:

@@ -82,7 +82,7 @@ def _planes(series: tifffile.TiffPageSeries) -> Array:
     if len(pages) != len(series.pages) or len(pages) not in (1, series.shape[0]):
         raise VolumeError("some of its planes are missing.")
     for page in pages:
-        check_pixels_present(page)
+        check_pixels_present(page, series.keyframe)
     if series.keyframe.compression != tifffile.COMPRESSION.LZW:
         return series.asarray()
     planes = []
