@@ -152,7 +152,7 @@ def fuzz_workbooks(rng):
 
 
 def fuzz_images(rng):
-    image = decode_image(damage_bytes(rng.choice(image_samples()), rng), NAME)
+    image = decode_image(damage_bytes(rng.choice(image_samples()), rng), NAME, colour=rng.random() < 0.5)
     assert image.size and image.shape[2:] in ((), (3,)) and image.ndim >= 2 and image.dtype.kind in "uif"
 
 

@@ -32,7 +32,7 @@ def parse_arguments():
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--cases", type=int, help="run this many cases, however long they take")
-    length.add_argument("--seconds", type=float, default=DEFAULT_SECONDS)
+    length.add_argument("--seconds", type=float, default=DEFAULT_SECONDS, help="of processor time")
     return parser.parse_args()
 
 
@@ -64,11 +64,11 @@ def main():
     if options:
         model_sample(arguments.method)
 
-    outcomes, started = Counter(), time.monotonic()
+    outcomes, started = Counter(), time.process_time()
     deadline = started + arguments.seconds if arguments.cases is None else math.inf
     with case_notes() as note:
         for number in itertools.islice(itertools.count(arguments.first), arguments.cases):
-            if time.monotonic() > deadline:
+            if time.process_time() > deadline:
                 break
             note(number)
             before = time.process_time()
@@ -78,7 +78,7 @@ def main():
             except Exception:
                 outcomes["failed"] += 1
                 traceback.print_exc()
-    print(f"{arguments.target}: {dict(outcomes)} in {time.monotonic() - started:.0f} s")
+    print(f"{arguments.target}: {dict(outcomes)} in {time.process_time() - started:.0f} s")
     return 1 if outcomes["failed"] else 0
 
 

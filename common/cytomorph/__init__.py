@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cytomorph.files.images import read_image
+    from cytomorph.files.knee_models import load_knee, load_knee_model, save_knee
     from cytomorph.files.models import load_model, save_model
+    from cytomorph.files.volumes import read_volume, write_volume
+    from cytomorph.knee.nudges import Nudge
+    from cytomorph.knee.pipeline import segment_knee
     from cytomorph.landmarks.cascade import VotingCascade
     from cytomorph.landmarks.published.dmbl import Dmbl
     from cytomorph.landmarks.published.lc import LindnerCootes
@@ -14,13 +18,20 @@ if TYPE_CHECKING:
 __all__ = [
     "Dmbl",
     "LindnerCootes",
+    "Nudge",
     "PixelClassifier",
     "PixelRegressor",
     "VotingCascade",
     "__version__",
+    "load_knee",
+    "load_knee_model",
     "load_model",
     "read_image",
+    "read_volume",
+    "save_knee",
     "save_model",
+    "segment_knee",
+    "write_volume",
 ]
 __version__: str
 
@@ -28,12 +39,19 @@ __version__: str
 _MODULES = {
     "Dmbl": "cytomorph.landmarks.published.dmbl",
     "LindnerCootes": "cytomorph.landmarks.published.lc",
+    "Nudge": "cytomorph.knee.nudges",
     "PixelClassifier": "cytomorph.landmarks.published.pixels",
     "PixelRegressor": "cytomorph.landmarks.published.pixels",
     "VotingCascade": "cytomorph.landmarks.cascade",
+    "load_knee": "cytomorph.files.knee_models",
+    "load_knee_model": "cytomorph.files.knee_models",
     "load_model": "cytomorph.files.models",
     "read_image": "cytomorph.files.images",
+    "read_volume": "cytomorph.files.volumes",
+    "save_knee": "cytomorph.files.knee_models",
     "save_model": "cytomorph.files.models",
+    "segment_knee": "cytomorph.knee.pipeline",
+    "write_volume": "cytomorph.files.volumes",
 }
 
 

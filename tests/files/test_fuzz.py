@@ -14,6 +14,7 @@ from fuzz_targets import run_case
         ("nudges", 500),
         ("models", 80),
         ("knee-models", 20),
+        ("knee-states", 300),
     ],
 )
 def test_a_damaged_file_is_read_or_refused_by_name(target, cases):

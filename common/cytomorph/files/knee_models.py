@@ -30,10 +30,6 @@ def knee_model_from_bytes(content: bytes, name: str) -> KneeModel:
         return model_from_arrays(container.meta, container.arrays)
 
 
-def save_knee_model(model: KneeModel, path: str | PathLike[str]) -> None:
-    write_file(Path(path), knee_model_to_bytes(model))
-
-
 def load_knee_model(path: str | PathLike[str] | None = None) -> KneeModel:
     """Read a model that `knee train` wrote or, without a path, the one that comes with Cytomorph."""
     if path is None:

@@ -30,6 +30,8 @@ class Detector(Protocol):
         How many training images had each landmark.
     held_out_points_ : (n_images, n_landmarks, 2) array
         Predictions on the training images by trees that did not see them; NaN where there is none. Not stored.
+    uses_colour_
+        If not, a grey copy of an image gives the same points.
     summary_
         JSON that is stored with the model.
     """
@@ -38,6 +40,7 @@ class Detector(Protocol):
     names_: tuple[str, ...]
     image_counts_: tuple[int, ...]
     held_out_points_: FloatArray
+    uses_colour_: bool
     summary_: Meta
 
     def __init__(

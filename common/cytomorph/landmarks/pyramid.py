@@ -1,5 +1,7 @@
 """An image at halving resolutions, from which patches of any scale and angle are cut."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -7,12 +9,19 @@ from cytomorph.arrays import Array, BoolArray, ByteArray, Image
 
 _STRETCH_SAMPLES = 40_000
 _STRETCH_CLIPPED_SHARE = 1e-4
+_TESTED_FOR_COLOUR = 5
 _PYRAMID_TYPES = (np.uint8, np.uint16, np.float32)
 
 
 def check_image(image: Image) -> None:
     if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,), (4,)) or image.size == 0:
         raise ValueError(f"an image must have the shape (height, width) or (height, width, 3), not {image.shape}")
+
+
+def mostly_in_colour(images: Sequence[Image], indices: Sequence[int]) -> bool:
+    """Judge by a few of the images at these indices."""
+    tested = [indices[turn * (len(indices) - 1) // (_TESTED_FOR_COLOUR - 1)] for turn in range(_TESTED_FOR_COLOUR)]
+    return 2 * sum(has_colour(images[index]) for index in tested) > len(tested)
 
 
 def has_colour(image: Image) -> bool:

@@ -35,8 +35,8 @@ def align_shapes(shapes: Array) -> Alignment:
     Every shape needs one point, every landmark one shape, and some shape two distinct points.
     """
     present = ~np.isnan(shapes)
-    mean = _normalised(_first_guess(shapes))
-    poses = [Pose(_rms_radius(shapes[_fullest(shapes)]), 0j)] * len(shapes)
+    first_guess = shapes[_fullest(shapes)]
+    mean, poses = _normalised(first_guess), [Pose(_rms_radius(first_guess), 0j)] * len(shapes)
     for _ in range(6):
         typical = typical_pose([pose for pose, marked in zip(poses, present, strict=True) if marked.sum() > 1])
         poses = [fit_either_side(mean, shape, typical) for shape in shapes]
@@ -86,10 +86,6 @@ def _upright(alignment: Alignment) -> Alignment:
 def _fullest(shapes: Array) -> int:
     distinct = [len(np.unique(shape[~np.isnan(shape)])) for shape in shapes]
     return int(np.argmax(distinct))
-
-
-def _first_guess(shapes: Array) -> Array:
-    return shapes[_fullest(shapes)]
 
 
 def _rms_radius(shape: Array) -> float:

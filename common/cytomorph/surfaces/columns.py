@@ -154,7 +154,7 @@ def _steer(
     size = np.sqrt(float(along_x) ** 2 + float(along_y) ** 2 + float(along_z) ** 2)
     heading[0], heading[1], heading[2] = along_x / size, along_y / size, along_z / size
     # Over a plane at a distance h, the sum of charge / r^3 is 2 pi / h. The fading makes ours less, so take half.
-    return min(np.pi / nearness, reach / 4)
+    return min(np.pi / float(nearness), reach / 4)
 
 
 @inlined

@@ -54,8 +54,11 @@ class ImageSource(Protocol):
     def list(self) -> Sequence[ImageRef]:
         """List the images to work on, in a stable order."""
 
-    def read(self, image: ImageRef) -> Image:
-        """Read one image at full depth, or raise a CytomorphError. Called from several threads, and repeatedly."""
+    def read(self, image: ImageRef, *, colour: bool = True) -> Image:
+        """Read one image at full depth, or raise a CytomorphError. Called from several threads, and repeatedly.
+
+        Without `colour` it may come as grey, where that is quicker.
+        """
 
 
 class AnnotationStore(Protocol):

@@ -28,16 +28,16 @@ def read_header(file: BinaryIO) -> ImageHeader:
     return ImageHeader(*picture.size, Image.Image.getexif(picture).get(ORIENTATION_TAG, 1))
 
 
-def decode(content: bytes) -> Array:
-    pixels = _decode_common_jpeg(content) if content.startswith(b"\xff") else None
+def decode(content: bytes, *, colour: bool = True) -> Array:
+    pixels = _decode_common_jpeg(content, colour) if content.startswith(b"\xff") else None
     return _decode_with_opencv(content) if pixels is None else pixels
 
 
-def _decode_common_jpeg(content: bytes) -> Array | None:
+def _decode_common_jpeg(content: bytes, colour: bool) -> Array | None:
     """Decode strictly, where OpenCV would paint a damaged part grey. None means that the file is only unusual."""
     try:
         colour_space = simplejpeg.decode_jpeg_header(content)[2]
-        if colour_space == "Gray":
+        if colour_space == "Gray" or (colour_space == "YCbCr" and not colour):
             return simplejpeg.decode_jpeg(content, "GRAY")[..., 0]
         if colour_space in ("CMYK", "YCCK"):  # JPEG stores inks inverted.
             return cmyk_to_rgb(~simplejpeg.decode_jpeg(content, "CMYK"))

@@ -17,7 +17,7 @@ Outcome = tuple[dict[ImageRef, Prediction], list[Failure]]
 
 
 def predict_annotated(workspace: Workspace, annotations: Annotations, model: Detector, image: ImageRef) -> Prediction:
-    return model.predict(read_annotated_image(workspace, annotations, image))
+    return model.predict(read_annotated_image(workspace, annotations, image, colour=model.uses_colour_))
 
 
 def cross_validate(

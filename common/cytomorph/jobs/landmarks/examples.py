@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from cytomorph.arrays import BoolArray, FloatArray, Image
-from cytomorph.errors import CytomorphError, TrainingDataError
+from cytomorph.errors import TrainingDataError
 from cytomorph.files.landmarks.table import check_inside
 from cytomorph.jobs.batch import Failure, Step, for_each_image
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice, parse_choice
+from cytomorph.landmarks.pyramid import mostly_in_colour
 from cytomorph.landmarks.upside_down import looks_both_ways, specimen_poses
 from cytomorph.workspace.protocols import Annotations, ImageRef, ImageSource, Workspace
 
@@ -28,14 +29,15 @@ class LazyImages(Sequence[Image]):
 
     source: ImageSource
     images: Sequence[ImageRef]
+    colour: bool = True
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return LazyImages(self.source, self.images[index])
-        return self.source.read(self.images[index])
+            return replace(self, images=self.images[index])
+        return self.source.read(self.images[index], colour=self.colour)
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,9 @@ def read_annotations(workspace: Workspace) -> Annotations:
     return annotations
 
 
-def read_annotated_image(workspace: Workspace, annotations: Annotations, image: ImageRef) -> Image:
+def read_annotated_image(workspace: Workspace, annotations: Annotations, image: ImageRef, *, colour: bool) -> Image:
     """Read an image, and check that its points lie on it."""
-    pixels = workspace.images.read(image)
+    pixels = workspace.images.read(image, colour=colour)
     height, width = pixels.shape[:2]
     check_inside(annotations.points[image], annotations.names, width, height, f"{annotations.source}, {image.name}")
     return pixels
@@ -76,11 +78,12 @@ def check_examples(
     workspace: Workspace, annotations: Annotations, step: Step, settings: TrainSettings | EvaluateSettings
 ) -> tuple[Examples, list[Failure]]:
     """Read every annotated image once, so that a bad one is set aside now and cannot stop the training later."""
-    poses = dict(zip(annotations.points, specimen_poses(np.stack(list(annotations.points.values()))), strict=True))
+    given = annotations.points
+    poses = {} if settings.trust_labels else dict(zip(given, specimen_poses(np.stack([*given.values()])), strict=True))
 
     def look_at(image: ImageRef) -> FloatArray:
-        pixels = read_annotated_image(workspace, annotations, image)
-        return looks_both_ways(pixels, annotations.points[image], None if settings.trust_labels else poses[image])
+        pixels = read_annotated_image(workspace, annotations, image, colour=False)
+        return looks_both_ways(pixels, given[image], poses.get(image))
 
     looks, failures = for_each_image(workspace, list(annotations.points), look_at, step, settings.jobs)
     if not looks:
@@ -106,11 +109,10 @@ def fit_detector(
     if per_landmark:
         options["per_landmark"] = per_landmark
     if settings.pairs:
-        if settings.method != "cascade":
-            raise CytomorphError(f"The {settings.method} method cannot use left-right pairs; only the cascade can.")
         options["symmetric_pairs"] = split_pairs(settings.pairs)
     detector = detector_class(settings.method)(**options)
     images = LazyImages(workspace.images, examples.images)
+    images = replace(images, colour=mostly_in_colour(images, range(len(images))))
     step(0.0)
     try:
         return detector.fit(images, examples.points, examples.names, n_jobs=settings.jobs, progress=step)

@@ -40,6 +40,6 @@ def learning_curve(
 
 
 def _mean_error(workspace: Workspace, model: Detector, tested: Examples, jobs: int | None) -> float:
-    images = LazyImages(workspace.images, tested.images)
+    images = LazyImages(workspace.images, tested.images, model.uses_colour_)
     points = list(map_in_threads(lambda index: model.predict(images[index]).points, range(len(images)), jobs))
     return float(np.nanmean(radial_errors(np.array(points), tested.points)))

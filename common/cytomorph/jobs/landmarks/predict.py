@@ -76,14 +76,14 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
 
 
 def _place(source: ImageSource, model: Detector, image: ImageRef) -> Prediction:
-    return model.predict(source.read(image))
+    return model.predict(source.read(image, colour=model.uses_colour_))
 
 
 def _place_and_save(
     workspace: Workspace, model: Detector, cores: Semaphore, save: SavePrediction, image: ImageRef
 ) -> Prediction:
     """Work on a server's image, in one of many threads, of which most only wait for the network."""
-    pixels = workspace.images.read(image)
+    pixels = workspace.images.read(image, colour=model.uses_colour_)
     with cores:
         prediction = model.predict(pixels)
     save(image, prediction)

@@ -96,7 +96,7 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
         raise TrainingDataError(f"{examples.source}: {error}") from error
 
     def area_and_checksum(image: ImageRef) -> tuple[int, int]:
-        pixels = workspace.images.read(image)
+        pixels = workspace.images.read(image, colour=False)
         return pixels.shape[0] * pixels.shape[1], zlib.crc32(np.ascontiguousarray(pixels).data)
 
     contents = list(map_in_threads(area_and_checksum, examples.images, settings.jobs))

@@ -49,7 +49,8 @@ class Stored:
         """Give an array whose values lie from `low` up to but not including `high`."""
         array = self._shaped(name, "iu", shape)
         require(array.size == 0 or low <= array.min() <= array.max() < high, name)
-        return array
+        # NumPy makes floats of sums of unsigned and signed 64-bit numbers.
+        return array.astype(np.int64) if array.dtype == np.uint64 else array
 
     def _shaped(self, name: str, kinds: str, shape: tuple[int | None, ...]) -> Array:
         require(name in self.arrays, name)

@@ -63,6 +63,7 @@ class VotingCascade:
     names_: tuple[str, ...]
     image_counts_: tuple[int, ...]
     held_out_points_: FloatArray
+    uses_colour_: bool
     summary_: Meta
 
     def __init__(
@@ -119,7 +120,7 @@ class VotingCascade:
         self._placer, self._blend, self._calibration, self._risk, held_out_images, held_out_points = calibrate(
             specimens, finder, stages, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
         )
-        self._colour, self.names_, self.summary_ = specimens.colour, names, {}
+        self.uses_colour_, self.names_, self.summary_ = specimens.colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
         self.held_out_points_ = np.full_like(points, np.nan)
         self.held_out_points_[held_out_images] = as_pairs(held_out_points)
@@ -145,7 +146,7 @@ class VotingCascade:
 
     def predict(self, image: Image) -> Prediction:
         """Place the landmarks on one grey or RGB image. It uses one core, and threads may share the model."""
-        pyramid = Pyramid(image, colour=self._colour)
+        pyramid = Pyramid(image, colour=self.uses_colour_)
         evidence = gather_evidence(self._placer, pyramid, self._placer.place(pyramid))
         points, cues = self._blend.apply(evidence, self._placer.shape)
         radius, confidence = self._calibration.radius(cues), self._calibration.confidence(cues)
@@ -173,7 +174,7 @@ class VotingCascade:
             settings=self.settings,
             seed=self.seed,
             symmetric_pairs=self.symmetric_pairs,
-            colour=self._colour,
+            colour=self.uses_colour_,
             summary=self.summary_,
         )
         arrays = {
@@ -197,7 +198,7 @@ class VotingCascade:
         stored = validated(_Stored, meta)
         model = cls(stored.preset, seed=stored.seed, symmetric_pairs=stored.symmetric_pairs, settings=stored.settings)
         model.names_, model.image_counts_, model.summary_ = stored.names, stored.image_counts, stored.summary
-        model.held_out_points_, model._colour = np.empty((0, len(stored.names), 2)), stored.colour
+        model.held_out_points_, model.uses_colour_ = np.empty((0, len(stored.names), 2)), stored.colour
         n_landmarks, n_stages = len(stored.names), len(stored.settings.stages)
         try:
             model._placer = _placer_from_arrays(stored, arrays)

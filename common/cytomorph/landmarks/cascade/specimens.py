@@ -9,11 +9,10 @@ import numpy as np
 from cytomorph.arrays import Array, BoolArray, FloatArray, Image, IntArray
 from cytomorph.landmarks.cascade.posing import has_extent
 from cytomorph.landmarks.cascade.settings import FOLDS
-from cytomorph.landmarks.pyramid import Pyramid, has_colour
+from cytomorph.landmarks.pyramid import Pyramid, mostly_in_colour
 from cytomorph.shapes.pose import Pose, as_complex
 from cytomorph.shapes.procrustes import Alignment, align_shapes
 
-_IMAGES_TESTED_FOR_COLOUR = 5
 # A lone landmark has no radius; this share of its image's size stands in.
 _LONE_RADIUS = 0.2
 
@@ -44,8 +43,7 @@ class Specimens:
         """`completed` is `points` with some gaps filled by guesses, which serve for the poses only."""
         indices = np.flatnonzero(~np.isnan(points).all(axis=(1, 2)))
         shapes, folds, n_originals = as_complex(points[indices]), np.arange(len(indices)) % FOLDS, len(indices)
-        tested = indices[np.linspace(0, len(indices) - 1, _IMAGES_TESTED_FOR_COLOUR).astype(int)]
-        colour = 2 * sum(has_colour(images[index]) for index in tested.tolist()) > len(tested)
+        colour = mostly_in_colour(images, indices.tolist())
         posed = as_complex(completed[indices])
         if swapped is not None:
             posed = np.vstack([posed, posed[:, swapped]])

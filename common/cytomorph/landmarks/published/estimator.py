@@ -51,6 +51,7 @@ class PublishedDetector(ABC):
     names_: tuple[str, ...]
     image_counts_: tuple[int, ...]
     held_out_points_: FloatArray
+    uses_colour_ = False
     summary_: Meta
     parameters_: tuple[Parameters, ...]
 

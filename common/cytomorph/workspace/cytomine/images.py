@@ -77,12 +77,12 @@ class CytomineImages:
     def list(self) -> Sequence[ImageRef]:
         return self._images
 
-    def read(self, image: ImageRef) -> Image:
+    def read(self, image: ImageRef, *, colour: bool = True) -> Image:
         with working_on(self._project, image) as record:
             if self.is_stack(image):
                 raise ImageError(f"{image.name}: is a stack, and this job takes 2D images.")
             _check_size(record, image)
-            original = self._original(record, image) if self.gets_originals is not False else None
+            original = self._original(record, image, colour) if self.gets_originals is not False else None
             return self._windows(f"imageinstance/{record['id']}", record, image) if original is None else original
 
     def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
@@ -106,9 +106,9 @@ class CytomineImages:
             _check_size(record, image)
             return self._windows(f"sliceinstance/{slice_id}", record, image)
 
-    def _original(self, record: Json, image: ImageRef) -> Image | None:
+    def _original(self, record: Json, image: ImageRef, colour: bool) -> Image | None:
         try:
-            pixels = decode_image(self._download(f"imageinstance/{record['id']}/download"), image.name)
+            pixels = decode_image(self._download(f"imageinstance/{record['id']}/download"), image.name, colour=colour)
         except (RefusedError, UnavailableError):
             self.gets_originals = bool(self.gets_originals)
             return None

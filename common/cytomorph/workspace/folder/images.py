@@ -50,8 +50,8 @@ class FolderImages:
     def path(self, image: ImageRef) -> Path:
         return self.folder / image.key
 
-    def read(self, image: ImageRef) -> Image:
-        return read_image(self.path(image))
+    def read(self, image: ImageRef, *, colour: bool = True) -> Image:
+        return read_image(self.path(image), colour=colour)
 
     def header(self, image: ImageRef) -> ImageHeader:
         if image not in self._headers:
