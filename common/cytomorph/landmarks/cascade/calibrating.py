@@ -70,7 +70,7 @@ def calibrate(
     points = np.array([seen.pose.apply(result.points) for seen, result in zip(evidence, blended, strict=True)])
     errors = np.abs(points - truth) / np.array([[abs(seen.pose.factor)] for seen in evidence])
     cues = np.array([result.cues for result in blended])
-    calibration = Calibration.fit(cues, errors, usual_cue_slopes(len(stages)))
+    calibration = Calibration.fit(cues, errors, usual_cue_slopes(len(blend.weights)))
     risk = LossRisk.fit(calibration.radius(cues), errors)
     return Calibrated(placer, blend, calibration, risk, specimens.image_indices[views], points)
 

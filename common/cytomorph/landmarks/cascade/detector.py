@@ -199,7 +199,7 @@ class VotingCascade:
         model = cls(stored.preset, seed=stored.seed, symmetric_pairs=stored.symmetric_pairs, settings=stored.settings)
         model.names_, model.image_counts_, model.summary_ = stored.names, stored.image_counts, stored.summary
         model.held_out_points_, model.uses_colour_ = np.empty((0, len(stored.names), 2)), stored.colour
-        n_landmarks, n_stages = len(stored.names), len(stored.settings.stages)
+        n_landmarks, n_stages = len(stored.names), stored.settings.n_opinions
         try:
             model._placer = _placer_from_arrays(stored, arrays)
             model._blend = Blend.from_arrays(part("blend", arrays), n_stages, n_landmarks)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cytomorph.arrays import Array, ByteArray, IntArray
+from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
 from cytomorph.forest.growing import TreeSettings, grow_tree
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import channel_count, make_channels
+from cytomorph.landmarks.cascade.correcting import fit_corrections
 from cytomorph.landmarks.cascade.sampling import PatchPlan, batches, cut_patches, plan_patches
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings, VoterSettings
 from cytomorph.landmarks.cascade.specimens import Specimens
@@ -32,6 +33,11 @@ class _Task(NamedTuple):
     rng: np.random.Generator
 
 
+class _Grown(NamedTuple):
+    forest: Forest
+    correctors: FloatArray | None
+
+
 def grow_stages(
     specimens: Specimens, settings: CascadeSettings, seed: int, n_jobs: int | None, progress: Callable[[float], None]
 ) -> tuple[Stage, list[Stage]]:
@@ -45,27 +51,29 @@ def grow_stages(
         _Task(voters, pools[voters], plan_patches(specimens, places, voters, own_rng), own_rng)
         for (voters, places), own_rng in zip(wanted, rng.spawn(len(wanted)), strict=True)
     ]
-    forests: list[Forest] = []
+    grown: list[_Grown] = []
     for batch in batches(specimens, [task.plan for task in tasks]):
-        for forest in _grow_batch(specimens, [tasks[index] for index in batch], n_jobs):
-            forests.append(forest)
-            progress(len(forests) / len(tasks))
-    finder, stages = Stage(settings.finder, forests.pop(0), pools[settings.finder]), []
+        for one in _grow_batch(specimens, [tasks[index] for index in batch], n_jobs):
+            grown.append(one)
+            progress(len(grown) / len(tasks))
+    finder, stages = Stage(settings.finder, grown.pop(0).forest, pools[settings.finder]), []
     for stage in settings.stages:
-        stages.append(Stage(stage, Forest.join(forests[: specimens.shapes.shape[1]]), pools[stage]))
-        del forests[: specimens.shapes.shape[1]]
+        forests, correctors = zip(*(grown.pop(0) for _ in specimens.shapes.T), strict=True)
+        joined = np.stack(correctors, axis=1) if stage.corrected else None
+        stages.append(Stage(stage, Forest.join(forests), pools[stage], joined))
     return finder, stages
 
 
-def _grow_batch(specimens: Specimens, tasks: list[_Task], n_jobs: int | None) -> Iterator[Forest]:
+def _grow_batch(specimens: Specimens, tasks: list[_Task], n_jobs: int | None) -> Iterator[_Grown]:
     patches = cut_patches(specimens, [task.plan for task in tasks], n_jobs)
     return map_in_threads(lambda work: _grow_forest(*work), zip(tasks, patches, strict=True), n_jobs)
 
 
-def _grow_forest(task: _Task, patches: ByteArray) -> Forest:
-    channels = make_channels(patches)
+def _grow_forest(task: _Task, patches: ByteArray) -> _Grown:
+    channels, plan = make_channels(patches), task.plan
     forest = Forest.join([_grow_tree(task, channels, tree % FOLDS) for tree in range(task.settings.trees)])
-    return replace(forest, leaves=leaves_as_votes(forest.leaves))
+    correctors = fit_corrections(channels, plan.targets, plan.folds, task.rng) if task.settings.corrected else None
+    return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves)), correctors)
 
 
 def _grow_tree(task: _Task, channels: ByteArray, fold: int) -> Forest:

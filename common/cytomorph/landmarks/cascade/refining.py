@@ -11,7 +11,7 @@ from cytomorph.shapes.pose import Pose
 
 
 class Evidence(NamedTuple):
-    """All stages' votes on one image.
+    """All stages' votes on one image. The corrected peaks follow, as if they were further stages.
 
     Attributes
     ----------
@@ -33,5 +33,6 @@ def gather_evidence(placer: Placer, pyramid: Pyramid, placed: Estimate) -> Evide
     for stage in placer.stages[len(votes) :]:
         votes.append(stage.vote(pyramid, placed.pose, start))
         start = (start + votes[-1].points) / 2
-    points, strengths, spreads = map(np.array, zip(*votes, strict=True))
+    votes += [one._replace(points=one.corrected) for one in votes if one.corrected is not None]
+    points, strengths, spreads = (np.array([one[field] for one in votes]) for field in range(3))
     return Evidence(placed.pose, placer.match(placed), placed.pose.undo(points), strengths, spreads)

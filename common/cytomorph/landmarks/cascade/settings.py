@@ -22,6 +22,8 @@ class VoterSettings(BaseModel):
     unsigned
         Read only the channels that ignore which side of an edge is lighter. They carry over better to unusual
         specimens and lighting, and place points less exactly.
+    corrected
+        Also correct the votes' peak by linear regression.
     voter_spacing
         Patch pixels between the pixels that vote.
     """
@@ -31,6 +33,7 @@ class VoterSettings(BaseModel):
     resolution: float = Field(ge=4, le=2000)
     jitter: float = Field(0.06, ge=0, le=1)
     unsigned: bool = False
+    corrected: bool = False
     patches: int = Field(400, ge=16)
     trees: int = Field(16, ge=FOLDS, multiple_of=FOLDS)
     samples: int = Field(20_000, ge=100)
@@ -47,6 +50,11 @@ class CascadeSettings(BaseModel):
     finder: VoterSettings
     stages: Annotated[tuple[VoterSettings, ...], Field(min_length=2, max_length=12)]
 
+    @property
+    def n_opinions(self) -> int:
+        """How many points are blended for each landmark: every stage's peak, and the corrected ones."""
+        return sum(1 + stage.corrected for stage in self.stages)
+
 
 def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
     coarse: dict[str, Any] = sizes | {"unsigned": True, "voter_spacing": 3}
@@ -57,7 +65,7 @@ def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
         stages=(
             VoterSettings(resolution=26, jitter=0.13, **coarse),
             VoterSettings(resolution=56, jitter=0.09, **coarse),
-            *(VoterSettings(resolution=resolution, **sizes) for resolution in resolutions),
+            *(VoterSettings(resolution=resolution, corrected=True, **sizes) for resolution in resolutions),
         ),
     )
 

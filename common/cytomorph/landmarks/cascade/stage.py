@@ -12,6 +12,7 @@ from cytomorph.forest.features import Features
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import channel_count, make_channels
+from cytomorph.landmarks.cascade.correcting import N_CELLS, corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, VoterSettings
 from cytomorph.landmarks.cascade.voting import vote_on_patches
 from cytomorph.landmarks.pyramid import Pyramid
@@ -22,12 +23,14 @@ from cytomorph.shapes.pose import Pose
 class Votes(NamedTuple):
     """Where each landmark's votes peak, the logarithm of that peak's height, and its spread.
 
-    A spread is a (2, 2) matrix in squared patch pixels, along the mean shape's axes.
+    A spread is a (2, 2) matrix in squared patch pixels, along the mean shape's axes. Some stages also give
+    `corrected` points.
     """
 
     points: Array
     strengths: FloatArray
     spreads: FloatArray
+    corrected: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Stage:
         The trees of the first landmark, then those of the second, and so on. Its leaves are votes.
     comparisons
         The feature pool.
+    correctors : (n_sets, n_landmarks, n_weights, 2) array
+        If the stage corrects its peaks. Only the first set is stored; the others each leave out a fold.
     fold
         If set, only the trees that never saw this fold's images vote.
     """
@@ -46,6 +51,7 @@ class Stage:
     settings: VoterSettings
     forest: Forest
     comparisons: IntArray
+    correctors: FloatArray | None = None
     fold: int | None = None
 
     @cached_property
@@ -73,10 +79,15 @@ class Stage:
         displacements, strengths, spreads = vote_on_patches(
             channels, self.forest.splits, self.roots, self.forest.leaves, self._features, grid
         )
-        return Votes(points + patch_pose.turn(displacements), strengths, spreads)
+        votes = Votes(points + patch_pose.turn(displacements), strengths, spreads)
+        if self.correctors is None:
+            return votes
+        weights = self.correctors[0 if self.fold is None else 1 + self.fold]
+        return votes._replace(corrected=votes.points + patch_pose.turn(corrections(channels, displacements, weights)))
 
     def to_arrays(self) -> dict[str, Array]:
-        return {"comparisons": self.comparisons, **self.forest.to_arrays(whole_valued=True)}
+        arrays = {"comparisons": self.comparisons, **self.forest.to_arrays(whole_valued=True)}
+        return arrays if self.correctors is None else arrays | {"correctors": self.correctors[:1]}
 
     @classmethod
     def from_arrays(cls, settings: VoterSettings, arrays: Arrays, n_landmarks: int, depth: int) -> Self:
@@ -89,4 +100,6 @@ class Stage:
             raise ModelError(f"a stage has {len(forest.roots)} trees, not {settings.trees} for each landmark")
         if forest.leaves.shape[1] != 3 or forest.leaves.dtype != np.int8:
             raise ModelError("its leaves are not votes")
-        return cls(settings, forest, comparisons.astype(np.int8))
+        shape = (1, n_landmarks, channel_count(depth) * N_CELLS + 1, 2)
+        correctors = checked(arrays, "correctors", shape, -1e4, 1e4).astype(np.float32) if settings.corrected else None
+        return cls(settings, forest, comparisons.astype(np.int8), correctors)
