@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 MANIFEST = "cytomorph.json"
 MAX_MANIFEST_BYTES = 50 * MEGABYTE
 CHUNK_BYTES = 1 << 22
+_PROBE_BYTES = 1 << 16
 
 # zipfile reports damage with all of these.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, OverflowError, RuntimeError, ValueError)
@@ -75,9 +76,7 @@ def pack(container: Container) -> bytes:
     with zipfile.ZipFile(stream, "w") as archive:
         _add(archive, MANIFEST, json.dumps(manifest.model_dump(), indent=1, allow_nan=False).encode())
         for name, array in arrays.items():
-            content = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-            # Measured numbers hardly shrink, and take long to try.
-            _add(archive, f"arrays/{name}", content, compress=array.dtype.name not in ("float32", "float64"))
+            _add(archive, f"arrays/{name}", array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
     return stream.getvalue()
 
 
@@ -96,11 +95,14 @@ def unpack(content: bytes, name: str, kind: str) -> Container:
     return Container(manifest.kind, manifest.meta, arrays)
 
 
-def _add(archive: zipfile.ZipFile, name: str, content: bytes, *, compress: bool = True) -> None:
+def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
     entry = zipfile.ZipInfo(name)  # Dated 1980 rather than now.
     entry.create_system = 3
     entry.external_attr = 0o644 << 16
-    archive.writestr(entry, content, zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED, compresslevel=3)
+    # Trees and measured numbers hardly shrink, and would take most of the time of saving and loading.
+    middle = content[len(content) // 2 : len(content) // 2 + _PROBE_BYTES]
+    shrinks = len(content) < _PROBE_BYTES or len(zlib.compress(middle, 1)) < len(middle) / 2
+    archive.writestr(entry, content, zipfile.ZIP_DEFLATED if shrinks else zipfile.ZIP_STORED, compresslevel=3)
 
 
 def _check_size(manifest: _Manifest, name: str) -> None:

@@ -28,7 +28,7 @@ class Blended(NamedTuple):
 
 def usual_cue_slopes(n_stages: int) -> FloatArray:
     """How the logarithm of the error tends to change with each of `Blend.apply`'s cues."""
-    return np.array([*[-0.6 / n_stages] * n_stages, 0.6, 0.1, 0.1, 0.0])
+    return np.array([*[-0.6 / n_stages] * n_stages, 0.6, 0.1, 0.1, 0.0, 0.0])
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ class Blend:
             np.log(disagreement + 0.5),
             np.log1p(surprise),
             np.full(len(points), evidence.match),
+            np.full(len(points), 3 * evidence.likeness),
         ]
         return Blended(points, np.transpose(cues))
 

@@ -9,13 +9,14 @@ import numpy as np
 from cytomorph.arrays import Array, IntArray
 from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
 from cytomorph.landmarks.cascade.framing import Framing
+from cytomorph.landmarks.cascade.growing import Voters
 from cytomorph.landmarks.cascade.placing import Placer
 from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
 from cytomorph.landmarks.cascade.settings import FOLDS
 from cytomorph.landmarks.cascade.specimens import Specimens
-from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.flagging import LOST, LossRisk
+from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose
@@ -37,7 +38,7 @@ class Calibrated(NamedTuple):
 
 
 def calibrate(
-    specimens: Specimens, finder: Stage, stages: list[Stage], n_jobs: int | None, progress: Callable[[float], None]
+    specimens: Specimens, voters: Voters, n_jobs: int | None, progress: Callable[[float], None]
 ) -> Calibrated:
     mean, poses, aligned = specimens.alignment
     views = _spread_views(specimens, _MAX_IMAGES)
@@ -45,17 +46,11 @@ def calibrate(
     symmetric = len(poses) > specimens.n_originals
     framing = Framing.fit([poses[view] for view in views], sizes, symmetric=symmetric)
     fold_shapes = [ShapeModel.fit(mean, aligned[specimens.folds != fold]) for fold in range(FOLDS)]
-    placer = _with_strengths(
-        Placer(finder, stages, ShapeModel.fit(mean, aligned), framing), fold_shapes, specimens, n_jobs
-    )
-    fold_placers = [placer.held_out(fold, shape) for fold, shape in enumerate(fold_shapes)]
+    placer = _with_strengths(Placer(*voters, ShapeModel.fit(mean, aligned), framing), fold_shapes, specimens, n_jobs)
 
     def examine(view: int) -> Evidence:
-        fold_placer, pyramid = (
-            fold_placers[specimens.folds[view]],
-            specimens.pyramid(int(specimens.image_indices[view])),
-        )
-        return gather_evidence(fold_placer, pyramid, fold_placer.place(pyramid))
+        blind, pyramid = _held_out(placer, fold_shapes, specimens, view)
+        return gather_evidence(blind, pyramid, blind.place(pyramid))
 
     evidence = []
     for seen in map_in_threads(examine, views.tolist(), n_jobs):
@@ -75,22 +70,24 @@ def calibrate(
     return Calibrated(placer, blend, calibration, risk, specimens.image_indices[views], points)
 
 
+def _held_out(placer: Placer, fold_shapes: list[ShapeModel], specimens: Specimens, view: int) -> tuple[Placer, Pyramid]:
+    """Give the part of a placer that never saw this view, and the view's image."""
+    fold = int(specimens.folds[view])
+    return placer.held_out(fold, fold_shapes[fold]), specimens.pyramid(int(specimens.image_indices[view]))
+
+
 def _spread_views(specimens: Specimens, most: int) -> IntArray:
     return np.linspace(0, specimens.n_originals - 1, min(most, specimens.n_originals)).round().astype(int)
 
 
 def _with_strengths(placer: Placer, fold_shapes: list[ShapeModel], specimens: Specimens, n_jobs: int | None) -> Placer:
     """Measure how strong votes are from a specimen's true pose, and from that pose turned well away."""
-    fold_placers = [placer.held_out(fold, shape) for fold, shape in enumerate(fold_shapes)]
 
     def strengths(view: int) -> list[float]:
-        fold_placer, pyramid = (
-            fold_placers[specimens.folds[view]],
-            specimens.pyramid(int(specimens.image_indices[view])),
-        )
+        blind, pyramid = _held_out(placer, fold_shapes, specimens, view)
         right = specimens.alignment.poses[view]
         wrong = Pose(right.factor * 1j ** (1 + view % 3), right.centre, right.mirrored)
-        return [fold_placer.settle(pyramid, [pose])[0].strength for pose in (wrong, right)]
+        return [blind.settle(pyramid, [pose])[0].strength for pose in (wrong, right)]
 
     views = _spread_views(specimens, _MAX_IMAGES_FOR_STRENGTHS).tolist()
     measured = np.array(list(map_in_threads(strengths, views, n_jobs)))

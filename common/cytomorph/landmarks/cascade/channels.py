@@ -29,23 +29,27 @@ def channel_count(depth: int) -> int:
     return GREY_CHANNELS + (len(_CHROMA) if depth == 3 else 0)
 
 
-def make_channels(patches: ByteArray) -> ByteArray:
-    """Turn (n, height, width, depth) patches, at least 32 wide, into (n, channels, height, width) bytes."""
+def make_channels(patches: ByteArray, *, unsigned: bool) -> ByteArray:
+    """Turn (n, height, width, depth) patches, at least 32 wide, into (n, channels, height, width) bytes.
+
+    With `unsigned`, all other channels stay zero.
+    """
     n_patches, height, width, depth = patches.shape
-    channels = np.empty((n_patches, channel_count(depth), height, width), np.uint8)
-    _fill_channels(patches, np.empty((11, height, width), np.float32), channels)
+    channels = np.zeros((n_patches, channel_count(depth), height, width), np.uint8)
+    _fill_channels(patches, unsigned, np.empty((11, height, width), np.float32), channels)
     return channels
 
 
 @kernel
-def _fill_channels(patches: ByteArray, planes: FloatArray, channels: ByteArray) -> None:
+def _fill_channels(patches: ByteArray, unsigned: bool, planes: FloatArray, channels: ByteArray) -> None:
     grey, smooth, along_x, along_y = planes[0], planes[1], planes[2], planes[3]
     gains, work, spare = planes[4], planes[5], planes[6]
     for index in range(len(patches)):
         patch, out = patches[index], channels[index]
         _mix_colours(patch, _LUMINANCE, grey)
         blur(grey, 1, spare, smooth)
-        _store_plain(smooth, -128.0, 0.008, out[0])
+        if not unsigned:
+            _store_plain(smooth, -128.0, 0.008, out[0])
 
         gradients(smooth, along_x, along_y)
         magnitude(along_x, along_y, work)
@@ -61,18 +65,19 @@ def _fill_channels(patches: ByteArray, planes: FloatArray, channels: ByteArray) 
 
         blur(smooth, 1, spare, smooth)
         gradients(smooth, along_x, along_y)
+        _store_curvatures(along_x, along_y, planes[7:], work, spare, out[12:])
+        if unsigned:
+            continue
+
         for direction, (cosine, sine) in enumerate(_DIRECTIONS):
             mix(along_x, cosine, along_y, sine, work)
             _store(work, gains, 0.7, out[3 + direction])
-        _store_curvatures(along_x, along_y, planes[7:], work, spare, out[12:])
-
         blur(smooth, 2, spare, smooth)
         mix(grey, 1.0, smooth, -1.0, work)
         _store(work, gains, 1.0, out[1])
         blur(smooth, 4, spare, work)
         mix(smooth, 1.0, work, -1.0, work)
         _store(work, gains, 0.7, out[2])
-
         for colour in range(len(out) - GREY_CHANNELS):
             _mix_colours(patch, _CHROMA[colour], work)
             blur(work, 1, spare, work)

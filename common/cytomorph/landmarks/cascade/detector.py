@@ -10,13 +10,14 @@ from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
 from cytomorph.landmarks.cascade.calibrating import calibrate
 from cytomorph.landmarks.cascade.framing import Framing
-from cytomorph.landmarks.cascade.growing import grow_stages
+from cytomorph.landmarks.cascade.growing import grow_voters
 from cytomorph.landmarks.cascade.placing import Placer
 from cytomorph.landmarks.cascade.posing import check_one_specimen, check_symmetry, without_pose
 from cytomorph.landmarks.cascade.refining import gather_evidence
 from cytomorph.landmarks.cascade.settings import PRESETS, CascadeSettings
 from cytomorph.landmarks.cascade.specimens import Specimens
 from cytomorph.landmarks.cascade.stage import Stage
+from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.flagging import LossRisk
 from cytomorph.landmarks.prediction import Prediction
@@ -114,11 +115,9 @@ class VotingCascade:
         if swapped is not None:
             check_symmetry(points, names, swapped)
         specimens = Specimens.gather(images, points, self._completed(images, points, n_jobs), swapped)
-        finder, stages = grow_stages(
-            specimens, self.settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done)
-        )
+        voters = grow_voters(specimens, self.settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done))
         self._placer, self._blend, self._calibration, self._risk, held_out_images, held_out_points = calibrate(
-            specimens, finder, stages, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
+            specimens, voters, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
         )
         self.uses_colour_, self.names_, self.summary_ = specimens.colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
@@ -184,6 +183,7 @@ class VotingCascade:
             "match_noise": np.array(placer.match_noise),
             **nested("risk", self._risk.to_arrays()),
             **nested("finder", placer.finder.to_arrays()),
+            **nested("template", placer.template.to_arrays()),
             **nested("framing", placer.framing.to_arrays()),
             **nested("blend", self._blend.to_arrays()),
             **nested("calibration", self._calibration.to_arrays()),
@@ -225,4 +225,4 @@ def _placer_from_arrays(stored: _Stored, arrays: Arrays) -> Placer:
         raise ModelError("its shape model is not one that training could give")
     shape = ShapeModel(as_complex(checked(arrays, "mean_shape", (n_landmarks, 2), -100, 100)), covariance)
     framing, noise = Framing.from_arrays(part("framing", arrays)), float(checked(arrays, "match_noise", (), 0))
-    return Placer(finder, stages, shape, framing, wrong, right, noise)
+    return Placer(finder, stages, Template.from_arrays(part("template", arrays)), shape, framing, wrong, right, noise)

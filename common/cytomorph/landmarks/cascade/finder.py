@@ -59,7 +59,9 @@ def _look(finder: Stage, roots: IntArray, pyramid: Pyramid, bearing: Pose) -> Si
     reach_x, reach_y = int(np.abs(corners.real).max()), int(np.abs(corners.imag).max())
     shape = (2 * (reach_y + _MARGIN), 2 * (reach_x + _MARGIN))
     middle = complex(reach_x + _MARGIN, reach_y + _MARGIN)
-    channels = make_channels(pyramid.cut(np.array([canvas.centre]), *canvas.axes(), shape))
+    channels = make_channels(
+        pyramid.cut(np.array([canvas.centre]), *canvas.axes(), shape), unsigned=finder.settings.unsigned
+    )
 
     spacing = finder.settings.voter_spacing
     grid = (np.arange(-reach_x, reach_x + 1, spacing) + 1j * np.arange(-reach_y, reach_y + 1, spacing)[:, None]).ravel()

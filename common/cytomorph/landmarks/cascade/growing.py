@@ -1,9 +1,9 @@
 """Grow the voting forests of every stage."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from cytomorph.landmarks.cascade.sampling import PatchPlan, batches, cut_patches
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings, VoterSettings
 from cytomorph.landmarks.cascade.specimens import Specimens
 from cytomorph.landmarks.cascade.stage import Stage
+from cytomorph.landmarks.cascade.template import Template, plan_poses
 from cytomorph.landmarks.cascade.voting import leaves_as_votes
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import as_pairs
@@ -38,10 +39,17 @@ class _Grown(NamedTuple):
     correctors: FloatArray | None
 
 
-def grow_stages(
+class Voters(NamedTuple):
+    """The finder votes for the specimen's centre, the stages for its landmarks, and the template for its pose."""
+
+    finder: Stage
+    stages: list[Stage]
+    template: Template
+
+
+def grow_voters(
     specimens: Specimens, settings: CascadeSettings, seed: int, n_jobs: int | None, progress: Callable[[float], None]
-) -> tuple[Stage, list[Stage]]:
-    """Grow the finder, which votes for the specimen's centre, and the stages, which vote for its landmarks."""
+) -> Voters:
     rng = np.random.default_rng(seed)
     n_channels = channel_count(3 if specimens.colour else 1)
     pools = {voters: patch.draw_comparisons(rng, voters, n_channels) for voters in (settings.finder, *settings.stages)}
@@ -51,26 +59,39 @@ def grow_stages(
         _Task(voters, pools[voters], plan_patches(specimens, places, voters, own_rng), own_rng)
         for (voters, places), own_rng in zip(wanted, rng.spawn(len(wanted)), strict=True)
     ]
-    grown: list[_Grown] = []
-    for batch in batches(specimens, [task.plan for task in tasks]):
-        for one in _grow_batch(specimens, [tasks[index] for index in batch], n_jobs):
-            grown.append(one)
-            progress(len(grown) / len(tasks))
+    learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
+    poses = plan_poses(specimens, 4 * settings.finder.patches, rng)
+    template, *grown = _learn_from_patches(
+        specimens, [poses, *(task.plan for task in tasks)], [partial(Template.fit, poses), *learners], n_jobs, progress
+    )
     finder, stages = Stage(settings.finder, grown.pop(0).forest, pools[settings.finder]), []
     for stage in settings.stages:
         forests, correctors = zip(*(grown.pop(0) for _ in specimens.shapes.T), strict=True)
         joined = np.stack(correctors, axis=1) if stage.corrected else None
         stages.append(Stage(stage, Forest.join(forests), pools[stage], joined))
-    return finder, stages
+    return Voters(finder, stages, template)
 
 
-def _grow_batch(specimens: Specimens, tasks: list[_Task], n_jobs: int | None) -> Iterator[_Grown]:
-    patches = cut_patches(specimens, [task.plan for task in tasks], n_jobs)
-    return map_in_threads(lambda work: _grow_forest(*work), zip(tasks, patches, strict=True), n_jobs)
+def _learn_from_patches(
+    specimens: Specimens,
+    plans: list[PatchPlan],
+    learners: list[Callable[[ByteArray], Any]],
+    n_jobs: int | None,
+    progress: Callable[[float], None],
+) -> list[Any]:
+    """Give each learner the patches of its plan."""
+    learned: list[Any] = []
+    for batch in batches(specimens, plans):
+        lessons = zip(batch, cut_patches(specimens, [plans[index] for index in batch], n_jobs), strict=True)
+        for result in map_in_threads(lambda lesson: learners[lesson[0]](lesson[1]), lessons, n_jobs):
+            learned.append(result)
+            progress(len(learned) / len(plans))
+        del lessons
+    return learned
 
 
 def _grow_forest(task: _Task, patches: ByteArray) -> _Grown:
-    channels, plan = make_channels(patches), task.plan
+    channels, plan = make_channels(patches, unsigned=task.settings.unsigned), task.plan
     forest = Forest.join([_grow_tree(task, channels, tree % FOLDS) for tree in range(task.settings.trees)])
     correctors = fit_corrections(channels, plan.targets, plan.folds, task.rng) if task.settings.corrected else None
     return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves)), correctors)

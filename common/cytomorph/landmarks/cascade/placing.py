@@ -9,6 +9,7 @@ from cytomorph.arrays import Array
 from cytomorph.landmarks.cascade.finder import best_sightings
 from cytomorph.landmarks.cascade.framing import UNFAMILIAR_ODDNESS, Framing
 from cytomorph.landmarks.cascade.stage import Stage, Votes
+from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose
@@ -17,6 +18,7 @@ from cytomorph.shapes.pose import Pose
 _CLEAR_MATCH = 0.65
 # A symmetric animal matches its mirror image too, so an unfamiliar pose must be this much better.
 _UNFAMILIAR_HANDICAP = 0.15
+_TEMPLATE_WEIGHT = 2.0
 _SIGHTINGS = 6
 _FINALISTS = 3
 _MOST_PASSES = 3
@@ -51,6 +53,7 @@ class Placer:
 
     finder: Stage
     stages: list[Stage]
+    template: Template
     shape: ShapeModel
     framing: Framing
     wrong_strength: float = 0.0
@@ -59,7 +62,8 @@ class Placer:
 
     def held_out(self, fold: int, shape: ShapeModel) -> Self:
         stages = [stage.held_out(fold) for stage in self.stages]
-        return replace(self, finder=self.finder.held_out(fold), stages=stages, shape=shape)
+        finder, template = self.finder.held_out(fold), self.template.held_out(fold)
+        return replace(self, finder=finder, stages=stages, template=template, shape=shape)
 
     def place(self, pyramid: Pyramid) -> Estimate:
         """Try the usual pose, then familiar ones, then all, until one matches clearly. Two stages have then voted."""
@@ -113,4 +117,7 @@ class Placer:
 
     def _search(self, pyramid: Pyramid, bearings: list[Pose], best: Estimate) -> Estimate:
         found = self.settle(pyramid, best_sightings(self.finder, pyramid, bearings, _SIGHTINGS))
-        return max([best, *found], key=lambda estimate: self._merit(estimate, pyramid))
+        return max(
+            [best, *found],
+            key=lambda one: self._merit(one, pyramid) + _TEMPLATE_WEIGHT * self.template.likeness(pyramid, one.pose),
+        )

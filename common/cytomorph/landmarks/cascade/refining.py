@@ -23,6 +23,7 @@ class Evidence(NamedTuple):
 
     pose: Pose
     match: float
+    likeness: float
     points: Array
     strengths: FloatArray
     spreads: FloatArray
@@ -35,4 +36,5 @@ def gather_evidence(placer: Placer, pyramid: Pyramid, placed: Estimate) -> Evide
         start = (start + votes[-1].points) / 2
     votes += [one._replace(points=one.corrected) for one in votes if one.corrected is not None]
     points, strengths, spreads = (np.array([one[field] for one in votes]) for field in range(3))
-    return Evidence(placed.pose, placer.match(placed), placed.pose.undo(points), strengths, spreads)
+    likeness = placer.template.likeness(pyramid, placed.pose)
+    return Evidence(placed.pose, placer.match(placed), likeness, placed.pose.undo(points), strengths, spreads)

@@ -39,7 +39,7 @@ class VoterSettings(BaseModel):
     samples: int = Field(20_000, ge=100)
     candidates: int = Field(24, ge=1)
     min_leaf: int = Field(5, ge=1)
-    voter_spacing: int = Field(2, ge=1, le=6)
+    voter_spacing: int = Field(3, ge=1, le=6)
 
 
 class CascadeSettings(BaseModel):
@@ -59,19 +59,19 @@ class CascadeSettings(BaseModel):
 def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
     coarse: dict[str, Any] = sizes | {"unsigned": True, "voter_spacing": 3}
     finder = VoterSettings(resolution=16, jitter=0.13, **coarse)
-    coarse["samples"] //= 2
+    coarse |= {"samples": sizes["samples"] // 2, "voter_spacing": sizes.get("voter_spacing", 3) + 1}
     return CascadeSettings(
         finder=finder,
         stages=(
             VoterSettings(resolution=26, jitter=0.13, **coarse),
-            VoterSettings(resolution=56, jitter=0.09, **coarse),
+            VoterSettings(resolution=56, jitter=0.09, corrected=True, **coarse),
             *(VoterSettings(resolution=resolution, corrected=True, **sizes) for resolution in resolutions),
         ),
     )
 
 
 PRESETS: dict[Preset, CascadeSettings] = {
-    "fast": _cascade((160,), patches=150, trees=8, samples=6_000, candidates=16, voter_spacing=3),
+    "fast": _cascade((160,), patches=150, trees=8, samples=6_000, candidates=16),
     "balanced": _cascade((150, 320), patches=400, trees=16, samples=20_000),
-    "accurate": _cascade((100, 160, 250, 400), patches=1200, trees=32, samples=40_000, candidates=40),
+    "accurate": _cascade((100, 160, 250, 400), patches=1200, trees=32, samples=40_000, candidates=40, voter_spacing=2),
 }

@@ -74,7 +74,7 @@ class Stage:
     def vote(self, pyramid: Pyramid, pose: Pose, points: Array) -> Votes:
         """Improve the estimate `points` of a specimen in this pose."""
         patch_pose = Pose(pose.factor / self.settings.resolution, 0j, pose.mirrored)
-        channels = make_channels(pyramid.cut(points, *patch_pose.axes(), patch.SHAPE))
+        channels = make_channels(pyramid.cut(points, *patch_pose.axes(), patch.SHAPE), unsigned=self.settings.unsigned)
         grid = patch.voter_grid(self.voter_spacing)
         displacements, strengths, spreads = vote_on_patches(
             channels, self.forest.splits, self.roots, self.forest.leaves, self._features, grid
