@@ -4,9 +4,6 @@ python benchmarks/knee_speed.py SCAN [--model FILE] [--no-baseline]
 """
 
 import argparse
-import resource
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -18,6 +15,7 @@ from cytomorph.knee.labels import NAMES
 from cytomorph.knee.nudges import Nudge
 from cytomorph.workspace.knees import STATE_FILE
 from maxflow_graphs import timing_graph
+from processes import timed_command
 from surface_search import in_own_process, run_pymaxflow
 
 N_NUDGES = 60
@@ -60,15 +58,10 @@ def main():
     options = parser.parse_args()
 
     with TemporaryDirectory() as out:
-        command = [Path(sys.executable).with_name("cytomorph"), "knee", "segment", options.scan, "--out", out]
-        start = perf_counter()
-        subprocess.run([*command, "--quiet", *(["--model", options.model] if options.model else [])], check=True)
-        whole = perf_counter() - start
-        knee = load_knee(Path(out, STATE_FILE))
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(
-        f"knee segment: {whole:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {usage.ru_maxrss / 1e6:.2f} GB"
-    )
+        model = ["--model", options.model] if options.model else []
+        usage = timed_command("knee", "segment", options.scan, "--out", out, *model)
+        knee, whole = load_knee(Path(out, STATE_FILE)), usage.seconds
+    print(f"knee segment: {usage}")
     seconds, misses = time_nudges(knee)
     print(f"a nudge, to new meshes: median {1000 * np.median(seconds):.0f} ms, longest {1000 * seconds.max():.0f} ms")
     print(f"{np.sum(misses <= 1)} of {N_NUDGES} nudges were met within one node; the worst within {misses.max()}")

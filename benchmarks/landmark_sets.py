@@ -28,6 +28,17 @@ class Split:
     def first(self, count):
         return Split(self.paths[:count], self.points[:count])
 
+    def lay_out(self, folder, copies=1):
+        """Link the images into a new folder, so many times, and write their points to a CSV file beside it."""
+        folder.mkdir()
+        with folder.with_suffix(".csv").open("w", newline="") as file:
+            table = csv.writer(file)
+            table.writerow(["image", "landmark", "x", "y"])
+            for number, (path, points) in enumerate(copies * list(zip(self.paths, self.points, strict=True))):
+                name = f"{number}{path.suffix}"
+                (folder / name).symlink_to(path.absolute())
+                table.writerows([name, landmark, *point] for landmark, point in enumerate(points, start=1))
+
 
 def load_split(folder, split):
     with (folder / f"{split}.csv").open(newline="") as file:

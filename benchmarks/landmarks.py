@@ -8,6 +8,7 @@ import resource
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from cytomorph.parallel import map_in_threads, worker_count
 from landmark_sets import describe_errors, load_split
+from processes import timed_command
 
 PAPER_LANDMARKS, PAPER_TEST_IMAGES = 3, 50
 
@@ -26,6 +28,7 @@ class Measured(NamedTuple):
     training_seconds: float
     seconds_per_image: float
     model_megabytes: float = np.nan
+    seconds_per_image_with_start_up: float = np.nan
 
 
 def timed(work):
@@ -35,18 +38,29 @@ def timed(work):
 
 
 def measure_cascade(preset, train, test):
+    """Run the jobs behind the commands, so that checks, the model file and the CSV all count."""
     from cytomorph import VotingCascade
-    from cytomorph.files.models import model_to_bytes
+    from cytomorph.jobs.cluster import Unheard
+    from cytomorph.jobs.landmarks.predict import predict
+    from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
+    from cytomorph.jobs.landmarks.train import train as train_model
+    from cytomorph.workspace.folder import folder_workspace
 
-    # Compile or load the kernels first: only a user's first run pays for that.
+    # Compile or load the kernels first. The whole processes are timed too, below.
     VotingCascade("fast").fit(train.first(8), train.points[:8, :2]).predict(train[0])
-    model, training = timed(lambda: VotingCascade(preset).fit(train, train.points))
-    content, saving = timed(lambda: model_to_bytes(model))
-    points, predicting = timed(
-        lambda: list(map_in_threads(lambda i: model.predict(test[i]).points, range(len(test)), None))
-    )
-    errors = np.linalg.norm(points - test.points, axis=-1)
-    return Measured(errors, training + saving, predicting / len(test), len(content) / 1e6)
+    with TemporaryDirectory() as folder:
+        work = Path(folder)
+        train.lay_out(work / "train")
+        model, images = str(work / "model"), test.paths[0].parent
+        annotated = folder_workspace(work / "train", work / "train.csv", progress=Unheard())
+        _, training = timed(lambda: train_model(annotated, TrainSettings(model=model, preset=preset)))
+        new = folder_workspace(images, out=work / "points.csv", resume_with=model, progress=Unheard())
+        result, predicting = timed(lambda: predict(new, PredictSettings(model=model)))
+        whole = timed_command("landmarks", "predict", f"--images={images}", f"--model={model}", f"--out={work}/2.csv")
+        megabytes = Path(model).stat().st_size / 1e6
+    points = {image.name: prediction.points for image, prediction in result.predictions.items()}
+    errors = np.linalg.norm([points[path.name] for path in test.paths] - test.points, axis=-1)
+    return Measured(errors, training, predicting / len(test), megabytes, whole.seconds / len(test))
 
 
 def measure_dlib(train, test):
@@ -131,7 +145,8 @@ def main():
         part = (
             f" ({PAPER_LANDMARKS} landmarks, {len(measured.errors)} images)" if contender in ("paper", "table1") else ""
         )
-        size = "" if np.isnan(measured.model_megabytes) else f", model {measured.model_megabytes:.1f} MB"
+        whole = f"{1000 * measured.seconds_per_image_with_start_up:.1f} ms an image as a whole process"
+        size = "" if np.isnan(measured.model_megabytes) else f", model {measured.model_megabytes:.1f} MB; {whole}"
         print(
             f"{contender}: {describe_errors(measured.errors, options.folder.name)}{part}; "
             f"training {measured.training_seconds:.1f} s, {1000 * measured.seconds_per_image:.1f} ms an image, "

@@ -6,8 +6,6 @@ from functools import partial
 from threading import Condition
 from typing import Any, TypeAlias, TypeVar
 
-from joblib import Parallel, delayed
-
 from cytomorph.errors import CytomorphError
 from cytomorph.jobs.batch import Failure, Step, attempt, collect
 from cytomorph.parallel import worker_count
@@ -37,6 +35,8 @@ def sharing_out(
     result wherever and however often it runs, as the items of a lost worker run again.
     """
     if scheduler is None:
+        from joblib import Parallel, delayed
+
         awaited = _Awaited(work)
         parallel = Parallel(worker_count(jobs), prefer="threads", return_as="generator", batch_size=1)
         try:
@@ -61,6 +61,8 @@ def share_images(
     keep: Callable[[ImageRef, Result], None] = lambda image, result: None,
 ) -> tuple[dict[ImageRef, Result], list[Failure]]:
     """Share out `work`, where one bad image does not lose the others. `keep` runs here, on each result as it comes."""
+    if len(images) == 1 and scheduler is None:
+        return collect(images, map(partial(attempt, work), images), step, keep)
     with sharing_out(partial(attempt, work), step.progress, jobs, scheduler) as run:
         return collect(images, run(images), step, keep)
 

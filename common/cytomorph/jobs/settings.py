@@ -20,4 +20,4 @@ Scheduler = Annotated[
 class Settings(BaseModel):
     """A job's parameters. Command-line options, Cytomine descriptors and the manual's tables derive from these."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from threadpoolctl import threadpool_limits
-
 from cytomorph.files.knee_models import state_to_bytes
 from cytomorph.files.names import counted
 from cytomorph.files.volumes import volume_to_bytes
@@ -12,7 +10,7 @@ from cytomorph.jobs.batch import Failure, Step, for_each
 from cytomorph.jobs.knee.outputs import result_files
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.knee.segmentation import Segmentation
-from cytomorph.parallel import worker_count
+from cytomorph.parallel import one_thread_each, worker_count
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.knees import LABELS_FILE, STATE_FILE, KneeSummary, KneeWorkspace
 from cytomorph.workspace.protocols import ImageRef, Progress
@@ -48,7 +46,7 @@ def for_each_knee(
 ) -> tuple[dict[ImageRef, KneeSummary], list[Failure]]:
     """Run `work` on a few knees at once, telling it how many cores each may use."""
     at_once, cores_each = split_cores(jobs, len(images))
-    with threadpool_limits(1):
+    with one_thread_each():
         return for_each(images, lambda image: work(image, cores_each), Step(workspace.progress, step), at_once)
 
 

@@ -5,12 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
-from threadpoolctl import threadpool_limits
-
 from cytomorph.errors import CytomorphError
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import NEEDS_FOLDER, Unheard, share_images
 from cytomorph.jobs.knee.results import for_each_knee, note_warnings, split_cores
+from cytomorph.parallel import one_thread_each
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.knee_results import NewResults, in_folder
 from cytomorph.workspace.knees import KneeSummary, KneeWorkspace
@@ -38,7 +37,7 @@ def share_knees(
     here = Path.cwd() if scheduler else Path()
     shared = KneeWorkspace(knees.seen_from(here), FolderArtefacts(), Unheard())
     task = partial(_work_from, here, shared, work, 1 if scheduler else cores_each)
-    with threadpool_limits(1):
+    with one_thread_each():
         return share_images(images, task, Step(progress, step), at_once, scheduler, partial(note_warnings, progress))
 
 

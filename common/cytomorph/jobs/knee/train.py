@@ -3,8 +3,6 @@
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 
-from threadpoolctl import threadpool_limits
-
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.knee_models import knee_model_to_bytes, load_knee_model
 from cytomorph.files.limits import MEGABYTE
@@ -18,7 +16,7 @@ from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import NoKneeError
 from cytomorph.knee.schedule import Schedule
 from cytomorph.knee.training import train_model
-from cytomorph.parallel import worker_count
+from cytomorph.parallel import one_thread_each, worker_count
 from cytomorph.workspace.knees import LabelledScans
 from cytomorph.workspace.protocols import ArtefactStore, ImageRef, Progress
 
@@ -38,7 +36,7 @@ def train(scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, se
     """Check every pair of scan and labels, and train only if all of them are sound."""
     artefacts.check_writable(settings.model)
     workers = min(worker_count(settings.jobs), _MOST_WORKERS)
-    with threadpool_limits(1):
+    with one_thread_each():
         examples = _checked_examples(scans, progress, workers)
         if len(examples) < _FEW_KNEES:
             progress.note(f"With fewer than {_FEW_KNEES} knees, a model may do worse than the default one.")

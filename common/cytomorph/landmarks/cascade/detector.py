@@ -25,7 +25,7 @@ from cytomorph.landmarks.presets import Preset
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, Description, Meta, checked, nested, part, validated
 from cytomorph.landmarks.training_data import MIN_IMAGES, MIN_IMAGES_PER_LANDMARK, checked_points, swapped_order
-from cytomorph.parallel import map_in_threads
+from cytomorph.parallel import map_in_threads, one_thread_each
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import as_complex, as_pairs
 
@@ -115,7 +115,10 @@ class VotingCascade:
         if swapped is not None:
             check_symmetry(points, names, swapped)
         specimens = Specimens.gather(images, points, self._completed(images, points, n_jobs), swapped)
-        voters = grow_voters(specimens, self.settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done))
+        with one_thread_each():
+            voters = grow_voters(
+                specimens, self.settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done)
+            )
         self._placer, self._blend, self._calibration, self._risk, held_out_images, held_out_points = calibrate(
             specimens, voters, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
         )

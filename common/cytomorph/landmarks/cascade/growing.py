@@ -61,9 +61,8 @@ def grow_voters(
     ]
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
     poses = plan_poses(specimens, 4 * settings.finder.patches, rng)
-    template, *grown = _learn_from_patches(
-        specimens, [poses, *(task.plan for task in tasks)], [partial(Template.fit, poses), *learners], n_jobs, progress
-    )
+    plans, learners = [poses, *(task.plan for task in tasks)], [partial(Template.fit, poses), *learners]
+    template, *grown = _learn_from_patches(specimens, plans, learners, n_jobs, progress)
     finder, stages = Stage(settings.finder, grown.pop(0).forest, pools[settings.finder]), []
     for stage in settings.stages:
         forests, correctors = zip(*(grown.pop(0) for _ in specimens.shapes.T), strict=True)

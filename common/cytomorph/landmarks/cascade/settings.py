@@ -72,6 +72,6 @@ def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
 
 PRESETS: dict[Preset, CascadeSettings] = {
     "fast": _cascade((160,), patches=150, trees=8, samples=6_000, candidates=16),
-    "balanced": _cascade((150, 320), patches=400, trees=16, samples=20_000),
+    "balanced": _cascade((150, 320), patches=400, trees=16, samples=16_000),
     "accurate": _cascade((100, 160, 250, 400), patches=1200, trees=32, samples=40_000, candidates=40, voter_spacing=2),
 }
