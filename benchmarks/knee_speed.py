@@ -4,12 +4,16 @@ python benchmarks/knee_speed.py SCAN [--model FILE] [--no-baseline]
 """
 
 import argparse
+import cProfile
+import pstats
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
 
+from cytomorph.cli import main as cytomorph
 from cytomorph.files.knee_models import load_knee
 from cytomorph.knee.labels import NAMES
 from cytomorph.knee.nudges import Nudge
@@ -19,6 +23,26 @@ from processes import timed_command
 from surface_search import in_own_process, run_pymaxflow
 
 N_NUDGES = 60
+STAGES = {
+    "finding the bones": "detector.find",
+    "fitting the mean shapes": "fitting.of",
+    "own shapes": "bones.own_shape",
+    "columns": "graphs.around",
+    "costs": "costs.surface_costs",
+    "solving": "segmentation.__post_init__",
+    "measuring and writing": "results.store",
+}
+
+
+def print_stages(arguments):
+    """Profile a second run on one core, after a first has loaded the code."""
+    profile = cProfile.Profile()
+    for run in (cytomorph, partial(profile.runcall, cytomorph)):
+        run(["knee", "segment", *map(str, arguments), "--jobs=1", "--overwrite", "--quiet"])
+    stats = pstats.Stats(profile)
+    seconds = {f"{Path(file).stem}.{name}": row[3] for (file, _, name), row in stats.stats.items()}
+    shares = ", ".join(f"{stage} {seconds[function] / stats.total_tt:.0%}" for stage, function in STAGES.items())
+    print(f"of {stats.total_tt:.1f} s on one core: {shares}")
 
 
 def textbook_seconds():
@@ -61,7 +85,8 @@ def main():
         model = ["--model", options.model] if options.model else []
         usage = timed_command("knee", "segment", options.scan, "--out", out, *model)
         knee, whole = load_knee(Path(out, STATE_FILE)), usage.seconds
-    print(f"knee segment: {usage}")
+        print(f"knee segment: {usage}")
+        print_stages([options.scan, "--out", out, *model])
     seconds, misses = time_nudges(knee)
     print(f"a nudge, to new meshes: median {1000 * np.median(seconds):.0f} ms, longest {1000 * seconds.max():.0f} ms")
     print(f"{np.sum(misses <= 1)} of {N_NUDGES} nudges were met within one node; the worst within {misses.max()}")

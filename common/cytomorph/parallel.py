@@ -30,6 +30,9 @@ def one_thread_each() -> AbstractContextManager[object]:
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
     """Yield `function(item)` in order, working only a little ahead of the consumer so that memory stays bounded."""
     workers = worker_count(n_jobs)
+    if workers == 1:
+        yield from map(function, items)
+        return
     pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()
     try:

@@ -18,23 +18,25 @@ def mesh_file(structure: int) -> str:
     return NAMES[structure].replace(" ", "-") + ".ply"
 
 
-def result_files(
-    name: str, scan: Volume | None, labels: Volume, meshes: Mapping[int, Mesh], side: str, warnings: Sequence[str]
-) -> dict[str, bytes]:
-    """Make everything but the label map and the state for a segmented knee, by file name.
-
-    `meshes` are by label value, and each cartilage has the vertices of its bone, moved outward.
-    """
+def mesh_files(labels: Volume, meshes: Mapping[int, Mesh]) -> dict[str, bytes]:
+    """`meshes` are by label value, and each cartilage has the vertices of its bone, moved outward."""
     files: dict[str, bytes] = {}
     for bone, cartilage in CARTILAGE_OF.items():
         thickness = thickness_on(meshes[bone], Volume(labels.values == cartilage, labels.affine))
         files |= {mesh_file(value): mesh_to_bytes(meshes[value], thickness=thickness) for value in (bone, cartilage)}
+    return files
+
+
+def report_files(
+    name: str, scan: Volume | None, labels: Volume, side: str, warnings: Sequence[str]
+) -> dict[str, bytes]:
+    """Make a segmented knee's report and, if it can be measured, its measurements and thickness volume."""
     try:
         knee = measure_knee(labels)
     except AnatomyError as error:
         warnings = [*warnings, f"The cartilage was not measured: {error}"]
-        return files | {REPORT_FILE: knee_report(name, side, labels, None, scan, warnings)}
-    return files | _measured_files(name, side, knee, scan, warnings)
+        return {REPORT_FILE: knee_report(name, side, labels, None, scan, warnings)}
+    return _measured_files(name, side, knee, scan, warnings)
 
 
 def detail_files(name: str, side: str, knee: MeasuredKnee, warnings: Sequence[str]) -> dict[str, bytes]:

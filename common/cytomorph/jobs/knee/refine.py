@@ -16,7 +16,7 @@ def refine(workspace: KneeWorkspace, settings: RefineSettings, *, strict: bool =
     whose result stays as it was.
     """
 
-    def refine_one(image: ImageRef, _: int) -> KneeSummary:
+    def refine_one(image: ImageRef, n_jobs: int) -> KneeSummary:
         content, nudges = workspace.knees.read_file(image, STATE_FILE), workspace.knees.read_nudges(image)
         knee = state_from_bytes(content, f"{image.name}/{STATE_FILE}")
         try:
@@ -28,7 +28,7 @@ def refine(workspace: KneeWorkspace, settings: RefineSettings, *, strict: bool =
         except FileError as error:
             workspace.progress.note(f"{error} The report is made without slices.")
             scan = None
-        return store(workspace, image, scan, knee, warnings)
+        return store(workspace, image, scan, knee, warnings, n_jobs)
 
     return KneeResults(
         "Refined", *for_each_knee(workspace, workspace.knees.list(), refine_one, "Refining", settings.jobs)

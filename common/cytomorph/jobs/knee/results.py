@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import call
 
 from cytomorph.files.knee_models import state_to_bytes
 from cytomorph.files.names import counted
 from cytomorph.files.volumes import volume_to_bytes
 from cytomorph.jobs.batch import Failure, Step, for_each
-from cytomorph.jobs.knee.outputs import result_files
+from cytomorph.jobs.knee.outputs import mesh_files, report_files
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.knee.segmentation import Segmentation
-from cytomorph.parallel import one_thread_each, worker_count
+from cytomorph.parallel import map_in_threads, one_thread_each, worker_count
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.knees import LABELS_FILE, STATE_FILE, KneeSummary, KneeWorkspace
 from cytomorph.workspace.protocols import ImageRef, Progress
@@ -79,12 +80,21 @@ def apply_nudges(knee: Segmentation, nudges: Sequence[Nudge], *, strict: bool = 
 
 
 def store(
-    workspace: KneeWorkspace, image: ImageRef, scan: Volume | None, knee: Segmentation, warnings: Sequence[str]
+    workspace: KneeWorkspace,
+    image: ImageRef,
+    scan: Volume | None,
+    knee: Segmentation,
+    warnings: Sequence[str],
+    n_jobs: int,
 ) -> KneeSummary:
     summary = KneeSummary(knee.findings.side, (*knee.findings.warnings, *warnings), len(knee.nudges))
     labels = knee.labels()
-    files = result_files(image.name, scan, labels, knee.meshes(), summary.side, summary.warnings)
-    files |= {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(knee)}
+    makers = (
+        lambda: report_files(image.name, scan, labels, summary.side, summary.warnings),
+        lambda: mesh_files(labels, knee.meshes()),
+        lambda: {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(knee)},
+    )
+    files = {name: content for made in map_in_threads(call, makers, n_jobs) for name, content in made.items()}
     workspace.knees.save(image, labels, files, summary)
     note_warnings(workspace.progress, image, summary)
     return summary

@@ -36,7 +36,7 @@ def segment(workspace: KneeWorkspace, settings: SegmentSettings) -> KneeResults:
             raise NoKneeError(f"{image.name}: {error}") from error
         except InfeasibleError as error:
             raise NoKneeError(f"{image.name}: the femur and the tibia found overlap, so it shows no knee.") from error
-        return store(place, image, scan.volume, knee, apply_nudges(knee, place.knees.read_nudges(image)))
+        return store(place, image, scan.volume, knee, apply_nudges(knee, place.knees.read_nudges(image)), n_jobs)
 
     knees, failures = share_knees(workspace, waiting, segment_one, "Segmenting", settings.jobs, settings.scheduler)
     return KneeResults("Segmented", knees, failures, len(images) - len(waiting))
