@@ -11,6 +11,7 @@ import faulthandler
 import itertools
 import math
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -19,10 +20,11 @@ from collections import Counter
 from contextlib import contextmanager
 
 from cytomorph.cli.running import silence_decoders
-from fuzz_targets import TARGETS, model_sample, run_case
+from fuzz_targets import TARGETS, run_case
 
 DEFAULT_SECONDS = 60
 SLOW_SECONDS = 10
+WARM_UP_CASES = 20
 
 
 def parse_arguments():
@@ -57,27 +59,38 @@ def case_notes():
         yield note
 
 
+class TooSlow(BaseException):
+    """No reader may catch this and call it damage."""
+
+
+def too_slow(*_):
+    raise TooSlow
+
+
 def main():
     arguments = parse_arguments()
     options = {"method": arguments.method} if arguments.target == "models" else {}
     silence_decoders()
-    if options:
-        model_sample(arguments.method)
+    signal.signal(signal.SIGPROF, too_slow)
 
-    outcomes, started = Counter(), time.process_time()
-    deadline = started + arguments.seconds if arguments.cases is None else math.inf
     with case_notes() as note:
+        # The first cases may have to compile.
+        for number in range(WARM_UP_CASES):
+            run_case(arguments.target, number, **options)
+        outcomes, started = Counter(), time.process_time()
+        deadline = started + arguments.seconds if arguments.cases is None else math.inf
         for number in itertools.islice(itertools.count(arguments.first), arguments.cases):
             if time.process_time() > deadline:
                 break
             note(number)
-            before = time.process_time()
+            signal.setitimer(signal.ITIMER_PROF, SLOW_SECONDS)
             try:
                 outcomes[run_case(arguments.target, number, **options)] += 1
-                assert time.process_time() - before < SLOW_SECONDS, f"case {number} was slow"
-            except Exception:
+            except (Exception, TooSlow):
+                print(f"Case {number} failed:")
                 outcomes["failed"] += 1
                 traceback.print_exc()
+    signal.setitimer(signal.ITIMER_PROF, 0)
     print(f"{arguments.target}: {dict(outcomes)} in {time.process_time() - started:.0f} s")
     return 1 if outcomes["failed"] else 0
 

@@ -226,9 +226,9 @@ def test_points_in_millimetres_are_not_taken_for_pixels(run):
 def test_training_does_not_keep_its_images_in_memory(run, study, monkeypatch):
     read, handed_out, alive = FolderImages.read, [], []
 
-    def watched(self, image):
+    def watched(self, image, **options):
         alive.append(sum(reference() is not None for reference in handed_out))
-        pixels = read(self, image)
+        pixels = read(self, image, **options)
         handed_out.append(weakref.ref(pixels))
         return pixels
 
@@ -243,11 +243,11 @@ def test_an_interrupted_prediction_resumes(run, study, monkeypatch):
     shutil.copytree(study.folder / "test", "in")
     options, read, names = {"images": "in", "model": study.model, "jobs": 1}, FolderImages.read, []
 
-    def interrupted_once(self, image):
+    def interrupted_once(self, image, **options):
         names.append(image.name)
         if len(names) == 3:
             raise KeyboardInterrupt
-        return read(self, image)
+        return read(self, image, **options)
 
     monkeypatch.setattr(FolderImages, "read", interrupted_once)
     assert run("landmarks predict", **options, out="out.csv").code == 130

@@ -115,10 +115,10 @@ def test_a_flagged_image_stays_flagged_through_a_resumed_run_and_is_no_label(run
     cv2.imwrite("images/blank.png", np.full((250, 400), 200, np.uint8))
     options, read = {"images": "images", "model": study.model, "jobs": 1}, FolderImages.read
 
-    def interrupted(self, image):
+    def interrupted(self, image, **options):
         if image.name == "wing-14.jpg":
             raise KeyboardInterrupt
-        return read(self, image)
+        return read(self, image, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(FolderImages, "read", interrupted)

@@ -196,3 +196,9 @@ def test_a_huge_file_is_refused_unread(tmp_path, monkeypatch):
     (tmp_path / "scan.tif").write_bytes(bytes(3_000_000))
     with pytest.raises(FileError, match="3 MB is over the limit of 1 MB"):
         read_image(tmp_path / "scan.tif")
+
+
+def test_a_jpeg_read_without_colour_is_the_grey_of_its_colours():
+    content = cv2.imencode(".jpg", COLOUR // 2 + 60)[1].tobytes()
+    grey = decode_image(content, "leaf.jpg", colour=False)
+    assert np.abs(grey - cv2.cvtColor(decode_image(content, "leaf.jpg"), cv2.COLOR_RGB2GRAY).astype(int)).max() <= 1

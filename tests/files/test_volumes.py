@@ -217,3 +217,15 @@ def test_labels_may_be_floats_but_not_a_scan(tmp_path):
     write_volume(volume, tmp_path / "scan.nii")
     with pytest.raises(FileError, match="not a label map"):
         read_labels(tmp_path / "scan.nii")
+
+
+def test_a_stack_whose_planes_run_in_a_circle_is_refused(tmp_path):
+    path = tmp_path / "loop.tif"
+    tifffile.imwrite(path, np.ones((5, 8, 8), np.uint8), photometric="minisblack", metadata=None)
+    with tifffile.TiffFile(path) as tiff:
+        last_link, first = tiff.pages.next_page_offset, tiff.pages.first.offset
+    with path.open("r+b") as file:
+        file.seek(last_link)
+        file.write(first.to_bytes(4, "little"))
+    with pytest.raises(FileError, match="runs in a circle"):
+        read_volume(path)

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from cytomorph.forest import cheapest
-from cytomorph.forest.features import Anchored, table_columns
-from cytomorph.forest.growing import TreeSettings, grow_forest
+from cytomorph.forest.features import Anchored
+from cytomorph.forest.growing import TreeSettings
+from forests import grow_forest, mean_of_leaves, table_columns
 
 N_SAMPLES, N_COLUMNS, N_TREES = 8000, 6, 30
 
@@ -47,7 +48,7 @@ def test_stopping_early_finds_the_same_samples_as_the_full_walk_in_far_fewer_wal
 
 def test_features_read_from_their_own_anchor():
     forest, (buffer, table) = grown(0, lambda d: d > 25), two_tables(0)
-    costs = forest.predict(buffer, np.arange(1500), table_columns(N_COLUMNS))[:, 0]
+    costs = mean_of_leaves(forest, buffer, np.arange(1500), table_columns(N_COLUMNS))[:, 0]
     assert_array_equal(costs, np.linalg.norm(table[:1500, 2:4] - 100.0, axis=1) > 25)
 
 

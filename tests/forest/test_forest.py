@@ -8,10 +8,12 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.metrics import r2_score
 
 from cytomorph.errors import ModelError
-from cytomorph.forest.features import box_sums, flat_offsets, pixel_differences, table_columns
-from cytomorph.forest.growing import TreeSettings, grow_forest, grow_tree
+from cytomorph.forest.features import box_sums, flat_offsets, pixel_differences
+from cytomorph.forest.growing import TreeSettings, grow_tree
 from cytomorph.forest.scores import ENTROPY, VARIANCE, one_hot
 from cytomorph.forest.trees import Forest
+from cytomorph.knee.learned.bagging import grow_bagged
+from forests import grow_forest, mean_of_leaves, table_columns
 
 
 def as_samples(table):
@@ -24,7 +26,7 @@ def fit_table(table, targets, settings, **options):
 
 
 def predict_table(forest, table):
-    return forest.predict(*as_samples(table), table_columns(table.shape[1]))[:, :-1]
+    return mean_of_leaves(forest, *as_samples(table), table_columns(table.shape[1]))[:, :-1]
 
 
 @pytest.mark.parametrize("scored_samples", [None, 128])
@@ -67,7 +69,8 @@ def test_depth_is_limited():
 
 def test_workers_do_not_change_the_forest():
     table, values = make_friedman1(500, random_state=0)
-    one, two = (fit_table(table, values[:, None], TreeSettings(3), n_trees=6, n_jobs=n) for n in (1, 2))
+    lesson = (*as_samples(table), values[:, None] / values.max(), np.ones(500), table_columns(10), TreeSettings(3))
+    one, two = (grow_bagged(*lesson, n_trees=6, n_drawn=300, seed=0, n_jobs=n) for n in (1, 2))
     assert_array_equal(one.splits, two.splits)
     assert_array_equal(one.leaves, two.leaves)
 

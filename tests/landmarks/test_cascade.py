@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.cascade import VotingCascade, sampling
+from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose
 from leaves import USUAL, draw_leaf, draw_leaves
 
@@ -179,3 +180,10 @@ def test_each_missing_or_damaged_array_is_refused(model, damage):
             damaged[name] = damage(arrays[name])
         with pytest.raises(ModelError):
             VotingCascade.from_arrays(meta, damaged)
+
+
+def test_the_template_rates_the_true_pose_above_others(model):
+    pyramid, template = Pyramid(UNSEEN[0][0], colour=True), model._placer.template
+    pose = model._placer.place(pyramid).pose
+    others = [Pose(pose.factor * turn, pose.centre + shift) for turn, shift in ((1.6, 0), (0.6, 0), (1j, 0), (1, 40))]
+    assert template.likeness(pyramid, pose) > 0.6 > max(template.likeness(pyramid, other) for other in others)

@@ -78,7 +78,8 @@ def scans_seen(monkeypatch):
         return {"measurements.csv": f"scan,voxels\n{name},{np.count_nonzero(labels.values)}\n".encode()}
 
     monkeypatch.setattr(segment, "segment_knee", two_balls)
-    monkeypatch.setattr(results, "result_files", few_files)
+    monkeypatch.setattr(results, "report_files", few_files)
+    monkeypatch.setattr(results, "mesh_files", lambda labels, meshes: {})
     return seen
 
 

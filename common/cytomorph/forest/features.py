@@ -66,11 +66,6 @@ def pixel_values(displacements: IntArray, shape: Sequence[int]) -> Features:
     return _features(VALUE, flat_offsets(displacements, shape)[:, None])
 
 
-def table_columns(n_columns: int) -> Features:
-    """Read a C-ordered table, whose samples are `row * n_columns`."""
-    return pixel_values(np.arange(n_columns)[:, None], [n_columns])
-
-
 def pixel_differences(displacements: IntArray, shape: Sequence[int]) -> Features:
     """Subtract two elements, given as (n_features, 2, ndim) displacements from the sample."""
     return _features(DIFFERENCE, flat_offsets(displacements, shape))

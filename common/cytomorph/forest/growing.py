@@ -10,7 +10,6 @@ from cytomorph.forest.features import Buffer, Features, check_reach, feature_val
 from cytomorph.forest.scores import VARIANCE
 from cytomorph.forest.splitting import Candidates, best_random_split, empty_candidates, next_uniform
 from cytomorph.forest.trees import Forest
-from cytomorph.parallel import map_in_threads
 
 # How often a node draws new candidates when none of them divides it.
 _ATTEMPTS = 4
@@ -68,26 +67,6 @@ def grow_tree(
         buffer, samples, targets, rows, features, settings.score, settings.min_leaf, settings.max_depth, tried, state
     )
     return Forest.from_preorder(is_split, split_features, thresholds, _leaf_statistics(targets, rows, leaf_ends))
-
-
-def grow_forest(
-    buffer: Buffer,
-    samples: IntArray,
-    targets: FloatArray,
-    features: Features,
-    settings: TreeSettings,
-    *,
-    n_trees: int,
-    seed: int,
-    n_jobs: int | None = None,
-) -> Forest:
-    """Grow trees on the same samples, on several cores. The result does not depend on `n_jobs`."""
-
-    def grow(tree_seed: int) -> Forest:
-        return grow_tree(buffer, samples, targets, features, settings, tree_seed)
-
-    seeds = np.random.SeedSequence(seed).generate_state(n_trees, np.uint64).tolist()
-    return Forest.join(list(map_in_threads(grow, seeds, n_jobs)))
 
 
 @inlined

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
+from cytomorph.arrays import Array, BoolArray, IntArray
 from cytomorph.compiled import kernel
 from cytomorph.errors import ModelError
 from cytomorph.forest.features import Buffer, Features, check_reach
@@ -58,13 +58,6 @@ class Forest:
         """Find the leaf that each sample reaches in each tree, as an (n_trees, n_samples) array."""
         check_reach(buffer, samples, features)
         return find_leaves(self.splits, self.roots, buffer, np.ascontiguousarray(samples, np.int64), features)
-
-    def predict(self, buffer: Buffer, samples: IntArray, features: Features) -> FloatArray:
-        """Average the leaves that each sample reaches, as an (n_samples, n_values) array."""
-        total = np.zeros((len(samples), self.leaves.shape[1]))
-        for leaves in self.apply(buffer, samples, features):
-            total += self.leaves[leaves]
-        return total / len(self.roots)
 
     def to_arrays(self, *, whole_valued: bool = False) -> dict[str, Array]:
         """Give the compact form. Features with whole values split alike on whole thresholds, which store smaller."""

@@ -57,6 +57,13 @@ def without_colour(image: ByteArray) -> Image:
     return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
 
 
+def lie_on(points: Array, size: complex | Array) -> BoolArray:
+    """Tell which complex points lie on an image of size width + i height."""
+    return (np.abs(points.real - (size.real - 1) / 2) <= size.real / 2) & (
+        np.abs(points.imag - (size.imag - 1) / 2) <= size.imag / 2
+    )
+
+
 def _sample(image: Image) -> Image:
     step = max(1, int(np.sqrt(image.shape[0] * image.shape[1] / _STRETCH_SAMPLES)))
     return image[step // 2 :: step, step // 2 :: step] if min(image.shape[:2]) > step else image
@@ -76,9 +83,7 @@ class Pyramid:
 
     def contains(self, points: Array) -> BoolArray:
         """Tell which complex points lie on the image."""
-        return (np.abs(points.real - (self.width - 1) / 2) <= self.width / 2) & (
-            np.abs(points.imag - (self.height - 1) / 2) <= self.height / 2
-        )
+        return lie_on(points, complex(self.width, self.height))
 
     def cut(self, centres: Array, x_steps: Array | complex, y_steps: Array | complex, shape: tuple[int, int]) -> Array:
         """Cut patches, repeating the image's edge beyond it.

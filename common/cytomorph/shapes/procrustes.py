@@ -45,6 +45,11 @@ def align_shapes(shapes: Array) -> Alignment:
     return _upright(Alignment(fitted_mean, poses, aligned))
 
 
+def has_extent(shapes: Array) -> bool:
+    """Tell whether any of these shapes, which all have a point, has two different ones."""
+    return bool(np.nanmax(np.abs(shapes - np.nanmean(shapes, axis=1, keepdims=True))) > 0)
+
+
 def fit_either_side(mean: Array, shape: Array, typical: Pose) -> Pose:
     """Fit the mean to the points that a shape has, keeping to the typical pose where they are too few to tell."""
     marked = ~np.isnan(shape) & ~np.isnan(mean)

@@ -1,5 +1,6 @@
 """Scans and label maps: DICOM series, NIfTI, MetaImage, NRRD and OME-TIFF."""
 
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,8 +54,8 @@ def read_scan(path: Path) -> Scan:
         return _read(path, str(path))
 
 
-def read_volume(path: Path) -> Volume:
-    return read_scan(path).volume
+def read_volume(path: str | PathLike[str]) -> Volume:
+    return read_scan(Path(path)).volume
 
 
 def read_labels(path: Path) -> Volume:
@@ -89,8 +90,8 @@ def volume_to_bytes(volume: Volume, name: str, *, is_oriented: bool = True) -> b
     return itk.encode(volume, suffix)
 
 
-def write_volume(volume: Volume, path: Path, *, is_oriented: bool = True) -> None:
-    write_file(path, volume_to_bytes(volume, str(path), is_oriented=is_oriented))
+def write_volume(volume: Volume, path: str | PathLike[str], *, is_oriented: bool = True) -> None:
+    write_file(Path(path), volume_to_bytes(volume, str(path), is_oriented=is_oriented))
 
 
 def _read(path: Path, name: str) -> Scan:

@@ -58,12 +58,22 @@ def read(path: Path) -> Scan:
     with tifffile.TiffFile(path) as tiff:
         # The header is checked first, since tifffile takes memory by its sizes to list the series.
         with_plain_sizes(tiff.pages.first)
+        _check_planes_end(tiff)
         spacing, description = _ome_header(tiff.ome_metadata) if tiff.ome_metadata else (_imagej_spacing(tiff), "")
         series = _only_series(tiff)
         if not (spacing > 0).all():
             raise VolumeError(NO_SPACING)
         volume = stack_volume(_planes(series), spacing)
     return placed_scan(volume, description)
+
+
+def _check_planes_end(tiff: tifffile.TiffFile) -> None:
+    """Each plane points to the next, and tifffile would follow a loop until the memory is full."""
+    seen = set()
+    for page in tiff.pages:
+        if page.offset in seen:
+            raise VolumeError("is damaged: its list of planes runs in a circle.")
+        seen.add(page.offset)
 
 
 def _only_series(tiff: tifffile.TiffFile) -> tifffile.TiffPageSeries:

@@ -101,7 +101,10 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
 
     contents = list(map_in_threads(area_and_checksum, examples.images, settings.jobs))
     side = float(np.sqrt(np.median([area for area, _ in contents])))
-    given, images = parse_choice(settings.method, settings.parameters), LazyImages(source, examples.images)
+    given, images = (
+        parse_choice(settings.method, settings.parameters),
+        LazyImages(source, examples.images, colour=False),
+    )
     study = Study(settings.method, settings.preset, given, images, points, side, settings.folds, settings.seed)
     facts = json.dumps([version("cytomorph"), repr(study), contents, points.tolist()])
     return study, hashlib.sha256(facts.encode()).hexdigest(), names, failures

@@ -53,15 +53,9 @@ class Blend:
     @classmethod
     def fit(cls, evidence: Sequence[Evidence], truth: Array, shapes: Sequence[ShapeModel]) -> Self:
         """Learn from images whose (n_images, n_landmarks) complex points neither trees nor `shapes` have seen."""
-        truth = np.array([seen.pose.undo(points) for seen, points in zip(evidence, truth, strict=True)])
-        misses = as_pairs(np.nan_to_num([seen.points for seen in evidence] - truth[:, None]))
-        spreads = np.array([seen.spreads for seen in evidence])
-        usual_spreads = np.median(_traces(spreads), axis=0)
-        precisions = _precisions(spreads / usual_spreads[..., None, None])
-        counts = np.count_nonzero(~np.isnan(truth), axis=0)
-        own_share = counts / (counts + _POOLED_IMAGES)
-        own, pooled = (_best_weights(misses, precisions, axes) for axes in [(0,), (0, 2)])
-        weights = own_share * own + (1 - own_share) * pooled
+        usual_spreads = np.median(_traces(np.array([seen.spreads for seen in evidence])), axis=0)
+        truth, misses, precisions = _against_truth(evidence, truth, usual_spreads)
+        weights = _stage_weights(truth, misses, precisions)
         errors = np.ma.masked_array(np.linalg.norm(_blended(misses, precisions, weights), axis=-1), np.isnan(truth))
         usual_errors = np.ma.median(errors, axis=0).filled(np.ma.median(errors)).clip(1e-5, 1)
         blend = cls(weights, np.median([seen.strengths for seen in evidence], axis=0), usual_spreads, usual_errors)
@@ -71,6 +65,10 @@ class Blend:
             return float(np.nanmean(np.abs(points - truth))) * (1 + _TRUST_GAIN * _TRUSTS.index(trust))
 
         return replace(blend, trust=min(_TRUSTS, key=cost))
+
+    def reweighted(self, evidence: Sequence[Evidence], truth: Array) -> Self:
+        """Learn the weights again from only these images, so that others can test them."""
+        return replace(self, weights=_stage_weights(*_against_truth(evidence, truth, self.usual_spreads)))
 
     def apply(self, evidence: Evidence, shape: ShapeModel) -> Blended:
         spreads = evidence.spreads / self.usual_spreads[..., None, None]
@@ -101,6 +99,22 @@ class Blend:
             checked(arrays, "errors", (n_landmarks,), 1e-5, 1),
             float(checked(arrays, "trust", (), 0, 1)),
         )
+
+
+def _against_truth(
+    evidence: Sequence[Evidence], truth: Array, usual_spreads: FloatArray
+) -> tuple[Array, FloatArray, FloatArray]:
+    """Give the true points in the mean shape's frame, and each stage's misses and their precisions."""
+    truth = np.array([seen.pose.undo(points) for seen, points in zip(evidence, truth, strict=True)])
+    misses = as_pairs(np.nan_to_num([seen.points for seen in evidence] - truth[:, None]))
+    return truth, misses, _precisions(np.array([seen.spreads for seen in evidence]) / usual_spreads[..., None, None])
+
+
+def _stage_weights(truth: Array, misses: FloatArray, precisions: FloatArray) -> FloatArray:
+    counts = np.count_nonzero(~np.isnan(truth), axis=0)
+    own_share = counts / (counts + _POOLED_IMAGES)
+    own, pooled = (_best_weights(misses, precisions, axes) for axes in [(0,), (0, 2)])
+    return own_share * own + (1 - own_share) * pooled
 
 
 def _traces(matrices: FloatArray) -> FloatArray:

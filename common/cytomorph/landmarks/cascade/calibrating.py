@@ -57,11 +57,9 @@ def calibrate(
         evidence.append(seen)
         progress(len(evidence) / len(views))
 
-    truth = specimens.shapes[views]
-    blend = _fit_blend(evidence, truth, [fold_shapes[fold] for fold in specimens.folds[views]])
-    blended = [
-        blend.apply(seen, fold_shapes[fold]) for seen, fold in zip(evidence, specimens.folds[views], strict=True)
-    ]
+    truth, folds = specimens.shapes[views], specimens.folds[views]
+    blend, *fold_blends = _fit_blends(evidence, truth, folds, fold_shapes, n_jobs)
+    blended = [fold_blends[fold].apply(seen, fold_shapes[fold]) for seen, fold in zip(evidence, folds, strict=True)]
     points = np.array([seen.pose.apply(result.points) for seen, result in zip(evidence, blended, strict=True)])
     errors = np.abs(points - truth) / np.array([[abs(seen.pose.factor)] for seen in evidence])
     cues = np.array([result.cues for result in blended])
@@ -97,11 +95,20 @@ def _with_strengths(placer: Placer, fold_shapes: list[ShapeModel], specimens: Sp
     return replace(placer, wrong_strength=right - gap, right_strength=right, match_noise=noise)
 
 
-def _fit_blend(evidence: list[Evidence], truth: Array, shapes: list[ShapeModel]) -> Blend:
-    """Learn the blend from the specimens that were in place; lost ones say nothing about the stages."""
+def _fit_blends(
+    evidence: list[Evidence], truth: Array, folds: IntArray, fold_shapes: list[ShapeModel], n_jobs: int | None
+) -> list[Blend]:
+    """Learn the blend, and one without each fold, from the specimens in place; lost ones say nothing of the stages."""
     misses = [
         np.nanmedian(np.abs(seen.points[1] - seen.pose.undo(shape)))
         for seen, shape in zip(evidence, truth, strict=True)
     ]
     in_place = np.flatnonzero(misses <= np.maximum(LOST, np.quantile(misses, 0.25)))
-    return Blend.fit([evidence[index] for index in in_place], truth[in_place], [shapes[index] for index in in_place])
+    shapes = [fold_shapes[fold] for fold in folds[in_place]]
+    blend = Blend.fit([evidence[index] for index in in_place], truth[in_place], shapes)
+
+    def without(fold: int) -> Blend:
+        others = in_place[folds[in_place] != fold]
+        return blend.reweighted([evidence[index] for index in others], truth[others]) if len(others) else blend
+
+    return [blend, *map_in_threads(without, range(FOLDS), n_jobs)]

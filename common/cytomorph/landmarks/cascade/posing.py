@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cytomorph.arrays import Array, BoolArray, FloatArray
+from cytomorph.arrays import BoolArray, FloatArray
 from cytomorph.errors import TrainingDataError
 from cytomorph.shapes.pose import Pose, as_complex
-from cytomorph.shapes.procrustes import align_shapes
+from cytomorph.shapes.procrustes import align_shapes, has_extent
 
 # Poses that differ by less than this, in radians and relative scale, are covered by the patches' jitter.
 _ALIKE = 0.15
@@ -43,10 +43,6 @@ def check_symmetry(points: FloatArray, names: Sequence[str], swapped: list[int])
             f"with these left-right pairs the specimens are not symmetric at {', '.join(misfits)}. "
             "Each landmark off the midline needs its twin."
         )
-
-
-def has_extent(shapes: Array) -> bool:
-    return bool(np.nanmax(np.abs(shapes - np.nanmean(shapes, axis=1, keepdims=True))) > 0)
 
 
 def without_pose(points: FloatArray) -> BoolArray:

@@ -7,11 +7,10 @@ from typing import Self
 import numpy as np
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, Image, IntArray
-from cytomorph.landmarks.cascade.posing import has_extent
 from cytomorph.landmarks.cascade.settings import FOLDS
 from cytomorph.landmarks.pyramid import Pyramid, mostly_in_colour
 from cytomorph.shapes.pose import Pose, as_complex
-from cytomorph.shapes.procrustes import Alignment, align_shapes
+from cytomorph.shapes.procrustes import Alignment, align_shapes, has_extent
 
 # A lone landmark has no radius; this share of its image's size stands in.
 _LONE_RADIUS = 0.2

@@ -20,7 +20,7 @@ from cytomorph.shapes.pose import Pose
 
 _RESOLUTION = 16
 _KNOTS = np.linspace(-patch.CENTRE, patch.CENTRE, 14, dtype=np.float32)
-_N_WEIGHTS = len(UNSIGNED_CHANNELS) * (len(_KNOTS) - 2) ** 2 + 1
+N_WEIGHTS = len(UNSIGNED_CHANNELS) * (len(_KNOTS) - 2) ** 2 + 1
 # In radii: how far the training poses stray, and the error at which a pose's likeness has fallen to 0.6.
 _STRAYS, _TOLERANCE = (0.05, 0.15, 0.3, 0.3, 0.6, 1.2), 0.3
 _MOST_POSES = 1600
@@ -64,7 +64,7 @@ class Template:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        return cls(checked(arrays, "weights", (1, _N_WEIGHTS, 1), -1e4, 1e4).astype(np.float32))
+        return cls(checked(arrays, "weights", (1, N_WEIGHTS, 1), -1e4, 1e4).astype(np.float32))
 
 
 def _cells(patches: ByteArray) -> FloatArray:

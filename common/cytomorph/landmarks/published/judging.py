@@ -15,7 +15,7 @@ from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
-from cytomorph.shapes.procrustes import align_shapes
+from cytomorph.shapes.procrustes import align_shapes, has_extent
 
 _N_CUES = 3
 _MAX_IMAGES, _TURNED_IMAGES = 400, 9
@@ -43,11 +43,6 @@ class Locator(Protocol):
 def locate_on_image(locator: Locator, pyramid: Pyramid) -> Located:
     points, strengths = locator.locate(pyramid)
     return Located(as_complex(as_pairs(points).clip(0, [pyramid.width - 1, pyramid.height - 1])), strengths)
-
-
-def has_extent(shapes: Array) -> bool:
-    """Tell whether any of these shapes, which all have a point, has two different ones."""
-    return bool(np.nanmax(np.abs(shapes - np.nanmean(shapes, axis=1, keepdims=True))) > 0)
 
 
 @dataclass(frozen=True)

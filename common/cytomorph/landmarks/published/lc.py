@@ -13,10 +13,10 @@ from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published.descriptors import Descriptor
 from cytomorph.landmarks.published.estimator import PublishedDetector
 from cytomorph.landmarks.published.judging import Located
-from cytomorph.landmarks.published.lesson import Lesson, grid, lie_on
+from cytomorph.landmarks.published.lesson import Lesson, grid
 from cytomorph.landmarks.published.offsets import OffsetForests, Specimens, offset_tasks, whole_image
 from cytomorph.landmarks.published.shape_space import ShapeSpace
-from cytomorph.landmarks.pyramid import Pyramid
+from cytomorph.landmarks.pyramid import Pyramid, lie_on
 from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.pose import Pose
 

@@ -186,10 +186,3 @@ def disc(radius: float, spacing: int = 1) -> Array:
     steps = int(radius // spacing)
     points = spacing * (grid(2 * steps + 1, 2 * steps + 1) - steps * (1 + 1j))
     return points[np.abs(points) <= radius]
-
-
-def lie_on(points: Array, size: complex | Array) -> BoolArray:
-    """Tell which points lie on an image of size width + i height."""
-    return (np.abs(points.real - (size.real - 1) / 2) <= size.real / 2) & (
-        np.abs(points.imag - (size.imag - 1) / 2) <= size.imag / 2
-    )

@@ -11,13 +11,12 @@ from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published.descriptors import Descriptor
-from cytomorph.landmarks.published.judging import has_extent
 from cytomorph.landmarks.published.lesson import Examples, Lesson, Task, grid, turns
 from cytomorph.landmarks.published.windows import Windows
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, nested, part
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
-from cytomorph.shapes.procrustes import Alignment, align_shapes, typical_pose
+from cytomorph.shapes.procrustes import Alignment, align_shapes, has_extent, typical_pose
 
 _SCALE_JITTER = 0.05
 _MAX_SEARCHED_PIXELS = 250_000

@@ -16,9 +16,9 @@ from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published.descriptors import Descriptor
 from cytomorph.landmarks.published.estimator import PublishedDetector
 from cytomorph.landmarks.published.judging import Located
-from cytomorph.landmarks.published.lesson import Examples, Lesson, Task, disc, lie_on, turns
+from cytomorph.landmarks.published.lesson import Examples, Lesson, Task, disc, turns
 from cytomorph.landmarks.published.windows import Windows
-from cytomorph.landmarks.pyramid import Pyramid
+from cytomorph.landmarks.pyramid import Pyramid, lie_on
 from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.pose import Pose, as_pairs
 
