@@ -229,3 +229,12 @@ def test_a_stack_whose_planes_run_in_a_circle_is_refused(tmp_path):
         file.write(first.to_bytes(4, "little"))
     with pytest.raises(FileError, match="runs in a circle"):
         read_volume(path)
+
+
+@pytest.mark.parametrize("count", [b"-1", b"0", b"4000", b""])
+def test_a_metaimage_with_an_impossible_number_of_dimensions_is_refused(tmp_path, count):
+    path = tmp_path / "scan.mha"
+    write_volume(random_volume(0), path)
+    path.write_bytes(path.read_bytes().replace(b"NDims = 3", b"NDims = " + count))
+    with pytest.raises(FileError, match="NDims"):
+        read_volume(path)

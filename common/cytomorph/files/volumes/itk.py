@@ -26,6 +26,8 @@ SINGLE_FILE_SUFFIXES = (".nii.gz", ".nii", ".mha", ".nrrd")
 
 
 def read(path: Path, suffix: str) -> Scan:
+    if READERS[suffix] == "MetaImageIO":
+        _check_dimensions(path)
     reader = sitk.ImageFileReader()
     reader.SetImageIO(READERS[suffix])
     reader.SetFileName(str(path))
@@ -57,6 +59,15 @@ def _check_complete(path: Path, header: sitk.ImageFileReader) -> None:
         # Reading past the last byte makes gzip verify its checksum.
         if not file.read(2):
             raise VolumeError("is cut short: some of its voxels are missing.")
+
+
+def _check_dimensions(path: Path) -> None:
+    """ITK would crash the process on a number that is out of range."""
+    with path.open("rb") as file:
+        header = file.read(MEGABYTE).partition(b"\nElementDataFile")[0]
+    stated = re.findall(rb"NDims(.*)", header)
+    if not stated or not all(re.fullmatch(rb"\s*[=:]\s*[1-9]\s*", rest) for rest in stated):
+        raise VolumeError("is damaged: its header gives no valid number of dimensions (NDims).")
 
 
 def _check_states_spacing(path: Path) -> None:
