@@ -76,8 +76,8 @@ def _fill_channels(patches: ByteArray, unsigned: bool, planes: FloatArray, chann
         mix(grey, 1.0, smooth, -1.0, work)
         _store(work, gains, 1.0, out[1])
         blur(smooth, 4, spare, work)
-        mix(smooth, 1.0, work, -1.0, work)
-        _store(work, gains, 0.7, out[2])
+        mix(smooth, 1.0, work, -1.0, spare)
+        _store(spare, gains, 0.7, out[2])
         for colour in range(len(out) - GREY_CHANNELS):
             _mix_colours(patch, _CHROMA[colour], work)
             blur(work, 1, spare, work)
@@ -87,12 +87,12 @@ def _fill_channels(patches: ByteArray, unsigned: bool, planes: FloatArray, chann
 @kernel
 def _contrast_gains(energy: FloatArray, spare: FloatArray, gains: FloatArray) -> None:
     """Give one over the gradient energy around each pixel, near and, at half the weight, far."""
-    far = np.empty_like(gains)
-    blur(energy, 2, spare, gains)
-    blur(gains, 4, spare, gains)
-    blur(gains, 8, spare, far)
+    near, far = np.empty_like(gains), np.empty_like(gains)
+    blur(energy, 2, spare, near)
+    blur(near, 4, spare, near)
+    blur(near, 8, spare, far)
     blur(far, 16, spare, far)
-    mix(gains, 1.0, far, 0.5, gains)
+    mix(near, 1.0, far, 0.5, gains)
     invert(gains, _CONTRAST_FLOOR)
 
 
@@ -103,14 +103,14 @@ def _store_curvatures(
     xx, xy, yy, gains = planes[0], planes[1], planes[2], planes[3]
     gradients(along_y, xy, yy)
     gradients(along_x, xx, xy)
-    magnitude(xx, yy, gains)
-    magnitude(gains, xy, gains)
+    magnitude(xx, yy, work)
+    magnitude(work, xy, gains)
     blur(gains, 1, spare, gains)
     blur(gains, 2, spare, gains)
     invert(gains, _CURVATURE_FLOOR)
     for direction, (cosine, sine) in enumerate(_DIRECTIONS):
-        mix(xx, cosine * cosine, yy, sine * sine, work)
-        mix(work, 1.0, xy, 2 * cosine * sine, work)
+        mix(xx, cosine * cosine, yy, sine * sine, spare)
+        mix(spare, 1.0, xy, 2 * cosine * sine, work)
         rectify(work)
         multiply(work, gains)
         blur(work, 1, spare, work)

@@ -1,4 +1,7 @@
-"""Small operations on float planes that compiled code can call. They loop over flat views, which vectorise."""
+"""Small operations on float planes that compiled code can call.
+
+They loop over flat views, which vectorise unless a result is also an input under another name.
+"""
 
 import numpy as np
 
@@ -14,7 +17,7 @@ def blur(source: FloatArray, reach: int, spare: FloatArray, result: FloatArray) 
     """
     height, width = source.shape
     for y in range(height):
-        above, below = max(y - reach, 0), min(y + reach, height - 1)
+        above, below = np.uint64(max(y - reach, 0)), np.uint64(min(y + reach, height - 1))
         for x in range(width):
             spare[y, x] = (source[above, x] + source[below, x] + np.float32(2) * source[y, x]) * np.float32(1 / 16)
     # One pass over all rows vectorises better than a pass per row. The columns that it wraps are then redone.
@@ -22,11 +25,13 @@ def blur(source: FloatArray, reach: int, spare: FloatArray, result: FloatArray) 
     left, middle, right, blurred = flat, flat[reach:], flat[2 * reach :], result.reshape(-1)[reach:]
     for index in range(len(right)):
         blurred[index] = left[index] + right[index] + np.float32(2) * middle[index]
-    last = width - 1
-    for y in range(height):
-        for x in range(reach):
-            result[y, x] = spare[y, 0] + spare[y, x + reach] + np.float32(2) * spare[y, x]
-            result[y, last - x] = spare[y, last] + spare[y, last - x - reach] + np.float32(2) * spare[y, last - x]
+    last = np.uint64(width - 1)
+    for x in range(reach):
+        inner, outer = np.uint64(x), np.uint64(width - 1 - x)
+        after, before = np.uint64(x + reach), np.uint64(width - 1 - x - reach)
+        for y in range(height):
+            result[y, inner] = spare[y, 0] + spare[y, after] + np.float32(2) * spare[y, inner]
+            result[y, outer] = spare[y, last] + spare[y, before] + np.float32(2) * spare[y, outer]
 
 
 @kernel
@@ -38,7 +43,7 @@ def gradients(image: FloatArray, along_x: FloatArray, along_y: FloatArray) -> No
         differences[index] = right[index] - left[index]
     for y in range(height):
         along_x[y, 0], along_x[y, width - 1] = along_x[y, 1], along_x[y, width - 2]
-        above, below = max(y - 1, 0), min(y + 1, height - 1)
+        above, below = np.uint64(max(y - 1, 0)), np.uint64(min(y + 1, height - 1))
         for x in range(width):
             along_y[y, x] = image[below, x] - image[above, x]
 
