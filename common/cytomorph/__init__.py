@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from cytomorph.files.images import read_image
     from cytomorph.files.knee_models import load_knee, load_knee_model, save_knee
     from cytomorph.files.models import load_model, save_model
-    from cytomorph.files.volumes import read_volume, write_volume
+    from cytomorph.files.volumes import read_scan, write_volume
     from cytomorph.knee.nudges import Nudge
     from cytomorph.knee.pipeline import segment_knee
     from cytomorph.landmarks.cascade import VotingCascade
@@ -27,7 +27,7 @@ __all__ = [
     "load_knee_model",
     "load_model",
     "read_image",
-    "read_volume",
+    "read_scan",
     "save_knee",
     "save_model",
     "segment_knee",
@@ -47,7 +47,7 @@ _MODULES = {
     "load_knee_model": "cytomorph.files.knee_models",
     "load_model": "cytomorph.files.models",
     "read_image": "cytomorph.files.images",
-    "read_volume": "cytomorph.files.volumes",
+    "read_scan": "cytomorph.files.volumes",
     "save_knee": "cytomorph.files.knee_models",
     "save_model": "cytomorph.files.models",
     "segment_knee": "cytomorph.knee.pipeline",

@@ -10,7 +10,6 @@ from sklearn.metrics import r2_score
 from cytomorph.errors import ModelError
 from cytomorph.forest.features import box_sums, flat_offsets, pixel_differences
 from cytomorph.forest.growing import TreeSettings, grow_tree
-from cytomorph.forest.scores import ENTROPY, VARIANCE, one_hot
 from cytomorph.forest.trees import Forest
 from cytomorph.knee.learned.bagging import grow_bagged
 from forests import grow_forest, mean_of_leaves, table_columns
@@ -30,11 +29,10 @@ def predict_table(forest, table):
 
 
 @pytest.mark.parametrize("scored_samples", [None, 128])
-@pytest.mark.parametrize(("score", "criterion"), [(VARIANCE, "gini"), (ENTROPY, "entropy")])
-def test_classifies_digits_as_well_as_scikit_learn(score, criterion, scored_samples):
+def test_classifies_digits_as_well_as_scikit_learn(scored_samples):
     table, labels = load_digits(return_X_y=True)
-    forest = fit_table(table[::2], one_hot(labels[::2], 10), TreeSettings(8, scored_samples, score=score))
-    theirs = ExtraTreesClassifier(50, criterion=criterion, random_state=0).fit(table[::2], labels[::2])
+    forest = fit_table(table[::2], np.eye(10)[labels[::2]], TreeSettings(8, scored_samples))
+    theirs = ExtraTreesClassifier(50, random_state=0).fit(table[::2], labels[::2])
     accuracy = np.mean(predict_table(forest, table[1::2]).argmax(axis=1) == labels[1::2])
     assert accuracy >= theirs.score(table[1::2], labels[1::2]) - 0.015
 
@@ -113,7 +111,7 @@ def test_samples_whose_features_leave_the_buffer_are_refused():
 @pytest.fixture(scope="module")
 def digits():
     table, labels = load_digits(return_X_y=True)
-    return table - 8, fit_table(table[:300] - 8, one_hot(labels[:300], 10), TreeSettings(8), n_trees=3)
+    return table - 8, fit_table(table[:300] - 8, np.eye(10)[labels[:300]], TreeSettings(8), n_trees=3)
 
 
 @pytest.mark.parametrize("whole_valued", [False, True])

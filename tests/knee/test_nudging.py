@@ -8,6 +8,8 @@ from cytomorph.files.errors import FileError
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import read_labels
+from cytomorph.jobs.knee import outputs
+from cytomorph.knee.labels import AnatomyError
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.knee.stored.state import state_from_arrays, state_to_arrays
 from cytomorph.workspace.folder.knee_results import EarlierResult
@@ -126,3 +128,15 @@ def test_bad_nudge_files_name_the_cause(tmp_path, text, complaint):
     (tmp_path / "n.csv").write_text(text)
     with pytest.raises(FileError, match=complaint):
         read_nudges(tmp_path / "n.csv")
+
+
+def test_a_knee_that_can_no_longer_be_measured_keeps_no_old_measurements(result, knee, tmp_path, monkeypatch):
+    def refuse(_):
+        raise AnatomyError("the bones do not form a knee.")
+
+    monkeypatch.setattr(outputs, "measure_knee", refuse)
+    (tmp_path / "nudges.csv").write_bytes(nudges_to_bytes([nudge_off(knee, 2, 3)]))
+    assert (result / "measurements.csv").exists()
+    assert main(["knee", "refine", str(result), f"--nudges={tmp_path}/nudges.csv", "--quiet"]) == 0
+    assert not (result / "measurements.csv").exists()
+    assert not (result / "thickness.nii.gz").exists()

@@ -7,7 +7,6 @@ import numpy as np
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.compiled import inlined, kernel
 from cytomorph.forest.features import Buffer, Features, check_reach, feature_value
-from cytomorph.forest.scores import VARIANCE
 from cytomorph.forest.splitting import Candidates, best_random_split, empty_candidates, next_uniform
 from cytomorph.forest.trees import Forest
 
@@ -33,7 +32,6 @@ class TreeSettings:
     scored_samples: int | None = None
     min_leaf: int = 1
     max_depth: int = 64
-    score: int = VARIANCE
 
 
 def grow_tree(
@@ -64,7 +62,7 @@ def grow_tree(
     state = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     rows = np.arange(len(samples), dtype=np.uint32)
     is_split, split_features, thresholds, leaf_ends = _grow(
-        buffer, samples, targets, rows, features, settings.score, settings.min_leaf, settings.max_depth, tried, state
+        buffer, samples, targets, rows, features, settings.min_leaf, settings.max_depth, tried, state
     )
     return Forest.from_preorder(is_split, split_features, thresholds, _leaf_statistics(targets, rows, leaf_ends))
 
@@ -123,7 +121,6 @@ def _grow(
     targets: FloatArray,
     rows: IntArray,
     features: Features,
-    score: int,
     min_leaf: int,
     max_depth: int,
     tried: Candidates,
@@ -142,7 +139,7 @@ def _grow(
         if len(node) >= 2 * min_leaf and depth < max_depth and not _is_pure(targets, node):
             for _ in range(_ATTEMPTS):
                 scored = _spread_subsample(node, room, state)
-                best = best_random_split(buffer, samples, targets, scored, features, score, min_leaf, tried, state)
+                best = best_random_split(buffer, samples, targets, scored, features, min_leaf, tried, state)
                 if best >= 0:
                     break
         is_split[n_splits + n_leaves] = best >= 0

@@ -7,7 +7,6 @@ import numpy as np
 from cytomorph.arrays import FloatArray, IntArray
 from cytomorph.compiled import inlined, kernel
 from cytomorph.forest.features import Buffer, Features, feature_value
-from cytomorph.forest.scores import purity
 
 
 class Candidates(NamedTuple):
@@ -74,7 +73,8 @@ def _add_where_left(sums: FloatArray, amount: float, position: int, tried: Candi
 
 
 @inlined
-def _score_candidates(targets: FloatArray, rows: IntArray, score: int, tried: Candidates) -> None:
+def _score_candidates(targets: FloatArray, rows: IntArray, tried: Candidates) -> None:
+    """Rate the fall in variance. That is the Gini index on one-hot targets, and the mean l0 distance on label maps."""
     counts, gains = tried.left_counts, tried.gains
     counts[:] = 0
     gains[:] = 0
@@ -88,7 +88,7 @@ def _score_candidates(targets: FloatArray, rows: IntArray, score: int, tried: Ca
             _add_where_left(sums, targets[rows[position], column], position, tried)
         for candidate in range(len(gains)):
             left, n_left = sums[candidate], counts[candidate]
-            gains[candidate] += purity(score, left, n_left) + purity(score, total - left, len(rows) - n_left)
+            gains[candidate] += left * left / n_left + (total - left) * (total - left) / (len(rows) - n_left)
 
 
 @kernel
@@ -98,7 +98,6 @@ def best_random_split(
     targets: FloatArray,
     rows: IntArray,
     features: Features,
-    score: int,
     min_side: int,
     tried: Candidates,
     state: IntArray,
@@ -106,7 +105,7 @@ def best_random_split(
     """Try random splits of these rows, and return the best one's place in `tried`, or -1 if none divides them."""
     _read_random_features(buffer, samples, rows, features, tried, state)
     _draw_thresholds(len(rows), tried, state)
-    _score_candidates(targets, rows, score, tried)
+    _score_candidates(targets, rows, tried)
     best = -1
     for candidate in range(len(tried.gains)):
         divides = min_side <= tried.left_counts[candidate] <= len(rows) - min_side

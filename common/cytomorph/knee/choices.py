@@ -5,6 +5,7 @@ from typing import Literal
 
 Costs = Literal["gradient", "forest", "hierarchical"]
 GivenSide = Literal["auto", "left", "right"]
+Contrast = Literal["dess", "pd-fat-suppressed", "bright-marrow"]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ STATE_FILE = "state.cytomorph"
 THICKNESS_FILE = "thickness.nii.gz"
 MEASUREMENTS_FILE = "measurements.csv"
 REPORT_FILE = "report.html"
+# A knee that could not be measured has none of these.
+OPTIONAL_FILES = (MEASUREMENTS_FILE, THICKNESS_FILE)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def volume_name(path: Path) -> str:
     return name[: len(name) - len(volume_suffix(name))]
 
 
-def read_scan(path: Path) -> Scan:
+def read_scan(path: str | PathLike[str]) -> Scan:
     """Read a volume file, or the DICOM series in a folder and its subfolders.
 
     Raises
@@ -49,13 +49,14 @@ def read_scan(path: Path) -> Scan:
     FileError
         With a message that names `path` and the cause.
     """
+    path = Path(path)
     with explaining(path, "read"):
         path.stat()
         return _read(path, str(path))
 
 
-def read_volume(path: str | PathLike[str]) -> Volume:
-    return read_scan(Path(path)).volume
+def read_volume(path: Path) -> Volume:
+    return read_scan(path).volume
 
 
 def read_labels(path: Path) -> Volume:

@@ -1,11 +1,12 @@
 """The parameters of the knee jobs that work on files alone: measure, evaluate, simulate and convert."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from cytomorph.jobs.settings import Seed, Settings, Workers
+from cytomorph.knee.choices import Contrast
 
 LabelValues = Annotated[
     str | None,
@@ -51,7 +52,7 @@ class EvaluateSettings(Settings):
 
 class SimulateSettings(Settings):
     out: Path = Field(title="Output", description="The folder that receives scans/, labels/ and simulated.csv.")
-    contrast: Literal["dess", "pd-fat-suppressed", "bright-marrow"] | None = Field(
+    contrast: Contrast | None = Field(
         default=None, title="Contrast", description="By default half are dess, and a quarter each of the others."
     )
     slice_thickness: float | None = Field(

@@ -112,7 +112,7 @@ def fit_detector(
         options["symmetric_pairs"] = split_pairs(settings.pairs)
     detector = detector_class(settings.method)(**options)
     images = LazyImages(workspace.images, examples.images)
-    images = replace(images, colour=mostly_in_colour(images, range(len(images))))
+    images = replace(images, colour=settings.method == "cascade" and mostly_in_colour(images, range(len(images))))
     step(0.0)
     try:
         return detector.fit(images, examples.points, examples.names, n_jobs=settings.jobs, progress=step)

@@ -59,8 +59,7 @@ def pose_on(end: FloatArray, outline: Outline, is_left: bool) -> Pose:
 
 def _deformed(mesh: Mesh, outline: Outline) -> Mesh:
     """Pull the mesh onto the outline, ever less stiffly. Past the labelled shaft it follows its neighbours."""
-    adjacency = sparse.coo_array((np.ones(len(mesh.edges)), mesh.edges.T), shape=(len(mesh.vertices),) * 2)
-    stretching = laplacian(adjacency + adjacency.T)
+    stretching = laplacian(mesh.adjacency)
     is_seen = outline.covers(mesh.vertices)
     current = mesh
     for stiffness in _STIFFNESSES:

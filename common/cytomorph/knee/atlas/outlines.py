@@ -67,11 +67,6 @@ class Outline:
         direction = SHAFT_DIRECTION[self.bone]
         return direction * points[:, 2] < (direction * self.points[:, 2]).max() - _CUT_MARGIN
 
-    def moved(self, matrix: FloatArray, shift: FloatArray) -> "Outline":
-        """Apply a similarity, which may mirror."""
-        scale = np.abs(np.linalg.det(matrix)) ** (1 / 3)
-        return Outline(self.bone, self.points @ matrix.T + shift, self.normals @ matrix.T / scale)
-
 
 def joint_end(points: FloatArray, bone: int) -> FloatArray:
     along = SHAFT_DIRECTION[bone] * points[:, 2]

@@ -1,11 +1,10 @@
 """How bright each tissue is in three kinds of knee MR sequence."""
 
 from dataclasses import astuple, dataclass, replace
-from typing import Literal
 
 import numpy as np
 
-Contrast = Literal["dess", "pd-fat-suppressed", "bright-marrow"]
+from cytomorph.knee.choices import Contrast
 
 
 @dataclass(frozen=True)

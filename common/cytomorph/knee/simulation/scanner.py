@@ -8,8 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from cytomorph.arrays import FloatArray, IntArray
 from cytomorph.knee import labels as label
+from cytomorph.knee.choices import Contrast
 from cytomorph.knee.measuring.frames import frames_of
-from cytomorph.knee.simulation.contrasts import Contrast, draw_tissues
+from cytomorph.knee.simulation.contrasts import draw_tissues
 from cytomorph.knee.simulation.fields import Grid, slice_of, smooth_noise
 from cytomorph.knee.simulation.layout import lay_out
 from cytomorph.knee.simulation.painting import Painter

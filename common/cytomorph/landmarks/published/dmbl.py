@@ -10,7 +10,6 @@ import numpy as np
 
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.errors import ModelError
-from cytomorph.forest.scores import one_hot
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published.descriptors import Descriptor
@@ -146,7 +145,8 @@ def _classifier_task(lesson: Lesson, specimens: Specimens, descriptor: Descripto
         pixels.append(own)
         labels.append(np.where(distances.min(axis=1) <= _CLASS_RADIUS + 0.75, distances.argmin(axis=1), background))
     poses = [Pose(factor, 0j) for factor in factors.tolist()]
-    examples = Examples(descriptor, images, poses, pixels, one_hot(np.concatenate(labels), background + 1))
+    one_hot = np.eye(background + 1, dtype=np.float32)[np.concatenate(labels)]
+    examples = Examples(descriptor, images, poses, pixels, one_hot)
     return Task(examples, parameters, lambda leaves: leaves[:, :-1].argmax(axis=1)[:, None].astype(np.uint16), rng)
 
 

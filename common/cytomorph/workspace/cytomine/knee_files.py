@@ -8,13 +8,11 @@ from cytomorph.workspace.cytomine.connection import Json
 from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.metadata import CHECKSUM_PREFIX, Metadata, shorten
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.knees import MEASUREMENTS_FILE, THICKNESS_FILE
+from cytomorph.workspace.knees import OPTIONAL_FILES
 
 VERDICT_KEY = "knee"
 RECORD_KEY = "@cytomorph.knee"
 FORMAT_VERSION = 1
-# A knee that could not be measured has none of these.
-_OPTIONAL_FILES = (MEASUREMENTS_FILE, THICKNESS_FILE)
 
 
 class Record(BaseModel):
@@ -60,7 +58,7 @@ class KneeFiles:
 
     def finish(self, files: Mapping[str, bytes], verdict: str, record: Record) -> None:
         """Earlier versions of the files go: a state is megabytes, and the nudges that made it are annotations."""
-        replace_files(self._metadata, files, outdated=_OPTIONAL_FILES)
+        replace_files(self._metadata, files, outdated=OPTIONAL_FILES)
         self._metadata.set_property(VERDICT_KEY, shorten(verdict))
         self._metadata.set_property(RECORD_KEY, record.model_dump_json())
 

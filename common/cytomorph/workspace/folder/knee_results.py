@@ -19,7 +19,7 @@ from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import Scan, read_scan
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.knees import LABELS_FILE, STATE_FILE, KneeSummary
+from cytomorph.workspace.knees import LABELS_FILE, OPTIONAL_FILES, STATE_FILE, KneeSummary
 from cytomorph.workspace.protocols import ImageRef
 
 SOURCE_FILE = "source.json"
@@ -86,6 +86,9 @@ class _ResultFolders:
         described = json.dumps(source.model_dump() | {"label_checksums": checksums}, indent=1).encode()
         if nudges or (folder / NUDGES_FILE).exists():
             write_file(folder / NUDGES_FILE, nudges_to_bytes(nudges))
+        for name in set(OPTIONAL_FILES) - files.keys():
+            with explaining(folder / name, "replaced"):
+                (folder / name).unlink(missing_ok=True)
         for name, content in {SOURCE_FILE: described, **files}.items():
             write_file(folder / name, content)
 
