@@ -238,3 +238,13 @@ def test_a_metaimage_with_an_impossible_number_of_dimensions_is_refused(tmp_path
     path.write_bytes(path.read_bytes().replace(b"NDims = 3", b"NDims = " + count))
     with pytest.raises(FileError, match="NDims"):
         read_volume(path)
+
+
+def test_dicom_pixels_that_claim_gigabytes_are_refused_before_itk_reads_them(tmp_path, monkeypatch):
+    path = tmp_path / "scan.dcm"
+    save_enhanced(random_volume(0), path)
+    before, tag, after = path.read_bytes().rpartition(b"\xe0\x7f\x10\x00OW\0\0")
+    path.write_bytes(before + tag + b"\0\0\0\xf0" + after[4:])
+    monkeypatch.delattr("SimpleITK.ReadImage")
+    with pytest.raises(FileError, match="cannot be decoded"):
+        read_volume(path)

@@ -135,7 +135,7 @@ def test_a_knee_that_can_no_longer_be_measured_keeps_no_old_measurements(result,
         raise AnatomyError("the bones do not form a knee.")
 
     monkeypatch.setattr(outputs, "measure_knee", refuse)
-    (tmp_path / "nudges.csv").write_bytes(nudges_to_bytes([nudge_off(knee, 2, 3)]))
+    (tmp_path / "nudges.csv").write_bytes(nudges_to_bytes([nudge_off(knee, 2, 3)[1]]))
     assert (result / "measurements.csv").exists()
     assert main(["knee", "refine", str(result), f"--nudges={tmp_path}/nudges.csv", "--quiet"]) == 0
     assert not (result / "measurements.csv").exists()

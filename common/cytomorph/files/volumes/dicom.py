@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pydicom
 import SimpleITK as sitk  # noqa: N813
+from pydicom.dataelem import RawDataElement
 from pydicom.misc import is_dicom
 
 from cytomorph.arrays import Array, FloatArray
@@ -23,6 +24,7 @@ _SAME_PLACE_MM = 0.01
 _POSITION_TOLERANCE = 0.1
 # Localisers and screen captures often lie beside the series that was meant.
 _FEWEST_SLICES = 10
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,15 @@ def _pixels(slices: list[_Slice]) -> Array:
     frames: dict[Path, Array] = {}
     for path in {piece.path for piece in slices}:
         try:
+            _check_lengths(path)
             frames[path] = sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
-        except RuntimeError as error:
+        except (RuntimeError, EOFError) as error:
             raise VolumeError(f"the pixels of {path.name} cannot be decoded. Is the file cut short?") from error
     return np.stack([frames[piece.path][piece.frame] for piece in slices])
+
+
+def _check_lengths(path: Path) -> None:
+    """ITK would allocate whatever length a damaged element claims."""
+    for element in pydicom.dcmread(BytesIO(path.read_bytes())).elements():
+        if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < _UNDEFINED_LENGTH:
+            raise EOFError(f"element {element.tag} runs past the end of the file")
