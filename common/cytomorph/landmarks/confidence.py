@@ -53,9 +53,9 @@ class Calibration:
         slopes = usual_slopes + weights[n_landmarks:]
         return cls(weights[:n_landmarks] - centre @ slopes, slopes, np.quantile(residuals, _LEVELS), median_error)
 
-    def radius(self, cues: FloatArray) -> FloatArray:
-        """Give the error that points with these (..., n_landmarks, n_cues) cues stay within, nine times in ten."""
-        bound = self._expected(cues) + np.interp(COVERAGE, _LEVELS, self.residuals)
+    def radius(self, cues: FloatArray, coverage: float = COVERAGE) -> FloatArray:
+        """Give the error that this share of points with these (..., n_landmarks, n_cues) cues stayed within."""
+        bound = self._expected(cues) + np.interp(coverage, _LEVELS, self.residuals)
         return self.median_error * np.exp(bound.clip(-20, 20))
 
     def confidence(self, cues: FloatArray) -> FloatArray:

@@ -21,6 +21,8 @@ from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose
 
+# New images leave their radius a little more often than the held-out ones that it was fitted to.
+HELD_OUT_COVERAGE = 0.92
 _MAX_IMAGES = 400
 _MAX_IMAGES_FOR_STRENGTHS = 48
 _MIN_STRENGTH_GAP = 0.2
@@ -64,7 +66,7 @@ def calibrate(
     errors = np.abs(points - truth) / np.array([[abs(seen.pose.factor)] for seen in evidence])
     cues = np.array([result.cues for result in blended])
     calibration = Calibration.fit(cues, errors, usual_cue_slopes(len(blend.weights)))
-    risk = LossRisk.fit(calibration.radius(cues), errors)
+    risk = LossRisk.fit(calibration.radius(cues, HELD_OUT_COVERAGE), errors)
     return Calibrated(placer, blend, calibration, risk, specimens.image_indices[views], points)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from cytomorph.arrays import Array, FloatArray, Image
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
-from cytomorph.landmarks.cascade.calibrating import calibrate
+from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, calibrate
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import grow_voters
 from cytomorph.landmarks.cascade.placing import Placer
@@ -32,7 +32,7 @@ from cytomorph.shapes.pose import as_complex, as_pairs
 _GROWING_SHARE = 0.9
 # An image is flagged below this match, or above this chance that the specimen is lost.
 _LEAST_MATCH = 0.5
-_MOST_RISK = 0.125
+_MOST_RISK = 0.05
 # A shape this many times as far from the mean as a usual one halves its image's score.
 _ODD_DISTANCE = 3.0
 
@@ -151,7 +151,7 @@ class VotingCascade:
         pyramid = Pyramid(image, colour=self.uses_colour_)
         evidence = gather_evidence(self._placer, pyramid, self._placer.place(pyramid))
         points, cues = self._blend.apply(evidence, self._placer.shape)
-        radius, confidence = self._calibration.radius(cues), self._calibration.confidence(cues)
+        radius, confidence = self._calibration.radius(cues, HELD_OUT_COVERAGE), self._calibration.confidence(cues)
         risk = self._risk.chance(radius)
         plausibility = 1 / (1 + (self._placer.shape.relative_distance(points) / _ODD_DISTANCE) ** 4)
         if evidence.match < _LEAST_MATCH:
