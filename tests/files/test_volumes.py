@@ -240,11 +240,15 @@ def test_a_metaimage_with_an_impossible_number_of_dimensions_is_refused(tmp_path
         read_volume(path)
 
 
-def test_dicom_pixels_that_claim_gigabytes_are_refused_before_itk_reads_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [(b"\x10\0OW\0\0\xf0\0\0\0", b"\x10\0OW\0\0\0\0\0\xf0"), (b"\x02\0\x12\0UI", b"\x02\0\x12\0U\\")],
+    ids=["length of the pixels", "type in the file's preface"],
+)
+def test_dicom_that_would_take_gigabytes_is_refused_before_itk_reads_it(tmp_path, monkeypatch, good, bad):
     path = tmp_path / "scan.dcm"
-    save_enhanced(random_volume(0), path)
-    before, tag, after = path.read_bytes().rpartition(b"\xe0\x7f\x10\x00OW\0\0")
-    path.write_bytes(before + tag + b"\0\0\0\xf0" + after[4:])
+    save_enhanced(random_volume(0, (4, 5, 6)), path)
+    path.write_bytes(path.read_bytes().replace(good, bad))
     monkeypatch.delattr("SimpleITK.ReadImage")
     with pytest.raises(FileError, match="cannot be decoded"):
         read_volume(path)

@@ -21,7 +21,10 @@ def check_image(image: Image) -> None:
 def mostly_in_colour(images: Sequence[Image], indices: Sequence[int]) -> bool:
     """Judge by a few of the images at these indices."""
     tested = [indices[turn * (len(indices) - 1) // (_TESTED_FOR_COLOUR - 1)] for turn in range(_TESTED_FOR_COLOUR)]
-    return 2 * sum(has_colour(images[index]) for index in tested) > len(tested)
+    votes: list[bool] = []
+    while 2 * max(votes.count(True), votes.count(False)) < len(tested):
+        votes.append(has_colour(images[tested[len(votes)]]))
+    return votes[-1]
 
 
 def has_colour(image: Image) -> bool:

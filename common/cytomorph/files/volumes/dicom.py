@@ -12,6 +12,7 @@ import pydicom
 import SimpleITK as sitk  # noqa: N813
 from pydicom.dataelem import RawDataElement
 from pydicom.misc import is_dicom
+from pydicom.valuerep import STANDARD_VR
 
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.files.errors import VolumeError
@@ -127,13 +128,18 @@ def _pixels(slices: list[_Slice]) -> Array:
         try:
             _check_lengths(path)
             frames[path] = sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
-        except (RuntimeError, EOFError) as error:
-            raise VolumeError(f"the pixels of {path.name} cannot be decoded. Is the file cut short?") from error
+        except (RuntimeError, ValueError) as error:
+            raise VolumeError(
+                f"the pixels of {path.name} cannot be decoded. Is the file cut short or damaged?"
+            ) from error
     return np.stack([frames[piece.path][piece.frame] for piece in slices])
 
 
 def _check_lengths(path: Path) -> None:
-    """ITK would allocate whatever length a damaged element claims."""
-    for element in pydicom.dcmread(BytesIO(path.read_bytes())).elements():
-        if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < _UNDEFINED_LENGTH:
-            raise EOFError(f"element {element.tag} runs past the end of the file")
+    """ITK would allocate whatever length a damaged element claims, or seems to claim once its type is unknown."""
+    dataset = pydicom.dcmread(BytesIO(path.read_bytes()))
+    for element in (*dataset.file_meta.elements(), *dataset.elements()):
+        if isinstance(element, RawDataElement):
+            is_cut_short = len(element.value or b"") < element.length < _UNDEFINED_LENGTH
+            if is_cut_short or not (element.is_implicit_VR or element.VR in STANDARD_VR):
+                raise ValueError(f"element {element.tag} is damaged")

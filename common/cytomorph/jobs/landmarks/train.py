@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from cytomorph.arrays import ByteArray
 from cytomorph.files.models import model_to_bytes
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
 from cytomorph.jobs.batch import Failure, Step
@@ -17,6 +18,7 @@ from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.parameters import Choice
 from cytomorph.landmarks.scoring import Scores, score_landmarks
+from cytomorph.parallel import map_in_threads
 from cytomorph.report.overlay import contact_sheet, draw_overlay, encode_picture
 from cytomorph.report.scores import error_sentence, score_table
 from cytomorph.workspace.protocols import ImageRef, Workspace
@@ -67,7 +69,7 @@ def train(
     examples, failures = check_examples(
         workspace, annotations, Step(progress, "Checking images", 0.0, CHECKED), settings
     )
-    artefacts.write(settings.model + OVERLAY_SUFFIX, _annotation_sheet(workspace, examples))
+    artefacts.write(settings.model + OVERLAY_SUFFIX, _annotation_sheet(workspace, examples, settings.jobs))
     trained = TRAINED / 4 if settings.learning_curve else TRAINED
     model = fit_detector(workspace, examples, Step(progress, "Training", CHECKED, trained), settings, per_landmark)
     result = TrainResult(model, examples.images, _held_out_scores(model, examples), failures)
@@ -107,19 +109,15 @@ def _write_report(
     )
 
 
-def _annotation_sheet(workspace: Workspace, examples: Examples) -> bytes:
+def _annotation_sheet(workspace: Workspace, examples: Examples, jobs: int | None) -> bytes:
     """Show a few images with their points, since no check sees every misreading."""
     chosen = np.unique(np.linspace(0, len(examples.images) - 1, SHEET_IMAGES).astype(int))
-    pictures = [
-        draw_overlay(
-            workspace.images.read(examples.images[i]),
-            examples.points[i],
-            caption=examples.images[i].name,
-            longest_side=640,
-        )
-        for i in chosen
-    ]
-    return encode_picture(contact_sheet(pictures), ".jpg")
+
+    def draw(index: int) -> ByteArray:
+        image = examples.images[index]
+        return draw_overlay(workspace.images.read(image), examples.points[index], caption=image.name, longest_side=640)
+
+    return encode_picture(contact_sheet(list(map_in_threads(draw, chosen.tolist(), jobs))), ".jpg")
 
 
 def _held_out_scores(model: Detector, examples: Examples) -> Scores | None:

@@ -60,8 +60,13 @@ class Blend:
         usual_errors = np.ma.median(errors, axis=0).filled(np.ma.median(errors)).clip(1e-5, 1)
         blend = cls(weights, np.median([seen.strengths for seen in evidence], axis=0), usual_spreads, usual_errors)
 
+        unchecked = [blend._combined(seen) for seen in evidence]
+
         def cost(trust: float) -> float:
-            points = [replace(blend, trust=trust).apply(*seen).points for seen in zip(evidence, shapes, strict=True)]
+            points = [
+                shape.reconcile(blended, deviations @ deviations, trust=trust).points
+                for (blended, deviations), shape in zip(unchecked, shapes, strict=True)
+            ]
             return float(np.nanmean(np.abs(points - truth))) * (1 + _TRUST_GAIN * _TRUSTS.index(trust))
 
         return replace(blend, trust=min(_TRUSTS, key=cost))
@@ -70,11 +75,15 @@ class Blend:
         """Learn the weights again from only these images, so that others can test them."""
         return replace(self, weights=_stage_weights(*_against_truth(evidence, truth, self.usual_spreads)))
 
-    def apply(self, evidence: Evidence, shape: ShapeModel) -> Blended:
+    def _combined(self, evidence: Evidence) -> tuple[Array, FloatArray]:
+        """Give the blended points, and the root of each one's covariance."""
         spreads = evidence.spreads / self.usual_spreads[..., None, None]
         blended = as_complex(_blended(as_pairs(evidence.points), _precisions(spreads), self.weights))
         # A usual spread has a trace of one, and this makes of it the covariance of a usual error.
-        deviations = 1.7 * np.einsum("sl,slij,l->lij", self.weights, spreads, self.errors)
+        return blended, 1.7 * np.einsum("sl,slij,l->lij", self.weights, spreads, self.errors)
+
+    def apply(self, evidence: Evidence, shape: ShapeModel) -> Blended:
+        blended, deviations = self._combined(evidence)
         points, surprise = shape.reconcile(blended, deviations @ deviations, trust=self.trust)
         disagreement = (self.weights * np.abs(evidence.points - blended)).sum(axis=0) / self.errors
         cues = [
