@@ -202,3 +202,8 @@ def test_a_jpeg_read_without_colour_is_the_grey_of_its_colours():
     content = cv2.imencode(".jpg", COLOUR // 2 + 60)[1].tobytes()
     grey = decode_image(content, "leaf.jpg", colour=False)
     assert np.abs(grey - cv2.cvtColor(decode_image(content, "leaf.jpg"), cv2.COLOR_RGB2GRAY).astype(int)).max() <= 1
+
+
+def test_a_tiff_strip_without_bytes_is_not_taken_for_black():
+    with pytest.raises(ImageError, match="some of its pixels are missing"):
+        decode_image(with_tag(tiff_bytes(RAMP), "StripByteCounts", 0), "wing")

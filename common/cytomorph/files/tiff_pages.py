@@ -32,7 +32,7 @@ def with_plain_sizes(page: tifffile.TiffPage) -> tifffile.TiffPage:
 def check_pixels_present(page: tifffile.TiffPage | tifffile.TiffFrame, like: tifffile.TiffPage) -> None:
     """tifffile would fill absent strips with black. `like` gives the layout, which a frame lacks."""
     ends = [offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True)]
-    if len(ends) < math.prod(like.chunked) or max(ends) > page.parent.filehandle.size:
+    if len(ends) < math.prod(like.chunked) or 0 in page.databytecounts or max(ends) > page.parent.filehandle.size:
         raise ValueError("some of its pixels are missing")
 
 
