@@ -104,6 +104,17 @@ def test_a_folder_that_is_not_one_whole_series_is_refused(tmp_path, spoil, messa
         read_volume(tmp_path)
 
 
+@pytest.mark.parametrize("end", [0, -1], ids=["first", "last"])
+@pytest.mark.filterwarnings("ignore:Invalid value for VR")
+def test_an_outer_slice_that_is_cut_anywhere_is_not_passed_over(tmp_path, end):
+    path = save_series(random_volume(0, (3, 4, 5)), tmp_path)[end]
+    content = path.read_bytes()
+    for kept in range(132, len(content), 3):
+        path.write_bytes(content[:kept])
+        with pytest.raises(FileError, match=f"{path.name} cannot be decoded"):
+            read_volume(tmp_path)
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("kept", [0.0, 0.02, 0.5, 0.9])
 def test_a_file_that_was_cut_short_is_refused(suffix, kept):

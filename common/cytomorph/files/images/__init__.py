@@ -18,8 +18,6 @@ from cytomorph.files.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
 __all__ = ["ImageHeader", "decode_header", "decode_image", "is_dicom", "read_header", "read_image"]
 
-_JPEG = b"\xff\xd8\xff"
-
 
 def read_image(path: str | PathLike[str], *, colour: bool = True) -> Image:
     """Read a JPEG, PNG, BMP, TIFF or DICOM file as a (height, width) grey or (height, width, 3) RGB array.
@@ -34,7 +32,7 @@ def decode_image(content: bytes, name: str, *, colour: bool = True) -> Image:
     with _decoding(name):
         codec = _codec_for(content[:132])
         _check_size(codec.read_header(BytesIO(content)))
-        pixels = codec.decode(content, colour=colour) if content.startswith(_JPEG) else codec.decode(content)
+        pixels = codec.decode(content, colour=colour)
         if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
             raise ImageError("has pixels that are not finite numbers.")
         return np.ascontiguousarray(pixels)
@@ -68,7 +66,7 @@ def _codec_for(start: bytes) -> ModuleType:
         from cytomorph.files.images import tiff
 
         return tiff
-    if start.startswith((_JPEG, b"\x89PNG", b"BM")):
+    if start.startswith((b"\xff\xd8\xff", b"\x89PNG", b"BM")):
         from cytomorph.files.images import photo
 
         return photo

@@ -33,7 +33,7 @@ def read_header(file: BinaryIO) -> ImageHeader:
     return ImageHeader(int(dataset.Columns), int(dataset.Rows))
 
 
-def decode(content: bytes) -> Array:
+def decode(content: bytes, *, colour: bool) -> Array:
     """Give the stored values, without windowing, and with bright meaning what a viewer shows as bright."""
     dataset = pydicom.dcmread(BytesIO(content))
     pixels = _stored_values(dataset)

@@ -28,7 +28,7 @@ def read_header(file: BinaryIO) -> ImageHeader:
     return ImageHeader(*picture.size, Image.Image.getexif(picture).get(ORIENTATION_TAG, 1))
 
 
-def decode(content: bytes, *, colour: bool = True) -> Array:
+def decode(content: bytes, *, colour: bool) -> Array:
     pixels = _decode_common_jpeg(content, colour) if content.startswith(b"\xff") else None
     return _decode_with_opencv(content) if pixels is None else pixels
 

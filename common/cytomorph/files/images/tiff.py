@@ -22,7 +22,7 @@ def read_header(file: BinaryIO) -> ImageHeader:
         return ImageHeader(page.imagewidth, page.imagelength, page.tags.valueof(ORIENTATION_TAG, 1))
 
 
-def decode(content: bytes) -> Array:
+def decode(content: bytes, *, colour: bool) -> Array:
     with tifffile.TiffFile(BytesIO(content)) as tiff:
         page = _only_page(tiff)
         _check_decodable(page)

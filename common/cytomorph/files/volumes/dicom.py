@@ -1,5 +1,6 @@
 """DICOM series, as one file a slice or as one enhanced file. Slices are ordered by position, never by number."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from typing import Any
 import numpy as np
 import pydicom
 import SimpleITK as sitk  # noqa: N813
-from pydicom.dataelem import RawDataElement
+from pydicom import uid
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.errors import BytesLengthException
 from pydicom.misc import is_dicom
 from pydicom.valuerep import STANDARD_VR
 
@@ -26,6 +29,7 @@ _POSITION_TOLERANCE = 0.1
 # Localisers and screen captures often lie beside the series that was meant.
 _FEWEST_SLICES = 10
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_SLICE_KINDS = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.CTImageStorage)
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,7 @@ def read(paths: list[Path]) -> Scan:
 
 
 def _slices_in(path: Path) -> Iterator[_Slice]:
-    # Read from disk, a damaged length would be allocated in full.
-    header = pydicom.dcmread(BytesIO(path.read_bytes()), stop_before_pixels=True)
+    header = _whole_dataset(path)
     if "Rows" not in header or header.get("SamplesPerPixel", 1) != 1:
         return
     for frame in range(len(header.get("PerFrameFunctionalGroupsSequence", [header]))):
@@ -77,6 +80,32 @@ def _slices_in(path: Path) -> Iterator[_Slice]:
             position=np.array(position, float).reshape(3),
             steps=np.array(directions, float).reshape(2, 3)[::-1] * np.array(spacing, float).reshape(2, 1),
         )
+
+
+def _whole_dataset(path: Path) -> pydicom.Dataset:
+    """Refuse a damaged file even if it no longer tells its series: it may be the scan's first or last slice."""
+    try:
+        # Read from disk, a damaged length would be allocated in full.
+        dataset = pydicom.dcmread(BytesIO(path.read_bytes()))
+    except (BytesLengthException, EOFError, ValueError, struct.error) as error:
+        raise _undecodable(path) from error
+    if not dataset or any(map(_is_damaged, (*dataset.file_meta.elements(), *dataset.elements()))):
+        raise _undecodable(path)
+    if dataset.file_meta.get("MediaStorageSOPClassUID") in _SLICE_KINDS and "PixelData" not in dataset:
+        raise _undecodable(path)
+    return dataset
+
+
+def _is_damaged(element: DataElement | RawDataElement) -> bool:
+    """ITK would allocate whatever length a damaged element claims, or seems to claim once its type is unknown."""
+    if not isinstance(element, RawDataElement):
+        return False
+    is_cut_short = len(element.value or b"") < element.length < _UNDEFINED_LENGTH
+    return is_cut_short or not (element.is_implicit_VR or element.VR in STANDARD_VR)
+
+
+def _undecodable(path: Path) -> VolumeError:
+    return VolumeError(f"{path.name} cannot be decoded. Is the file cut short or damaged?")
 
 
 def _lookup(header: pydicom.Dataset, frame: int, group: str, keyword: str) -> Any:
@@ -126,20 +155,7 @@ def _pixels(slices: list[_Slice]) -> Array:
     frames: dict[Path, Array] = {}
     for path in {piece.path for piece in slices}:
         try:
-            _check_lengths(path)
             frames[path] = sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
         except (RuntimeError, ValueError) as error:
-            raise VolumeError(
-                f"the pixels of {path.name} cannot be decoded. Is the file cut short or damaged?"
-            ) from error
+            raise _undecodable(path) from error
     return np.stack([frames[piece.path][piece.frame] for piece in slices])
-
-
-def _check_lengths(path: Path) -> None:
-    """ITK would allocate whatever length a damaged element claims, or seems to claim once its type is unknown."""
-    dataset = pydicom.dcmread(BytesIO(path.read_bytes()))
-    for element in (*dataset.file_meta.elements(), *dataset.elements()):
-        if isinstance(element, RawDataElement):
-            is_cut_short = len(element.value or b"") < element.length < _UNDEFINED_LENGTH
-            if is_cut_short or not (element.is_implicit_VR or element.VR in STANDARD_VR):
-                raise ValueError(f"element {element.tag} is damaged")

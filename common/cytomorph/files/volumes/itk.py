@@ -23,11 +23,14 @@ READERS = {
     ".nhdr": "NrrdImageIO",
 }
 SINGLE_FILE_SUFFIXES = (".nii.gz", ".nii", ".mha", ".nrrd")
+_SPACING = re.compile(rb"(?im)^[ \t]*(ElementSpacing|ElementSize|spacings|space ?directions)\b")
 
 
 def read(path: Path, suffix: str) -> Scan:
+    with path.open("rb") as file:
+        start = file.read(MEGABYTE)
     if READERS[suffix] == "MetaImageIO":
-        _check_dimensions(path)
+        _check_dimensions(start)
     reader = sitk.ImageFileReader()
     reader.SetImageIO(READERS[suffix])
     reader.SetFileName(str(path))
@@ -38,8 +41,8 @@ def read(path: Path, suffix: str) -> Scan:
         raise VolumeError("has several values in each voxel, such as colours or echoes. Save the one to use.")
     if READERS[suffix] == "NiftiImageIO":
         _check_complete(path, reader)
-    else:
-        _check_states_spacing(path)
+    elif not _SPACING.search(start):  # ITK would assume 1 mm.
+        raise VolumeError(NO_SPACING)
     image = reader.Execute()
     n_axes = image.GetDimension()
     steps = np.reshape(image.GetDirection(), (n_axes, n_axes)) * image.GetSpacing()
@@ -61,20 +64,11 @@ def _check_complete(path: Path, header: sitk.ImageFileReader) -> None:
             raise VolumeError("is cut short: some of its voxels are missing.")
 
 
-def _check_dimensions(path: Path) -> None:
+def _check_dimensions(start: bytes) -> None:
     """ITK would crash the process on a number that is out of range."""
-    with path.open("rb") as file:
-        header = file.read(MEGABYTE).partition(b"\nElementDataFile")[0]
-    stated = re.findall(rb"NDims(.*)", header)
+    stated = re.findall(rb"NDims(.*)", start.partition(b"\nElementDataFile")[0])
     if not stated or not all(re.fullmatch(rb"\s*[=:]\s*[1-9]\s*", rest) for rest in stated):
         raise VolumeError("is damaged: its header gives no valid number of dimensions (NDims).")
-
-
-def _check_states_spacing(path: Path) -> None:
-    """ITK would assume 1 mm."""
-    with path.open("rb") as file:
-        if not re.search(rb"(?im)^\s*(ElementSpacing|ElementSize|spacings|space ?directions)\b", file.read(MEGABYTE)):
-            raise VolumeError(NO_SPACING)
 
 
 def _declares_space(image: sitk.Image, suffix: str) -> bool:

@@ -16,6 +16,10 @@ from cytomorph.files.landmarks.tables.headings import (
 from cytomorph.files.names import counted
 
 _SUMMARIES = frozenset({"total", "totals", "sum", "mean", "average", "sd", "min", "max"})
+_REPEATED_AXIS = (
+    " Number them, as in X1, Y1, X2, Y2, or, for DeepLabCut's layout, keep bodyparts and coords in the first column."
+)
+
 Pairs = dict[str, tuple[int, int]]
 
 
@@ -41,9 +45,12 @@ def without_padding(cells: list[str]) -> list[str]:
 
 def named_columns(header: Row, context: Context) -> dict[str, int]:
     roles = find_roles(header.cells)
-    for first, *others in roles.values():
+    for role, (first, *others) in roles.items():
         if others:
-            raise LandmarkFileError(f"{context.at(header)}: two columns have the heading {header.cells[first]}.")
+            advice = _REPEATED_AXIS if role == "x" else ""
+            raise LandmarkFileError(
+                f"{context.at(header)}: two columns have the heading {header.cells[first]}.{advice}"
+            )
     return {role: indices[0] for role, indices in roles.items()}
 
 
