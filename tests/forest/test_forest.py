@@ -137,3 +137,19 @@ def test_shuffled_trees_are_refused_or_stay_in_bounds(digits, seed):
     else:
         reached = restored.apply(*as_samples(table), table_columns(64))
         assert 0 <= reached.min() <= reached.max() < len(restored.leaves)
+
+
+@pytest.mark.parametrize("n_samples", [0, 1, 45, 128, 129, 256, 257, 600])
+def test_each_sample_reaches_the_leaf_that_it_would_alone(n_samples):
+    rng = np.random.default_rng(n_samples)
+    forest = fit_table(rng.normal(size=(80, 4)), rng.normal(size=(80, 1)), TreeSettings(2), n_trees=7)
+    table = rng.normal(size=(n_samples, 4)).astype(np.float32)
+
+    def leaf_of(row, node):
+        while node >= 0:
+            feature, threshold, children = forest.splits[node]
+            node = children[int(row[feature] > threshold)]
+        return ~node
+
+    expected = [[leaf_of(row, root) for row in table] for root in forest.roots]
+    assert forest.apply(*as_samples(table), table_columns(4)).tolist() == expected

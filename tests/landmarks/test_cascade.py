@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cytomorph.errors import ModelError, TrainingDataError
-from cytomorph.landmarks.cascade import VotingCascade, sampling
+from cytomorph.landmarks.cascade import VotingCascade, patch, sampling
+from cytomorph.landmarks.cascade.settings import VoterSettings
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose
 from leaves import USUAL, draw_leaf, draw_leaves
@@ -187,3 +188,14 @@ def test_the_template_rates_the_true_pose_above_others(model):
     pose = model._placer.place(pyramid).pose
     others = [Pose(pose.factor * turn, pose.centre + shift) for turn, shift in ((1.6, 0), (0.6, 0), (1j, 0), (1, 40))]
     assert template.likeness(pyramid, pose) > 0.6 > max(template.likeness(pyramid, other) for other in others)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_patches_from_one_canvas_lie_where_single_ones_would(seed):
+    rng, pyramid = np.random.default_rng(seed), Pyramid(TRAINING[0][0], colour=False)
+    pixel = Pose(2 * np.exp(2j * np.pi * rng.random()), 0j, mirrored=bool(seed % 2))
+    points, settings = USUAL.apply(patch.in_disc(rng, 20)), VoterSettings(resolution=25)
+    centres, shared = patch.channels_around(pyramid, pixel, points, settings)
+    assert 0 < np.abs(centres - points).max() < 1.5
+    single = [patch.channels_around(pyramid, pixel, centre[None], settings)[1][0] for centre in centres]
+    assert_allclose(shared[:, 0, 2:-2, 2:-2], np.array(single, float)[:, 0, 2:-2, 2:-2], atol=3)

@@ -8,32 +8,49 @@ from cytomorph.forest.features import Buffer, Features, feature_value
 
 # Sixteen bytes, so that a split never straddles two cache lines. Values above the threshold go to the second child.
 SPLIT = np.dtype([("feature", np.int32), ("threshold", np.float32), ("children", np.int32, (2,))])
-_WALKERS = 256
+_WALKS = 256
 
 
 @kernel
 def find_leaves(splits: Array, roots: IntArray, buffer: Buffer, samples: IntArray, features: Features) -> IntArray:
     """Give the leaf that each sample reaches from each root, as an (n_roots, n_samples) array.
 
-    Many samples go down one level at a time, so that their memory reads overlap.
+    Many walks, each of one sample in one tree, go down one level at a time, so that their memory reads overlap.
     """
     kind, offsets, weights = features
     leaves = np.empty((len(roots), len(samples)), np.int32)
-    nodes, walking = np.empty(_WALKERS, np.int32), np.empty(_WALKERS, np.uint32)
-    for start in range(0, len(samples), _WALKERS):
-        batch = samples[start : start + _WALKERS]
-        for tree in range(len(roots)):
-            for turn in range(len(batch)):
-                nodes[turn], walking[turn] = roots[tree], turn
-            reached = leaves[tree, start:]
-            n_walking = _retire_arrivals(nodes, walking, len(batch), reached)
+    nodes, asked = np.empty(_WALKS, np.int32), np.empty(_WALKS, np.int32)
+    walking, starts = np.empty(_WALKS, np.uint32), np.empty(_WALKS, np.int64)
+    # Trees go together only when all samples do, so that the leaves of one batch lie in one run.
+    trees_at_once = max(_WALKS // max(len(samples), 1), 1)
+    for first in range(0, len(samples), _WALKS):
+        for tree in range(0, len(roots), trees_at_once):
+            reached = leaves.reshape(-1)[tree * len(samples) + first :]
+            n_walking = _set_out(
+                roots[tree : tree + trees_at_once], samples[first : first + _WALKS], nodes, starts, walking
+            )
+            n_walking = _retire_arrivals(nodes, walking, n_walking, reached)
             while n_walking > 0:
+                # Splits are seldom in the cache. A pass that does nothing else waits for many at once.
+                for turn in range(n_walking):
+                    asked[turn] = splits[np.uint32(nodes[turn])].feature
                 for turn in range(n_walking):
                     split = splits[np.uint32(nodes[turn])]
-                    value = feature_value(buffer, batch[walking[turn]], kind, offsets, weights, split.feature)
+                    value = feature_value(buffer, starts[walking[turn]], kind, offsets, weights, asked[turn])
                     nodes[turn] = split.children[np.uint32(value > split.threshold)]
                 n_walking = _retire_arrivals(nodes, walking, n_walking, reached)
     return leaves
+
+
+@inlined
+def _set_out(roots: IntArray, samples: IntArray, nodes: IntArray, starts: IntArray, walking: IntArray) -> int:
+    """Begin a walk for each sample in each tree, and count them."""
+    n_walks = 0
+    for root in roots:
+        for sample in samples:
+            nodes[n_walks], starts[n_walks], walking[n_walks] = root, sample, n_walks
+            n_walks += 1
+    return n_walks
 
 
 @inlined

@@ -14,7 +14,7 @@ def as_complex(points: FloatArray) -> Array:
 
 def as_pairs(points: Array) -> FloatArray:
     """Turn x + iy into (..., 2) points."""
-    return np.stack([points.real, points.imag], axis=-1)
+    return np.array(points, complex, order="C")[..., None].view(float)
 
 
 class Pose(NamedTuple):

@@ -49,9 +49,10 @@ def calibrate(
     framing = Framing.fit([poses[view] for view in views], sizes, symmetric=symmetric)
     fold_shapes = [ShapeModel.fit(mean, aligned[specimens.folds != fold]) for fold in range(FOLDS)]
     placer = _with_strengths(Placer(*voters, ShapeModel.fit(mean, aligned), framing), fold_shapes, specimens, n_jobs)
+    held_out = _held_out(placer, fold_shapes, specimens)
 
     def examine(view: int) -> Evidence:
-        blind, pyramid = _held_out(placer, fold_shapes, specimens, view)
+        blind, pyramid = held_out(view)
         return gather_evidence(blind, pyramid, blind.place(pyramid))
 
     evidence = []
@@ -70,10 +71,12 @@ def calibrate(
     return Calibrated(placer, blend, calibration, risk, specimens.image_indices[views], points)
 
 
-def _held_out(placer: Placer, fold_shapes: list[ShapeModel], specimens: Specimens, view: int) -> tuple[Placer, Pyramid]:
-    """Give the part of a placer that never saw this view, and the view's image."""
-    fold = int(specimens.folds[view])
-    return placer.held_out(fold, fold_shapes[fold]), specimens.pyramid(int(specimens.image_indices[view]))
+def _held_out(
+    placer: Placer, fold_shapes: list[ShapeModel], specimens: Specimens
+) -> Callable[[int], tuple[Placer, Pyramid]]:
+    """Give, for any view, the part of a placer that never saw it, and its image."""
+    parts = [placer.held_out(fold, shape) for fold, shape in enumerate(fold_shapes)]
+    return lambda view: (parts[specimens.folds[view]], specimens.pyramid(int(specimens.image_indices[view])))
 
 
 def _spread_views(specimens: Specimens, most: int) -> IntArray:
@@ -82,9 +85,10 @@ def _spread_views(specimens: Specimens, most: int) -> IntArray:
 
 def _with_strengths(placer: Placer, fold_shapes: list[ShapeModel], specimens: Specimens, n_jobs: int | None) -> Placer:
     """Measure how strong votes are from a specimen's true pose, and from that pose turned well away."""
+    held_out = _held_out(placer, fold_shapes, specimens)
 
     def strengths(view: int) -> list[float]:
-        blind, pyramid = _held_out(placer, fold_shapes, specimens, view)
+        blind, pyramid = held_out(view)
         right = specimens.alignment.poses[view]
         wrong = Pose(right.factor * 1j ** (1 + view % 3), right.centre, right.mirrored)
         return [blind.settle(pyramid, [pose])[0].strength for pose in (wrong, right)]

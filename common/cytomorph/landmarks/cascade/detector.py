@@ -17,7 +17,7 @@ from cytomorph.landmarks.cascade.refining import gather_evidence
 from cytomorph.landmarks.cascade.settings import PRESETS, CascadeSettings
 from cytomorph.landmarks.cascade.specimens import Specimens
 from cytomorph.landmarks.cascade.stage import Stage
-from cytomorph.landmarks.cascade.template import N_WEIGHTS, Template
+from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.flagging import LossRisk
 from cytomorph.landmarks.prediction import Prediction
@@ -204,7 +204,6 @@ class VotingCascade:
         model.held_out_points_, model.uses_colour_ = np.empty((0, len(stored.names), 2)), stored.colour
         n_landmarks, n_stages = len(stored.names), stored.settings.n_opinions
         try:
-            arrays = _with_template(arrays)
             model._placer = _placer_from_arrays(stored, arrays)
             model._blend = Blend.from_arrays(part("blend", arrays), n_stages, n_landmarks)
             model._calibration = Calibration.from_arrays(
@@ -214,14 +213,6 @@ class VotingCascade:
         except KeyError as error:
             raise ModelError(f"its array {error} is missing") from None
         return model
-
-
-def _with_template(arrays: Arrays) -> Arrays:
-    """Give a model that has no template one that rates all poses alike, and whose rating is no cue."""
-    if "template.weights" in arrays:
-        return arrays
-    slopes = np.append(arrays["calibration.slopes"], 0.0)
-    return {**arrays, "template.weights": np.zeros((1, N_WEIGHTS, 1)), "calibration.slopes": slopes}
 
 
 def _placer_from_arrays(stored: _Stored, arrays: Arrays) -> Placer:

@@ -31,6 +31,7 @@ class _Task(NamedTuple):
     settings: VoterSettings
     comparisons: IntArray
     plan: PatchPlan
+    targets: Array
     rng: np.random.Generator
 
 
@@ -56,12 +57,12 @@ def grow_voters(
     wanted = [(settings.finder, specimens.centres)]
     wanted += [(stage, places) for stage in settings.stages for places in specimens.shapes.T]
     tasks = [
-        _Task(voters, pools[voters], plan_patches(specimens, places, voters, own_rng), own_rng)
+        _Task(voters, pools[voters], *plan_patches(specimens, places, voters, own_rng), own_rng)
         for (voters, places), own_rng in zip(wanted, rng.spawn(len(wanted)), strict=True)
     ]
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
-    poses = plan_poses(specimens, 4 * settings.finder.patches, rng)
-    plans, learners = [poses, *(task.plan for task in tasks)], [partial(Template.fit, poses), *learners]
+    poses, likenesses = plan_poses(specimens, 4 * settings.finder.patches, rng)
+    plans, learners = [poses, *(task.plan for task in tasks)], [partial(Template.fit, poses, likenesses), *learners]
     template, *grown = _learn_from_patches(specimens, plans, learners, n_jobs, progress)
     finder, stages = Stage(settings.finder, grown.pop(0).forest, pools[settings.finder]), []
     for stage in settings.stages:
@@ -92,7 +93,7 @@ def _learn_from_patches(
 def _grow_forest(task: _Task, patches: ByteArray) -> _Grown:
     channels, plan = make_channels(patches, unsigned=task.settings.unsigned), task.plan
     forest = Forest.join([_grow_tree(task, channels, tree % FOLDS) for tree in range(task.settings.trees)])
-    correctors = fit_corrections(channels, plan.targets, plan.folds, task.rng) if task.settings.corrected else None
+    correctors = fit_corrections(channels, task.targets, plan.folds, task.rng) if task.settings.corrected else None
     return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves)), correctors)
 
 
@@ -102,7 +103,7 @@ def _grow_tree(task: _Task, channels: ByteArray, fold: int) -> Forest:
     if len(usable) == 0:
         usable = np.arange(len(channels))
     patches = usable[np.arange(settings.samples) * len(usable) // settings.samples]
-    targets = plan.targets[patches]
+    targets = task.targets[patches]
     pixels = np.rint(targets + rng.choice(_sample_offsets(), settings.samples))
     rows, columns = (part.astype(np.int64) + patch.CENTRE for part in (pixels.imag, pixels.real))
     samples = patches * channels[0].size + rows * patch.SIDE + columns

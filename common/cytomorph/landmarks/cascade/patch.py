@@ -4,10 +4,12 @@ from functools import cache
 
 import numpy as np
 
-from cytomorph.arrays import Array, IntArray
+from cytomorph.arrays import Array, ByteArray, IntArray
 from cytomorph.forest.features import Features, pixel_differences
-from cytomorph.landmarks.cascade.channels import UNSIGNED_CHANNELS
+from cytomorph.landmarks.cascade.channels import UNSIGNED_CHANNELS, make_channels
 from cytomorph.landmarks.cascade.settings import VoterSettings
+from cytomorph.landmarks.pyramid import Pyramid
+from cytomorph.shapes.pose import Pose, as_complex, as_pairs
 
 SIDE = 64
 CENTRE = SIDE // 2
@@ -51,3 +53,19 @@ def voter_grid(spacing: int) -> IntArray:
     steps = np.arange(-(VOTER_REACH // spacing), VOTER_REACH // spacing + 1) * spacing
     grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     return grid[np.hypot(*grid.T) <= VOTER_REACH]
+
+
+def channels_around(pyramid: Pyramid, pixel: Pose, points: Array, settings: VoterSettings) -> tuple[Array, ByteArray]:
+    """Give the centres and the channels of patches on these points, or within a pixel of them.
+
+    Coarse patches overlap, and are taken from one canvas. Not so corrected ones: correctors also read a patch's rim.
+    """
+    places = np.rint(as_pairs(pixel.undo(points)))
+    corner, size = places.min(axis=0), np.ptp(places, axis=0) + SIDE
+    if settings.corrected or not size.prod() < len(points) * SIDE**2 / 2:
+        return points, make_channels(pyramid.cut(points, *pixel.axes(), SHAPE), unsigned=settings.unsigned)
+    middle = pixel.apply(as_complex(corner - CENTRE + size // 2)[None])
+    canvas = pyramid.cut(middle, *pixel.axes(), (int(size[1]), int(size[0])))
+    (channels,) = make_channels(canvas, unsigned=settings.unsigned)
+    patches = [channels[:, y : y + SIDE, x : x + SIDE] for x, y in (places - corner).astype(int).tolist()]
+    return pixel.apply(as_complex(places)), np.array(patches)

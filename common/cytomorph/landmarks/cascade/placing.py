@@ -37,7 +37,9 @@ class Estimate(NamedTuple):
 
     @property
     def strength(self) -> float:
-        return float(np.average([votes.strengths.mean() for votes in self.votes], weights=[2, 1][: len(self.votes)]))
+        """The first stage counts twice as much as the second."""
+        first, last = (float(votes.strengths.mean()) for votes in (self.votes[0], self.votes[-1]))
+        return (2 * first + last) / 3
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Placer:
     def _advance(self, pyramid: Pyramid, stage: Stage, estimate: Estimate) -> Estimate:
         """Let a stage vote, then refit the pose and bring stray points back to the shape."""
         votes = stage.vote(pyramid, estimate.pose, estimate.points)
-        weights = np.exp(votes.strengths - np.median(votes.strengths))
+        weights = np.exp(votes.strengths)
         pose = estimate.pose.refitted_robustly(self.shape.mean, votes.points, weights, stiffness=0.01)
         noise = _VOTE_NOISE * votes.spreads @ votes.spreads / stage.settings.resolution**2
         points = pose.apply(self.shape.reconcile(pose.undo(votes.points), noise).points)

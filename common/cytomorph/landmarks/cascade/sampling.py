@@ -1,7 +1,7 @@
 """Plan jittered training patches, and cut them in one pass over the images."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,37 +19,42 @@ _GREY_SHARE = 0.2
 
 
 class PatchPlan(NamedTuple):
-    """The patches of one forest. Every field has one entry per patch.
-
-    Attributes
-    ----------
-    targets
-        Where the landmark lies, in patch pixels from the centre.
-    """
+    """The patches that one forest or template learns from. Every field has one entry per patch."""
 
     image_indices: IntArray
     folds: IntArray
     centres: Array
     x_steps: Array
     y_steps: Array
-    targets: Array
     in_grey: Array
 
+    @classmethod
+    def around(cls, specimens: Specimens, views: IntArray, centres: Array, pixels: Array) -> Self:
+        """Plan a patch on each of these views. `pixels` are the steps along its rows, in the mean shape's radii."""
+        x_steps = specimens.factors[views] * pixels
+        y_steps = x_steps * np.where(specimens.mirrored[views], -1j, 1j)
+        in_grey = np.zeros(len(views), bool)
+        return cls(specimens.image_indices[views], specimens.folds[views], centres, x_steps, y_steps, in_grey)
 
-def plan_patches(specimens: Specimens, places: Array, settings: VoterSettings, rng: np.random.Generator) -> PatchPlan:
-    """Spread patches evenly over the views whose entry in `places` is not NaN."""
+
+def draw_views(views: IntArray, count: int, rng: np.random.Generator) -> IntArray:
+    """Use each view about equally often."""
+    return np.sort(np.resize(rng.permutation(views), count))
+
+
+def plan_patches(
+    specimens: Specimens, places: Array, settings: VoterSettings, rng: np.random.Generator
+) -> tuple[PatchPlan, Array]:
+    """Plan patches on the views whose entry in `places` is not NaN, and give that place in each, from its centre."""
     count = settings.patches
-    views = np.sort(np.resize(rng.permutation(np.flatnonzero(~np.isnan(places))), count))
+    views = draw_views(np.flatnonzero(~np.isnan(places)), count, rng)
     jitter = np.exp(rng.normal(0, settings.jitter, count) + 1j * rng.normal(0, settings.jitter, count))
-    x_steps = specimens.factors[views] * jitter / settings.resolution
-    y_steps = x_steps * np.where(specimens.mirrored[views], -1j, 1j)
+    plan = PatchPlan.around(specimens, views, places[views], jitter / settings.resolution)
     # Were the landmark always at the centre, trees could learn its place from the patch's edge.
     right, down = rng.uniform(-patch.SHIFT, patch.SHIFT, (2, count))
-    centres = places[views] - right * x_steps - down * y_steps
+    centres = plan.centres - right * plan.x_steps - down * plan.y_steps
     in_grey = specimens.colour & (rng.random(count) < _GREY_SHARE)
-    return PatchPlan(
-        specimens.image_indices[views], specimens.folds[views], centres, x_steps, y_steps, right + 1j * down, in_grey
-    )
+    return plan._replace(centres=centres, in_grey=in_grey), right + 1j * down
 
 
 def batches(specimens: Specimens, plans: Sequence[PatchPlan]) -> Iterator[list[int]]:

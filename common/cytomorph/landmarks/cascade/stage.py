@@ -11,7 +11,7 @@ from cytomorph.errors import ModelError
 from cytomorph.forest.features import Features
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.cascade import patch
-from cytomorph.landmarks.cascade.channels import channel_count, make_channels
+from cytomorph.landmarks.cascade.channels import channel_count
 from cytomorph.landmarks.cascade.correcting import N_CELLS, corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, VoterSettings
 from cytomorph.landmarks.cascade.voting import vote_on_patches
@@ -74,7 +74,7 @@ class Stage:
     def vote(self, pyramid: Pyramid, pose: Pose, points: Array) -> Votes:
         """Improve the estimate `points` of a specimen in this pose."""
         patch_pose = Pose(pose.factor / self.settings.resolution, 0j, pose.mirrored)
-        channels = make_channels(pyramid.cut(points, *patch_pose.axes(), patch.SHAPE), unsigned=self.settings.unsigned)
+        points, channels = patch.channels_around(pyramid, patch_pose, points, self.settings)
         grid = patch.voter_grid(self.voter_spacing)
         displacements, strengths, spreads = vote_on_patches(
             channels, self.forest.splits, self.roots, self.forest.leaves, self._features, grid

@@ -12,7 +12,7 @@ from cytomorph.arrays import Array, ByteArray, FloatArray
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import UNSIGNED_CHANNELS, make_channels
 from cytomorph.landmarks.cascade.ridge import apply_ridge, fit_ridge, pool
-from cytomorph.landmarks.cascade.sampling import PatchPlan
+from cytomorph.landmarks.cascade.sampling import PatchPlan, draw_views
 from cytomorph.landmarks.cascade.specimens import Specimens
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, checked
@@ -20,25 +20,21 @@ from cytomorph.shapes.pose import Pose
 
 _RESOLUTION = 16
 _KNOTS = np.linspace(-patch.CENTRE, patch.CENTRE, 14, dtype=np.float32)
-N_WEIGHTS = len(UNSIGNED_CHANNELS) * (len(_KNOTS) - 2) ** 2 + 1
+_N_WEIGHTS = len(UNSIGNED_CHANNELS) * (len(_KNOTS) - 2) ** 2 + 1
 # In radii: how far the training poses stray, and the error at which a pose's likeness has fallen to 0.6.
 _STRAYS, _TOLERANCE = (0.05, 0.15, 0.3, 0.3, 0.6, 1.2), 0.3
 _MOST_POSES = 1600
 
 
-def plan_poses(specimens: Specimens, count: int, rng: np.random.Generator) -> PatchPlan:
-    """Draw poses near and far from the true ones. The plan's targets are their likenesses."""
+def plan_poses(specimens: Specimens, count: int, rng: np.random.Generator) -> tuple[PatchPlan, FloatArray]:
+    """Draw poses near and far from the true ones, and give their likenesses."""
     count = min(count, _MOST_POSES)
-    views, strays = np.sort(np.resize(rng.permutation(len(specimens.folds)), count)), rng.choice(_STRAYS, count)
+    views, strays = draw_views(np.arange(len(specimens.folds)), count, rng), rng.choice(_STRAYS, count)
     turns = np.exp(rng.normal(0, strays.clip(0, 0.5)) + 1j * rng.normal(0, (strays / 2).clip(0, 0.2)))
     shifts = rng.normal(0, strays) + 1j * rng.normal(0, strays)
+    centres = specimens.centres[views] + specimens.factors[views] * shifts
     likenesses = np.exp(-(np.abs(shifts) ** 2 + np.abs(turns - 1) ** 2) / _TOLERANCE**2 / 2)
-    x_steps = specimens.factors[views] * turns / _RESOLUTION
-    y_steps = x_steps * np.where(specimens.mirrored[views], -1j, 1j)
-    centres, in_grey = specimens.centres[views] + specimens.factors[views] * shifts, np.zeros(count, bool)
-    return PatchPlan(
-        specimens.image_indices[views], specimens.folds[views], centres, x_steps, y_steps, likenesses, in_grey
-    )
+    return PatchPlan.around(specimens, views, centres, turns / _RESOLUTION), likenesses
 
 
 @dataclass(frozen=True)
@@ -48,8 +44,8 @@ class Template:
     weights: FloatArray
 
     @classmethod
-    def fit(cls, plan: PatchPlan, patches: ByteArray) -> Self:
-        return cls(fit_ridge(_cells(patches), 1.0, plan.targets[:, None], plan.folds))
+    def fit(cls, plan: PatchPlan, likenesses: FloatArray, patches: ByteArray) -> Self:
+        return cls(fit_ridge(_cells(patches), 1.0, likenesses[:, None], plan.folds))
 
     def held_out(self, fold: int) -> Self:
         return replace(self, weights=self.weights[1 + fold :])
@@ -64,7 +60,7 @@ class Template:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        return cls(checked(arrays, "weights", (1, N_WEIGHTS, 1), -1e4, 1e4).astype(np.float32))
+        return cls(checked(arrays, "weights", (1, _N_WEIGHTS, 1), -1e4, 1e4).astype(np.float32))
 
 
 def _cells(patches: ByteArray) -> FloatArray:
