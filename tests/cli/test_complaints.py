@@ -15,6 +15,7 @@ from PIL import Image
 from cytomorph import VotingCascade, load_model
 from cytomorph.files.landmarks import read_landmarks
 from cytomorph.jobs.demo.wings import NAMES
+from cytomorph.jobs.landmarks.footprint import model_bytes
 from cytomorph.workspace.folder import FolderImages, folder_workspace
 from sample_files import COCO, DLIB, TPS, WIDE, dicom_bytes, pillow_bytes, tiff_bytes
 
@@ -196,6 +197,12 @@ def test_points_are_in_each_images_own_pixels(predict, study):
         assert np.linalg.norm(restored - wing.points, axis=1).mean() < 2
 
 
+def test_images_of_a_size_that_training_never_saw_are_named(predict, study):
+    wing = study.unseen[0].image
+    outcome = predict({"usual.png": wing, "doubled.png": cv2.resize(wing, None, fx=2, fy=2)})
+    assert "not seen the size of 1 image, so check these first: doubled.png." in outcome.err
+
+
 def test_a_wing_of_the_other_side_is_found_and_reported(predict, study):
     wing = study.unseen[0]
     outcome = predict({"left.png": wing.image[:, ::-1], "right.png": wing.image})
@@ -237,6 +244,26 @@ def test_training_does_not_keep_its_images_in_memory(run, study, monkeypatch):
     options = {"images": study.folder / "train", "landmarks": "few.csv", "preset": "fast"}
     assert run("landmarks train", **options, model="m", jobs=1).code == 0
     assert max(alive) <= 3
+
+
+@pytest.mark.parametrize(
+    ("n_landmarks", "message"), [(100, "will take about 6 GB of memory"), (300, "over the limit of 2,000 MB")]
+)
+def test_a_large_training_says_so_before_it_starts(run, monkeypatch, n_landmarks, message):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(VotingCascade, "fit", interrupted)
+    rows = "".join(f"{10 + number} {10 + number % 50}\n" for number in range(n_landmarks))
+    Path("in.tps").write_text("".join(f"LM={n_landmarks}\n{rows}IMAGE={name}.jpg\n" for name in "abcde"))
+    for name in "abcde":
+        blank(f"in/{name}.jpg")
+    assert message in run("landmarks train", images="in", landmarks="in.tps", model="m", preset="accurate").err
+
+
+def test_the_size_of_a_model_is_foreseen(study):
+    model = load_model(study.model)
+    assert 0.5 < model_bytes(model.settings, len(model.names_)) / Path(study.model).stat().st_size < 2
 
 
 def test_an_interrupted_prediction_resumes(run, study, monkeypatch):

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from cytomorph.arrays import Array, FloatArray
+from cytomorph.arrays import Array, FloatArray, IntArray
 from cytomorph.landmarks.stored import Arrays, checked
 
 COVERAGE = 0.9
@@ -47,9 +47,11 @@ class Calibration:
         median_error = max(float(np.median(errors[known])), 1e-9)
         usual_slopes = np.zeros(cues.shape[-1]) if usual_slopes is None else usual_slopes
         centre = cues[known].mean(axis=0)
-        design = np.hstack([np.eye(n_landmarks)[np.nonzero(known)[1]], cues[known] - centre])
+        varying = cues[known] - centre
         relative_errors = np.maximum(errors[known] / median_error, 0.01)
-        weights, residuals = _gamma_regression(design, relative_errors / np.exp((cues[known] - centre) @ usual_slopes))
+        weights, residuals = _gamma_regression(
+            np.nonzero(known)[1], n_landmarks, varying, relative_errors / np.exp(varying @ usual_slopes)
+        )
         slopes = usual_slopes + weights[n_landmarks:]
         return cls(weights[:n_landmarks] - centre @ slopes, slopes, np.quantile(residuals, _LEVELS), median_error)
 
@@ -80,15 +82,25 @@ class Calibration:
         )
 
 
-def _gamma_regression(design: FloatArray, errors: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Fit `errors ~ exp(design @ weights)`. Give the weights, and each log residual as if its point were left out."""
-    solver = np.linalg.solve(design.T @ design + _RIDGE * np.eye(design.shape[1]), design.T)
+def _gamma_regression(
+    landmarks: IntArray, n_landmarks: int, cues: FloatArray, errors: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Fit `errors ~ exp(baselines[landmarks] + cues @ slopes)`.
+
+    Give the baselines and then the slopes, and each log residual as if its point were left out.
+    """
+    # Imported here, as predicting has no use for SciPy.
+    from scipy import sparse
+
+    design = sparse.hstack([sparse.eye(n_landmarks, format="csr")[landmarks], cues], format="csr")
+    inverse = np.linalg.inv((design.T @ design).toarray() + _RIDGE * np.eye(design.shape[1]))
     targets = np.log(errors)
     for _ in range(12):
-        weights = solver @ targets
+        weights = inverse @ (design.T @ targets)
         expected = design @ weights
         # The cap keeps one gross miss from setting its landmark's baseline.
         surprises = np.minimum(errors / np.exp(expected), 5) - 1
         targets = expected + surprises
-    leverage = (design * solver.T).sum(axis=1)
+    with_cues = 2 * inverse[landmarks, n_landmarks:] + cues @ inverse[n_landmarks:, n_landmarks:]
+    leverage = inverse[landmarks, landmarks] + (with_cues * cues).sum(axis=1)
     return weights, np.log(errors) - expected + surprises * leverage / (1 - leverage)

@@ -60,6 +60,9 @@ class ImageSource(Protocol):
         Without `colour` it may come as grey, where that is quicker.
         """
 
+    def size(self, image: ImageRef) -> tuple[int, int]:
+        """Give the width and the height of an image that can be read, without reading its pixels."""
+
 
 class AnnotationStore(Protocol):
     def read(self, images: Sequence[ImageRef]) -> Annotations:

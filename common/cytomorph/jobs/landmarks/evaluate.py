@@ -58,16 +58,15 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     """Score a stored model, or cross-validate the training settings."""
     if settings.report:
         workspace.artefacts.check_writable(settings.report)
-    shared, annotations = for_workers(workspace, settings.scheduler), read_annotations(workspace)
+    parts, tested = Parts(workspace), 0.5 if settings.learning_curve else 1.0
+    testing = parts.between(CHECKED, tested)
+    shared, annotations = for_workers(testing, settings.scheduler), read_annotations(workspace)
     notes, curve = annotations.notes, {}
     if settings.model is None:
         examples, unusable = check_examples(
             workspace, annotations, Step(workspace.progress, "Checking images", 0.0, CHECKED), settings
         )
-        parts, tested = Parts(workspace), 0.5 if settings.learning_curve else 1.0
-        validating = parts.between(CHECKED, tested)
-        shared = for_workers(validating, settings.scheduler)
-        predictions, failures = cross_validate(validating, shared, annotations, examples, settings)
+        predictions, failures = cross_validate(testing, shared, annotations, examples, settings)
         notes, failures = [*notes, *examples.findings], unusable + failures
         if settings.learning_curve:
             curve = learning_curve(parts.between(tested, 1.0), examples, settings)
@@ -76,10 +75,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
         annotations = _in_model_order(workspace, annotations, model)
         _note_images_seen_in_training(workspace, annotations, model)
         work = partial(predict_annotated, shared, annotations, model)
-        step, n_threads = (
-            Step(workspace.progress, "Predicting"),
-            worker_count(settings.jobs) + shared.images.concurrency,
-        )
+        step, n_threads = Step(testing.progress, "Predicting"), worker_count(settings.jobs) + shared.images.concurrency
         predictions, failures = share_images(list(annotations.points), work, step, n_threads, settings.scheduler)
     if not predictions:
         raise CytomorphError(f"{annotations.source}: none of the annotated images can be used.")

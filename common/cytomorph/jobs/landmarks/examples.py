@@ -11,8 +11,10 @@ from cytomorph.arrays import BoolArray, FloatArray, Image
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.landmarks.table import check_inside
 from cytomorph.jobs.batch import Failure, Step, for_each_image
+from cytomorph.jobs.landmarks.footprint import announce_footprint
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
+from cytomorph.landmarks.cascade.settings import PRESETS
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice, parse_choice
 from cytomorph.landmarks.pyramid import mostly_in_colour
@@ -115,6 +117,8 @@ def fit_detector(
     images = replace(images, colour=settings.method == "cascade" and mostly_in_colour(images, range(len(images))))
     step(0.0)
     try:
+        if settings.method == "cascade":
+            announce_footprint(PRESETS[settings.preset], len(examples.names), workspace.progress)
         return detector.fit(images, examples.points, examples.names, n_jobs=settings.jobs, progress=step)
     except TrainingDataError as error:
         raise TrainingDataError(f"{examples.source}: {error}") from error

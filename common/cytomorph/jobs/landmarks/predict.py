@@ -10,6 +10,7 @@ from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step, for_each_image
 from cytomorph.jobs.cluster import for_workers, share_images
+from cytomorph.jobs.landmarks.image_sizes import size_notes
 from cytomorph.jobs.landmarks.reporting import write_report
 from cytomorph.jobs.landmarks.settings import PredictSettings
 from cytomorph.landmarks.detectors import Detector
@@ -57,6 +58,8 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
         else:
             work = partial(_place, shared.images, model)
             predictions, failures = share_images(images, work, step, settings.jobs, settings.scheduler, save)
+    for note in size_notes(model, workspace.images, predictions):
+        workspace.progress.note(note)
     predictions = {**workspace.resumed, **predictions}
     result = PredictResult(model.names_, predictions, failures)
     if settings.report:

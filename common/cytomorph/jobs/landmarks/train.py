@@ -11,6 +11,7 @@ from cytomorph.files.models import model_to_bytes
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.landmarks.examples import Examples, check_examples, fit_detector, read_annotations
+from cytomorph.jobs.landmarks.image_sizes import SUMMARY_KEY, SizeRange
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
 from cytomorph.jobs.landmarks.reporting import write_report
 from cytomorph.jobs.landmarks.settings import TrainSettings
@@ -70,11 +71,13 @@ def train(
         workspace, annotations, Step(progress, "Checking images", 0.0, CHECKED), settings
     )
     artefacts.write(settings.model + OVERLAY_SUFFIX, _annotation_sheet(workspace, examples, settings.jobs))
+    sizes = SizeRange.of(workspace.images, examples.images)
     trained = TRAINED / 4 if settings.learning_curve else TRAINED
     model = fit_detector(workspace, examples, Step(progress, "Training", CHECKED, trained), settings, per_landmark)
     result = TrainResult(model, examples.images, _held_out_scores(model, examples), failures)
     notes = [*annotations.notes, *examples.findings]
     _record_provenance(result, notes)
+    model.summary_[SUMMARY_KEY] = sizes.model_dump(mode="json")
 
     progress.update("Saving the model", trained)
     artefacts.write(settings.model, model_to_bytes(model))

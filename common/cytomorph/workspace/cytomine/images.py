@@ -85,6 +85,10 @@ class CytomineImages:
             original = self._original(record, image, colour) if self.gets_originals is not False else None
             return self._windows(f"imageinstance/{record['id']}", record, image) if original is None else original
 
+    def size(self, image: ImageRef) -> tuple[int, int]:
+        record = self._project.images[int(image.key)]
+        return record["width"], record["height"]
+
     def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
         """Find the image of each specimen."""
         indices = match_images(table, [image.name for image in self._images], root="")

@@ -58,6 +58,9 @@ class FolderImages:
             self._headers[image] = read_header(self.path(image))
         return self._headers[image]
 
+    def size(self, image: ImageRef) -> tuple[int, int]:
+        return self.header(image).width, self.header(image).height
+
     def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
         """Find the image of each specimen."""
         indices = match_images(table, [image.name for image in self.all], self.folder.resolve().name)
