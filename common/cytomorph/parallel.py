@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -19,12 +19,14 @@ def worker_count(n_jobs: int | None) -> int:
     return cpu_count()
 
 
-def one_thread_each() -> AbstractContextManager[object]:
+@contextmanager
+def one_thread_each() -> Iterator[None]:
     """Keep matrix products on their caller's thread, where all cores have work already."""
     import scipy.linalg  # noqa: F401  It has threads of its own, which can be limited only once it is loaded.
     from threadpoolctl import threadpool_limits
 
-    return threadpool_limits(1)
+    with threadpool_limits(1):
+        yield
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:

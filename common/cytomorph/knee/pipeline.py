@@ -11,13 +11,14 @@ from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, KneeGraph
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.segmentation import Findings, Segmentation, Side
-from cytomorph.parallel import map_in_threads
+from cytomorph.parallel import map_in_threads, one_thread_each
 from cytomorph.surfaces.volume import Volume
 
 # A header is overruled only by a fit with this many times the support.
 _CLEARLY_BETTER = 1.3
 
 
+@one_thread_each()
 def segment_knee(
     scan: Volume,
     model: KneeModel,

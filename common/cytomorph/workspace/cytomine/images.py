@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import Lock
 
+import cv2
 import numpy as np
 
 from cytomorph.arrays import Image
@@ -24,8 +25,8 @@ from cytomorph.workspace.protocols import ImageRef, WorkspaceLostError
 TILE = 4096
 TILES_AT_ONCE = 3
 PIXELS_IN_FLIGHT = 200_000_000
-# Training reads each image several times.
-CACHE_BYTES = 400 * MEGABYTE
+# Training reads each image several times. Windows are kept as pixels, since they are slow to decode.
+CACHE_BYTES = 1_000 * MEGABYTE
 
 
 def image_ref(image: Json) -> ImageRef:
@@ -68,7 +69,8 @@ class CytomineImages:
         self._images = images
         largest = max((pixel_count(project.images[int(image.key)]) for image in images), default=0)
         self.concurrency = min(CONCURRENCY, 1 + PIXELS_IN_FLIGHT // max(largest, 1))
-        self._cache: dict[str, bytes] = {}
+        self._files: dict[ImageRef, bytes] = {}
+        self._pixels: dict[ImageRef, Image] = {}
         self._room = cache_bytes
         self._lock = Lock()
         # None until the server has shown whether it gives out originals. Current ones want a browser's token.
@@ -82,8 +84,14 @@ class CytomineImages:
             if self.is_stack(image):
                 raise ImageError(f"{image.name}: is a stack, and this job takes 2D images.")
             _check_size(record, image)
-            original = self._original(record, image, colour) if self.gets_originals is not False else None
-            return self._windows(f"imageinstance/{record['id']}", record, image) if original is None else original
+            if image in self._pixels:
+                return self._pixels[image]
+            if self.gets_originals is not False and (pixels := self._original(record, image, colour)) is not None:
+                return pixels
+            pixels = self._windows(f"imageinstance/{record['id']}", record, image)
+            if self._room and self._reserve((compact := _without_equal_channels(pixels)).nbytes):
+                self._pixels[image] = compact
+            return pixels
 
     def size(self, image: ImageRef) -> tuple[int, int]:
         record = self._project.images[int(image.key)]
@@ -112,7 +120,8 @@ class CytomineImages:
 
     def _original(self, record: Json, image: ImageRef, colour: bool) -> Image | None:
         try:
-            pixels = decode_image(self._download(f"imageinstance/{record['id']}/download"), image.name, colour=colour)
+            content = self._files.get(image) or self._connection.download(f"imageinstance/{record['id']}/download")
+            pixels = decode_image(content, image.name, colour=colour)
         except (RefusedError, UnavailableError):
             self.gets_originals = bool(self.gets_originals)
             return None
@@ -120,28 +129,41 @@ class CytomineImages:
             # The server reads formats that we do not.
             return None
         self.gets_originals = True
-        return pixels if pixels.shape[:2] == (record["height"], record["width"]) else None
+        if pixels.shape[:2] != (record["height"], record["width"]):
+            return None
+        if image not in self._files and self._reserve(len(content)):
+            self._files[image] = content
+        return pixels
 
     def _windows(self, source: str, record: Json, image: ImageRef) -> Image:
         def window(corner: tuple[int, int]) -> Image:
             x, y = corner
             width, height = min(TILE, record["width"] - x), min(TILE, record["height"] - y)
-            pixels = decode_image(self._download(f"{source}/window-{x}-{y}-{width}-{height}.png"), image.name)
+            content = self._connection.download(f"{source}/window-{x}-{y}-{width}-{height}.png")
+            pixels = decode_image(content, image.name)
             if pixels.shape[:2] != (height, width):
                 raise ImageError(f"{image.name}: the server sent it at reduced size, which would misplace every point.")
             return pixels
 
         columns, rows = range(0, record["width"], TILE), range(0, record["height"], TILE)
+        if len(columns) == len(rows) == 1:
+            return window((0, 0))
         tiles = map_in_threads(window, [(x, y) for y in rows for x in columns], TILES_AT_ONCE)
         return np.vstack([np.hstack([next(tiles) for _ in columns]) for _ in rows])
 
-    def _download(self, path: str) -> bytes:
-        content = self._cache.get(path) or self._connection.download(path)
+    def _reserve(self, n_bytes: int) -> bool:
         with self._lock:
-            if path not in self._cache and len(content) <= self._room:
-                self._cache[path] = content
-                self._room -= len(content)
-        return content
+            if fits := n_bytes <= self._room:
+                self._room -= n_bytes
+        return fits
+
+
+def _without_equal_channels(pixels: Image) -> Image:
+    """Radiographs are often saved with three channels."""
+    if pixels.ndim == 2:
+        return pixels
+    red, green, blue = cv2.split(pixels)
+    return red if np.array_equal(red, green) and np.array_equal(red, blue) else pixels
 
 
 def _check_size(record: Json, image: ImageRef) -> None:
