@@ -9,6 +9,7 @@ from cytomorph.files.models import model_from_bytes, model_to_bytes
 from cytomorph.landmarks.detectors import detector_class
 from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published import pixels
+from cytomorph.landmarks.published.sampling import sample_pixels
 from leaves import draw_leaves
 
 PIXEL = {"trees": 12, "pixels": 1500, "resolutions": 3}
@@ -112,9 +113,7 @@ def test_each_landmark_can_have_its_own_descriptor_with_rotated_copies():
 def test_training_pixels_follow_the_papers_sampling():
     parameters = Parameters(radius=15, spacing=2, max_radius=600, negatives=2)
     places, factors = np.array([700 + 700j, 100 + 800j]), np.exp([0j, 0.4j])
-    drawn, is_example = pixels.sample_pixels(
-        places, factors, np.full(2, 1500 + 1500j), parameters, np.random.default_rng(0)
-    )
+    drawn, is_example = sample_pixels(places, factors, np.full(2, 1500 + 1500j), parameters, np.random.default_rng(0))
     in_image = drawn * factors[:, None]
     distances = np.abs(in_image - places[:, None])
     assert is_example.sum() == pytest.approx(np.pi * (15 / 2) ** 2, abs=1)

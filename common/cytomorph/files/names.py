@@ -19,6 +19,10 @@ def natural_sorted(names: Iterable[str]) -> list[str]:
     return sorted(names, key=natural_key)
 
 
+def differ_only_by_number(names: Iterable[str]) -> bool:
+    return len({re.sub(r"[0-9]+", "0", name.casefold()) for name in names}) == 1
+
+
 def numbered_names(count: int) -> tuple[str, ...]:
     return tuple(str(number) for number in range(1, count + 1))
 

@@ -14,7 +14,7 @@ from cytomorph.files.choices import YAxis
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.table import EDGE_TOLERANCE, LandmarkTable, Specimen
 from cytomorph.files.limits import MAX_LANDMARKS, MAX_POINTS
-from cytomorph.files.names import counted, natural_sorted, some_of
+from cytomorph.files.names import counted, differ_only_by_number, natural_sorted, some_of
 
 # How tpsDig writes a missing point, and the customary code in other morphometric files.
 SENTINELS = (-1.0, 9999.0)
@@ -118,7 +118,7 @@ def _landmark_order(source: str, records: Sequence[Record]) -> tuple[str, ...]:
             f"{MAX_LANDMARKS:,} landmarks or {MAX_POINTS:,} points."
         )
     _check_spelling(source, distinct, records)
-    if len({re.sub(r"[0-9]+", "0", name.casefold()) for name in distinct}) == 1:
+    if differ_only_by_number(distinct):
         return tuple(natural_sorted(distinct))
     order: list[str] = []
     for record in sorted(records, key=lambda record: -len(record.points)):

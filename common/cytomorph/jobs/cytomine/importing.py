@@ -15,6 +15,7 @@ from cytomorph.workspace.cytomine.images import CytomineImages, working_on
 from cytomorph.workspace.cytomine.landmarks import LABEL_KEY, landmark_mark
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.workspaces import training_workspace
+from cytomorph.workspace.pairing import one_for_each_image
 from cytomorph.workspace.proofreading.placing import place
 from cytomorph.workspace.protocols import ImageRef, Progress
 
@@ -76,13 +77,9 @@ def _match(
             f"{table.source}: holds a model's predictions ({some_of(predicted, 3)}), which training would take for "
             "people's points. Predict on the project instead or, if you have checked them, remove their confidence."
         )
-    specimens: dict[ImageRef, Specimen] = {}
-    absent = []
-    for specimen, image in zip(table.specimens, images.match(table), strict=True):
-        if image is None:
-            absent.append(specimen.image)
-        elif specimens.setdefault(image, specimen) is not specimen:
-            raise LandmarkFileError(f"{table.source}: two specimens belong to the image {image.name}.")
+    matches = images.match(table)
+    specimens = one_for_each_image(table, matches)
+    absent = [specimen.image for specimen, image in zip(table.specimens, matches, strict=True) if image is None]
     if not specimens:
         raise LandmarkFileError(
             f"{table.source}: none of its images ({some_of(absent, 3)}) is in {project}, "

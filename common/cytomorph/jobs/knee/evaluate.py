@@ -21,6 +21,7 @@ from cytomorph.knee.measuring.regions import FEMORAL_PLATES, TIBIAL_PLATES
 from cytomorph.knee.scoring import score_labels
 from cytomorph.report.knee_scores import Figures, comparison_table
 from cytomorph.surfaces.volume import Volume, to_canonical
+from cytomorph.workspace.folder.knee_scans import named_as_labels
 from cytomorph.workspace.protocols import Progress
 
 _PLATES = {FEMORAL_CARTILAGE: tuple(FEMORAL_PLATES), TIBIAL_CARTILAGE: tuple(TIBIAL_PLATES)}
@@ -71,8 +72,7 @@ def _paired(folder: Path, truths: dict[str, Path], progress: Progress) -> dict[s
     results = find_label_maps([folder])
     if len(results) == len(truths) == 1:
         return dict(zip(truths, results.values(), strict=True))
-    # In the nnU-Net layout, a scan's name ends in its channel's number.
-    results = {name if name in truths else re.sub(r"_0000$", "", name): path for name, path in results.items()}
+    results = named_as_labels(results, truths)
     unknown = [name for name in results if name not in truths]
     if len(unknown) == len(results):
         raise FileError(

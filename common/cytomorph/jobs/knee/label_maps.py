@@ -8,11 +8,12 @@ from cytomorph.errors import CytomorphError
 from cytomorph.files.disk import files_below
 from cytomorph.files.errors import FileError
 from cytomorph.files.volumes import Scan, read_label_map, volume_name, volume_suffix
+from cytomorph.jobs.batch import Step, for_each
 from cytomorph.knee.labels import check_values, relabelled
-from cytomorph.parallel import map_in_threads
+from cytomorph.parallel import worker_count
 from cytomorph.workspace.folder.knee_scans import distinct_names
 from cytomorph.workspace.knees import LABELS_FILE, THICKNESS_FILE
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.protocols import ImageRef, Progress
 
 Result = TypeVar("Result")
 
@@ -55,19 +56,14 @@ def for_each_map(
 ) -> tuple[dict[str, Result], list[str]]:
     """Run `work` on each name in threads. Give the results, and a message for each map that failed."""
 
-    def attempt(name: str) -> Result | CytomorphError:
+    def work_on(image: ImageRef) -> Result:
         try:
-            return work(name)
+            return work(image.name)
+        except FileError:
+            raise
         except CytomorphError as error:
-            return error if isinstance(error, FileError) else FileError(f"{maps[name]}: {error}")
+            raise FileError(f"{image.key}: {error}") from error
 
-    results, failures = {}, []
-    progress.update(step, 0.0)
-    for done, (name, outcome) in enumerate(zip(maps, map_in_threads(attempt, maps, jobs), strict=True), start=1):
-        if isinstance(outcome, CytomorphError):
-            failures.append(str(outcome))
-            progress.note(failures[-1])
-        else:
-            results[name] = outcome
-        progress.update(step, done / len(maps))
-    return results, failures
+    images = [ImageRef(str(path), name) for name, path in maps.items()]
+    results, failures = for_each(images, work_on, Step(progress, step), worker_count(jobs))
+    return {image.name: result for image, result in results.items()}, [failure.message for failure in failures]

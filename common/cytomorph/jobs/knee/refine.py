@@ -2,8 +2,9 @@
 
 from cytomorph.files.errors import FileError
 from cytomorph.files.knee_models import state_from_bytes
-from cytomorph.jobs.knee.results import KneeResults, apply_nudges, for_each_knee, store
+from cytomorph.jobs.knee.results import KneeResults, apply_nudges, store
 from cytomorph.jobs.knee.settings import RefineSettings
+from cytomorph.jobs.knee.sharing import for_each_knee
 from cytomorph.knee.nudges import NudgeError
 from cytomorph.workspace.knees import STATE_FILE, KneeSummary, KneeWorkspace
 from cytomorph.workspace.protocols import ImageRef

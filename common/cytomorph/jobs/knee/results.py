@@ -1,23 +1,21 @@
-"""What segmenting and refining share: applying nudges, storing a knee, and working through many."""
+"""What segmenting and refining share: applying nudges, and storing a knee."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import call
 
 from cytomorph.files.knee_models import state_to_bytes
 from cytomorph.files.names import counted
 from cytomorph.files.volumes import volume_to_bytes
-from cytomorph.jobs.batch import Failure, Step, for_each
+from cytomorph.jobs.batch import Failure
 from cytomorph.jobs.knee.outputs import mesh_files, report_files
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.knee.segmentation import Segmentation
-from cytomorph.parallel import map_in_threads, one_thread_each, worker_count
+from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.knees import LABELS_FILE, STATE_FILE, KneeSummary, KneeWorkspace
 from cytomorph.workspace.protocols import ImageRef, Progress
 
-# A knee takes up to 2 GB while it is worked on.
-_MOST_AT_ONCE = 4
 _NOTABLE_SHORTFALL = 0.7
 
 
@@ -36,26 +34,6 @@ class KneeResults:
         if self.n_kept:
             sentences.append(f"Kept {counted(self.n_kept, 'earlier result')}.")
         return " ".join(sentences)
-
-
-def for_each_knee(
-    workspace: KneeWorkspace,
-    images: Sequence[ImageRef],
-    work: Callable[[ImageRef, int], KneeSummary],
-    step: str,
-    jobs: int | None,
-) -> tuple[dict[ImageRef, KneeSummary], list[Failure]]:
-    """Run `work` on a few knees at once, telling it how many cores each may use."""
-    at_once, cores_each = split_cores(jobs, len(images))
-    with one_thread_each():
-        return for_each(images, lambda image: work(image, cores_each), Step(workspace.progress, step), at_once)
-
-
-def split_cores(jobs: int | None, n_knees: int) -> tuple[int, int]:
-    """Give how many knees to work on at once, and the cores for each."""
-    cores = worker_count(jobs)
-    at_once = max(min(cores, n_knees, _MOST_AT_ONCE), 1)
-    return at_once, cores // at_once
 
 
 def apply_nudges(knee: Segmentation, nudges: Sequence[Nudge], *, strict: bool = False) -> list[str]:

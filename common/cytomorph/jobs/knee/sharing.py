@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import TypeAlias
 
 from cytomorph.errors import CytomorphError
-from cytomorph.jobs.batch import Failure, Step
+from cytomorph.jobs.batch import Failure, Step, for_each
 from cytomorph.jobs.cluster import NEEDS_FOLDER, Unheard, share_images
-from cytomorph.jobs.knee.results import for_each_knee, note_warnings, split_cores
-from cytomorph.parallel import one_thread_each
+from cytomorph.jobs.knee.results import note_warnings
+from cytomorph.parallel import one_thread_each, worker_count
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.knee_results import NewResults, in_folder
 from cytomorph.workspace.knees import KneeSummary, KneeWorkspace
 from cytomorph.workspace.protocols import ImageRef
 
+# A knee takes up to 2 GB while it is worked on.
+_MOST_AT_ONCE = 4
 # Works on one knee of a workspace with this many cores, and stores the result.
 KneeWork: TypeAlias = Callable[[KneeWorkspace, ImageRef, int], KneeSummary]
 
@@ -32,13 +34,33 @@ def share_knees(
         if scheduler:
             raise CytomorphError(NEEDS_FOLDER)
         return for_each_knee(workspace, images, partial(work, workspace), step, jobs)
-    at_once, cores_each = split_cores(jobs, len(images))
+    at_once, cores_each = _split_cores(jobs, len(images))
     # Other machines have another working folder.
     here = Path.cwd() if scheduler else Path()
     shared = KneeWorkspace(knees.seen_from(here), FolderArtefacts(), Unheard())
     task = partial(_work_from, here, shared, work, 1 if scheduler else cores_each)
     with one_thread_each():
         return share_images(images, task, Step(progress, step), at_once, scheduler, partial(note_warnings, progress))
+
+
+def for_each_knee(
+    workspace: KneeWorkspace,
+    images: Sequence[ImageRef],
+    work: Callable[[ImageRef, int], KneeSummary],
+    step: str,
+    jobs: int | None,
+) -> tuple[dict[ImageRef, KneeSummary], list[Failure]]:
+    """Run `work` on a few knees at once, telling it how many cores each may use."""
+    at_once, cores_each = _split_cores(jobs, len(images))
+    with one_thread_each():
+        return for_each(images, lambda image: work(image, cores_each), Step(workspace.progress, step), at_once)
+
+
+def _split_cores(jobs: int | None, n_knees: int) -> tuple[int, int]:
+    """Give how many knees to work on at once, and the cores for each."""
+    cores = worker_count(jobs)
+    at_once = max(min(cores, n_knees, _MOST_AT_ONCE), 1)
+    return at_once, cores // at_once
 
 
 def _work_from(here: Path, workspace: KneeWorkspace, work: KneeWork, n_jobs: int, image: ImageRef) -> KneeSummary:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-from cytomorph.errors import TrainingDataError
 from cytomorph.jobs.batch import Failure, Step, for_each_image
 from cytomorph.jobs.cluster import sharing_out
 from cytomorph.jobs.landmarks.examples import Examples, fit_detector, read_annotated_image
@@ -26,10 +25,7 @@ def cross_validate(
     """`shared` is the workspace as a cluster's workers see it."""
     assert settings.folds is not None
     folds, progress = settings.folds, workspace.progress
-    if folds > len(examples.images):
-        raise TrainingDataError(
-            f"{examples.source}: {folds} folds need as many annotated images, and there are {len(examples.images)}."
-        )
+    examples.check_folds(folds)
     predictions: dict[ImageRef, Prediction] = {}
     failures: list[Failure] = []
     # A cluster's worker takes several folds at once, one on each core. Here one fold at a time takes all cores.

@@ -58,6 +58,12 @@ class Examples:
     def select(self, chosen: BoolArray) -> Self:
         return replace(self, images=[self.images[i] for i in np.flatnonzero(chosen)], points=self.points[chosen])
 
+    def check_folds(self, folds: int) -> None:
+        if folds > len(self.images):
+            raise TrainingDataError(
+                f"{self.source}: {folds} folds need as many annotated images, and there are {len(self.images)}."
+            )
+
 
 def read_annotations(workspace: Workspace) -> Annotations:
     annotations = workspace.annotations.read(workspace.images.list())

@@ -85,13 +85,9 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
     """Check the examples. Give the study, a digest of all that its errors depend on, the names, and the bad images."""
     source, step = for_workers(workspace, settings.scheduler).images, Step(workspace.progress, "Checking images")
     examples, failures = check_examples(workspace, read_annotations(workspace), step, _training(settings, {}))
-    count = len(examples.images)
-    if settings.folds > count:
-        raise TrainingDataError(
-            f"{examples.source}: {settings.folds} folds need as many annotated images, and there are {count}."
-        )
+    examples.check_folds(settings.folds)
     try:
-        points, names = checked_points(count, examples.points, examples.names)
+        points, names = checked_points(len(examples.images), examples.points, examples.names)
     except TrainingDataError as error:
         raise TrainingDataError(f"{examples.source}: {error}") from error
 

@@ -1,7 +1,7 @@
 """What a method learns from, and the steps of learning that the methods share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from threading import Lock
 from typing import NamedTuple
@@ -145,7 +145,7 @@ class Lesson:
 
         def grow(seed: int) -> Forest:
             tree = grow_tree(buffer, samples, targets, features, settings, seed)
-            return Forest(tree.is_split, tree.splits, task.compact(tree.leaves), tree.roots)
+            return replace(tree, leaves=task.compact(tree.leaves))
 
         seeds = task.rng.integers(2**63, size=share_of_trees(share.tree_share, parameters.trees))
         return Forest.join(list(map_in_threads(grow, seeds.tolist(), self.n_jobs)))

@@ -9,23 +9,22 @@ from typing import ClassVar, Self
 import numpy as np
 
 from cytomorph.arrays import Array, FloatArray, IntArray
-from cytomorph.errors import ModelError, TrainingDataError
+from cytomorph.errors import ModelError
 from cytomorph.forest.cheapest import cheapest_samples
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published.descriptors import Descriptor
 from cytomorph.landmarks.published.estimator import PublishedDetector
 from cytomorph.landmarks.published.judging import Located
-from cytomorph.landmarks.published.lesson import Examples, Lesson, Task, disc, turns
+from cytomorph.landmarks.published.lesson import Examples, Lesson, Task, turns
+from cytomorph.landmarks.published.sampling import sample_pixels
 from cytomorph.landmarks.published.windows import Windows
-from cytomorph.landmarks.pyramid import Pyramid, lie_on
+from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.pose import Pose, as_pairs
 
 # A fully grown regression tree has a leaf for every sample. Unless min_leaf is given, it gets about this many.
 _REGRESSION_LEAVES = 3000
-_REDRAWS = 8
-_MAX_SAMPLES = 50_000_000
 # A point's strength is read from this many pixels around it.
 _NEIGHBOURS = 24
 _LARGEST_IMAGE_SIDE = 2**20
@@ -201,43 +200,6 @@ class PixelRegressor(_PixelDetector):
     @staticmethod
     def _default_min_leaf(n_samples: int) -> int:
         return max(1, n_samples // (2 * _REGRESSION_LEAVES))
-
-
-def sample_pixels(
-    places: Array, factors: Array, sizes: Array, parameters: Parameters, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Choose the training pixels of each view: a grid within R of the landmark, then P times as many within Rmax.
-
-    Parameters
-    ----------
-    places, factors, sizes : (n_views,) complex arrays
-        The landmark in the image, the turn that carries the view's frame onto the image, and the image's size.
-
-    Returns
-    -------
-    pixels : (n_views, n) complex array
-        In each view's frame.
-    is_example : (n,) array
-    """
-    radius, max_radius = parameters.radius, parameters.max_radius
-    if max_radius <= radius:
-        raise TrainingDataError(f"max_radius is {max_radius:g}, but must exceed radius, {radius:g}.")
-    wanted = len(places) * (1 + parameters.negatives) * np.pi * (radius / parameters.spacing) ** 2
-    if wanted > _MAX_SAMPLES:
-        raise TrainingDataError(
-            f"one landmark would have {wanted / 1e6:.0f} million samples. Choose a larger spacing or a smaller radius."
-        )
-    near = disc(radius, parameters.spacing)
-    far = np.zeros((len(places), max(1, round(parameters.negatives * len(near)))), complex)
-    reaches = np.broadcast_to(np.clip(np.abs(sizes), radius, max_radius)[:, None], far.shape)
-    unsettled = np.ones(far.shape, bool)
-    for _ in range(_REDRAWS):
-        distances = np.sqrt(rng.uniform(radius**2, reaches[unsettled] ** 2))
-        far[unsettled] = distances * np.exp(2j * np.pi * rng.random(len(distances)))
-        unsettled = ~lie_on(places[:, None] + far * factors[:, None], sizes[:, None])
-    offsets = np.hstack([np.broadcast_to(near, (len(far), len(near))), far])
-    pixels = np.rint(offsets) + np.rint(places / factors)[:, None]
-    return pixels, np.arange(pixels.shape[1]) < len(near)
 
 
 def _gaussian(points: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -1,6 +1,5 @@
 """A project's landmarks as they stand now. One term is one landmark."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 import shapely
 
 from cytomorph.arrays import FloatArray
-from cytomorph.files.names import counted, natural_sorted, some_of
+from cytomorph.files.names import counted, differ_only_by_number, natural_sorted, some_of
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.connection import CONCURRENCY
@@ -116,6 +115,6 @@ def _find_term(project: Project, choice: int | str) -> int:
 def _in_order(project: Project, terms: set[int]) -> dict[int, str]:
     """Order numbered landmarks by number, as in a landmark file, and others as their terms were made."""
     names = [term["name"] for id, term in project.terms.items() if id in terms]
-    if len({re.sub(r"[0-9]+", "0", name.casefold()) for name in names}) == 1:
+    if differ_only_by_number(names):
         names = natural_sorted(names)
     return {_find_term(project, name): name for name in names}

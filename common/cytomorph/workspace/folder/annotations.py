@@ -18,6 +18,7 @@ from cytomorph.landmarks.prediction import Prediction
 from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.folder.journal import Journal
 from cytomorph.workspace.folder.output import Labels, check_output
+from cytomorph.workspace.pairing import one_for_each_image
 from cytomorph.workspace.protocols import Annotations, ImageRef, Progress, SavePrediction
 
 DECIMALS = 3
@@ -50,7 +51,7 @@ class FolderAnnotations:
         if not table.specimens:
             raise LandmarkFileError(f"{table.source}: none of its specimens has been digitised.")
         matches = self._images.match(table)
-        specimens = _one_for_each_image(table, matches)
+        specimens = one_for_each_image(table, matches)
         if not specimens:
             raise LandmarkFileError(
                 f"{table.source}: none of its images ({some_of([one.image for one in table.specimens], 3)}) is in "
@@ -124,14 +125,3 @@ class FolderAnnotations:
         return Specimen(
             image.name, points, height=height, confidence=confidence, radius=radius, mirrored=bool(prediction.mirrored)
         )
-
-
-def _one_for_each_image(table: LandmarkTable, matches: Sequence[ImageRef | None]) -> dict[ImageRef, Specimen]:
-    specimens: dict[ImageRef, Specimen] = {}
-    for specimen, image in zip(table.specimens, matches, strict=True):
-        if image is not None and (first := specimens.setdefault(image, specimen)) is not specimen:
-            raise LandmarkFileError(
-                f"{table.source}: two specimens, {first.image} and {specimen.image}, both belong to the image "
-                f"{image.name}. Keep one set of landmarks for each image."
-            )
-    return specimens

@@ -1,8 +1,7 @@
 """Finding scans in folders, and pairing them with label maps."""
 
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 from pydicom.misc import is_dicom
@@ -17,9 +16,6 @@ from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_results import SOURCE_FILE, Source
 from cytomorph.workspace.knees import LABELS_FILE, THICKNESS_FILE
 from cytomorph.workspace.protocols import ImageRef
-
-# nnU-Net numbers a scan's channels.
-_FIRST_CHANNEL = re.compile(r"_0000$")
 
 
 def find_scans(paths: Sequence[Path]) -> dict[str, Path]:
@@ -43,6 +39,11 @@ def distinct_names(parts: Mapping[Path, tuple[str, ...]]) -> dict[str, Path]:
             lengths[file] += 1
             if lengths[file] > len(parts[file]):
                 raise FileError(f"{file}: another file has the same name, {parts[file][-1]!r}. Keep one of them.")
+
+
+def named_as_labels(scans: Mapping[str, Path], labels: Container[str]) -> dict[str, Path]:
+    """In nnU-Net's layout, the name of a scan ends in its channel's number, and that of its labels does not."""
+    return {name if name in labels else name.removesuffix("_0000"): path for name, path in scans.items()}
 
 
 def _scans_at(path: Path) -> list[Path]:
@@ -98,8 +99,8 @@ def _paired(scan_folder: Path, label_folder: Path) -> dict[ImageRef, Path]:
     for folder in (scan_folder, label_folder):
         if not folder.is_dir():
             raise FileError(f"{folder}: is not a folder.")
-    scans, labels = find_scans([scan_folder]), find_scans([label_folder])
-    scans = {name if name in labels else _FIRST_CHANNEL.sub("", name): path for name, path in scans.items()}
+    labels = find_scans([label_folder])
+    scans = named_as_labels(find_scans([scan_folder]), labels)
     for folder, lone, lack in (
         (scan_folder, scans.keys() - labels.keys(), f"no label map in {label_folder}"),
         (label_folder, labels.keys() - scans.keys(), f"no scan in {scan_folder}"),
