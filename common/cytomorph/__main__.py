@@ -1,6 +1,7 @@
 """The `cytomorph` program."""
 
 import gc
+import signal
 import threading
 
 _START_UP_SECONDS = 2
@@ -12,6 +13,8 @@ def run() -> int:
     resume = threading.Timer(_START_UP_SECONDS, gc.enable)
     resume.daemon = True
     resume.start()
+    # A job that is told to stop removes its temporary files, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     from cytomorph.cli import main
 
     code = main()

@@ -98,6 +98,19 @@ def test_another_joblib_backend_can_take_the_local_work(cluster):
         assert os.getpid() not in list(run(range(3)))
 
 
+def test_joblibs_processes_predict_what_threads_do(leaves, model, tmp_path):
+    def run(name):
+        predict(folder_workspace(leaves / "images", out=tmp_path / name), PredictSettings(model=str(model), jobs=2))
+        scores = evaluate(
+            folder_workspace(leaves / "images", leaves / "points.csv"), EvaluateSettings(model=str(model))
+        )
+        return (tmp_path / name).read_bytes(), scores.scores
+
+    with joblib.parallel_config("loky"):
+        in_processes = run("processes.csv")
+    assert in_processes == run("threads.csv")
+
+
 def test_a_source_that_is_no_folder_stays_off_the_cluster(cluster, leaves, model):
     workspace = replace(annotated(leaves), images=object())
     with pytest.raises(CytomorphError, match="keys are never sent"):

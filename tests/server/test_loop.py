@@ -82,6 +82,14 @@ def test_a_request_on_an_image_is_about_that_image(lab, leaves, model_file, ask)
     assert study.metadata("leaf7.png").files()[0]["filename"].startswith("proofreading-")
 
 
+def test_a_choice_of_images_holds_for_one_job(lab, leaves, model_file, ask):
+    study = study_with_model(lab, leaves, model_file)
+    assert ask(study, "predict", images="leaf7.png").startswith("failed")
+    assert "on 1 image" in ask(study, "predict landmarks", keep_flagged="true")
+    assert "on 3 images" in ask(study, "predict landmarks")
+    assert study.metadata().properties("cytomorph.keep_flagged")
+
+
 @pytest.mark.parametrize(
     ("command", "settings", "message"),
     [
@@ -91,6 +99,7 @@ def test_a_request_on_an_image_is_about_that_image(lab, leaves, model_file, ask)
         ("train landmarks", {"images": "other.png"}, "There is no image other.png"),
         ("train landmarks", {"preset": "quick"}, "The setting preset cannot be 'quick'"),
         ("train landmarks", {"presett": "fast"}, "has no setting 'presett'"),
+        ("train landmarks", {"parameters": "T=5"}, "settings (parameters) do not go together: The method cascade has"),
         ("train landmarks", {}, "too few training images"),
         ("predict", {}, "No such command. Write one of: train landmarks, predict landmarks"),
     ],
@@ -125,6 +134,7 @@ def test_the_landmark_commands_take_a_project(current, leaves, model_file, cytom
         code, text = cytomorph(current, "landmarks", "predict", "--project", study.id, "--model", name)
         assert (code, len(study.points())) == (0, 18)
         assert "18 predicted points to proofread on 3 images" in text
+        assert "Placed" not in text
     study.accept(study.point("leaf6.png", "tip"))
     code, text = cytomorph(current, "landmarks", "evaluate", "--project", study.id, "--model", "local.model")
     assert "Tested on 1 image" in text
@@ -157,12 +167,21 @@ def test_a_worker_outlasts_an_outage_in_the_middle_of_a_job(current, leaves, mod
 
 @contextmanager
 def worker_process(study):
-    command = [sys.executable, "-c", "from cytomorph.cli import main; main()", "cytomine", "watch"]
+    command = [sys.executable, "-m", "cytomorph", "cytomine", "watch"]
     with subprocess.Popen([*command, "--project", str(study.id)], env=study.lab.process_environment()) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def test_a_worker_that_is_told_to_stop_ends_without_an_error(current):
+    study, looking = current.new_study(blank_images(1)), threading.Event()
+    current.server.before = lambda call: looking.set()
+    with worker_process(study) as process:
+        assert looking.wait(60)
+        process.terminate()
+        assert process.wait(60) == 0
 
 
 def test_a_killed_worker_leaves_its_request_to_the_next(lab, leaves, model_file, cytomorph):

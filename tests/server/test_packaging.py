@@ -91,7 +91,7 @@ def test_the_task_writes_points_with_y_up(leaves, model, model_file, tmp_path, c
 
 
 def test_each_legacy_bundle_builds_its_own_app(tmp_path):
-    assert main(["cytomine", "bundle", "--out", str(tmp_path), "--account", "lab"]) == 0
+    assert main(["cytomine", "bundle", f"--source={CLONE}", "--out", str(tmp_path), "--account", "lab"]) == 0
     for name in APPS:
         with zipfile.ZipFile(tmp_path / f"{name}.zip") as archive:
             dockerfile, files = archive.read("Dockerfile").decode(), archive.namelist()
@@ -100,11 +100,11 @@ def test_each_legacy_bundle_builds_its_own_app(tmp_path):
         assert [file for file in files if file.endswith("descriptor.json")] == ["descriptor.json"]
         for sources in re.findall(r"^COPY (.*) \S+$", dockerfile, re.MULTILINE):
             assert all(any(file.startswith(source) for file in files) for source in sources.split())
-    assert main(["cytomine", "bundle", "--out", str(tmp_path)]) == 1
+    assert main(["cytomine", "bundle", f"--source={CLONE}", "--out", str(tmp_path)]) == 1
 
 
 def test_a_task_is_bundled_in_two_steps(model_file, tmp_path, capsys):
-    bundle = ["cytomine", "bundle", "--out", str(tmp_path), "--namespace", "org.lab.wings"]
+    bundle = ["cytomine", "bundle", f"--source={CLONE}", "--out", str(tmp_path), "--namespace", "org.lab.wings"]
     (tmp_path / "wings.model").write_bytes(model_file)
     assert main([*bundle, "--model", str(tmp_path / "wings.model")]) == 0
     assert (tmp_path / "landmark-task/landmarks.model").read_bytes() == model_file

@@ -1,7 +1,7 @@
 """cytomorph cytomine ..."""
 
-import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -90,9 +90,11 @@ def watch(
         for problem in problems:
             log(problem)
         return FAILED if problems else 0
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     log("Watching for requests.")
-    return watch(connect, project, log, interval=interval)
+    with suppress(KeyboardInterrupt):
+        watch(connect, project, log, interval=interval)
+    log("Stopped. Any unfinished request waits for the next worker.")
+    return 0
 
 
 @app.command(sort_key=5)

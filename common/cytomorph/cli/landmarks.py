@@ -50,7 +50,9 @@ def predict(
         from cytomorph.jobs.landmarks.predict import predict
 
         result = predict(workspace, settings)
-    return finish(result.summary, result.failures, quiet=quiet)
+    # A project has said what became of the points: where people have marked a landmark, none is placed.
+    summary = result.summary if place.project is None else f"Searched {counted(len(result.predictions), 'image')}."
+    return finish(summary, result.failures, quiet=quiet)
 
 
 @app.command(sort_key=3)

@@ -47,7 +47,7 @@ def sharing_out(
     try:
         from cytomorph.jobs.dask_cluster import on_cluster
     except ModuleNotFoundError as error:
-        raise CytomorphError("--scheduler needs Dask. Install it with: pip install 'cytomorph[dask]'") from error
+        raise CytomorphError("--scheduler needs Dask. In a clone of Cytomorph, run: pip install '.[dask]'") from error
     with on_cluster(work, progress, scheduler) as run:
         yield run
 

@@ -35,7 +35,7 @@ def bundle(settings: BundleSettings, *, overwrite: bool) -> Iterator[str]:
             }
             path = settings.out / f"{name}.zip"
             _write_zip(path, files, overwrite)
-            yield f"{path}: upload it to a legacy server, under Algorithms."
+            yield f"{path}: upload it to a legacy server, under Algorithms, or push its contents to a trusted source."
         yield "Newer servers need no upload to run `cytomine watch`. For an App Engine task, add --model."
 
 
@@ -86,7 +86,7 @@ def _tags_in(image: Path) -> list[str]:
 def _context(source: Path, target: str) -> dict[str, bytes]:
     """Gather what builds one target. Its Dockerfile has no other, as a server cannot be told which to build."""
     if not (source / "Dockerfile").is_file():
-        raise CytomorphError(f"{source}: is not a clone of Cytomorph. Name one with --source.")
+        raise CytomorphError(f"{source.resolve()}: is not a clone of Cytomorph. Name one with --source.")
     with explaining(source, "read"):
         base, *stages = re.split(r"^(?=FROM base AS )", (source / "Dockerfile").read_text(), flags=re.MULTILINE)
         paths = [*(source / name for name in BUILD_FILES), *source.glob(f"apps/{target}/run.py")]

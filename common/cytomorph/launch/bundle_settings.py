@@ -9,9 +9,7 @@ from cytomorph.jobs.settings import Settings
 
 class BundleSettings(Settings):
     out: Path = Field(default=Path("bundles"), description="The folder to write to.")
-    source: Path = Field(
-        default=Path(__file__).parents[3], description="A clone of Cytomorph. By default, the one that is running."
-    )
+    source: Path = Field(default=Path(), description="A clone of Cytomorph. By default, the current folder.")
     account: str = Field(
         default="cytomorph",
         description="Legacy: the registry account that will own the container images.",

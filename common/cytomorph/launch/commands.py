@@ -103,9 +103,10 @@ class Command:
             return self.form(**values)
         except ValidationError as error:
             problem = error.errors()[0]
-            name = str(problem["loc"][0]) if problem["loc"] else None
-            subject = f"The setting {name} cannot be {texts.get(name, 'empty')!r}" if name else "The settings clash"
-            raise CytomorphError(f"{subject}: {problem['msg']}.") from None
+            subject = f"The settings ({', '.join(texts)}) do not go together"
+            for name in map(str, problem["loc"][:1]):
+                subject = f"The setting {name} cannot be {texts.get(name, 'empty')!r}"
+            raise CytomorphError(f"{subject}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
 
 
 @dataclass(frozen=True)

@@ -25,5 +25,5 @@ def generated_files(clone: Path) -> dict[Path, str]:
 
 
 if __name__ == "__main__":
-    for path, text in generated_files(BundleSettings().source).items():
+    for path, text in generated_files(Path()).items():
         write_file(path, text.encode())

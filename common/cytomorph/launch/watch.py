@@ -26,6 +26,7 @@ from cytomorph.workspace.protocols import WorkspaceLostError
 REQUEST_KEY = "cytomorph"
 SETTING_PREFIX = "cytomorph."
 STATUS_KEY = "cytomorph.status"
+IMAGES_KEY = "cytomorph.images"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Request:
 
     def is_pending(self) -> bool:
         return any((row["id"], row["value"]) == (self.row["id"], self.row["value"]) for row in self.place.properties())
+
+    def rows(self, key: str) -> list[Json]:
+        return [row for row in self.place.properties() if _plain(row["key"]) == key]
 
     def settings(self) -> dict[str, str]:
         """Of a repeated key, the newest counts."""
@@ -130,6 +134,7 @@ def _answer(request: Request, log: Callable[[str], None]) -> None:
         return
     log(f"Starting {request}.")
     request.show("running", "Starting")
+    chosen = request.rows(IMAGES_KEY)
     try:
         with StatusProgress(request.show_progress, log) as progress:
             state, detail = "done", str(_run(request, progress))
@@ -146,6 +151,11 @@ def _answer(request: Request, log: Callable[[str], None]) -> None:
     # A value that was edited meanwhile is a new request.
     if request.is_pending():
         request.place.delete_property(request.row)
+    # Images that were chosen for training must not limit next week's predicting.
+    if chosen and state == "done" and not request.rows(REQUEST_KEY):
+        for row in request.rows(IMAGES_KEY):
+            if row in chosen:
+                request.place.delete_property(row)
 
 
 def _run(request: Request, progress: StatusProgress) -> Outcome:

@@ -46,6 +46,10 @@ class TerminalProgress(logging.Handler):
         if self._shows_bar:
             self._bar.stop()
 
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        # A worker in another process prints on a console of its own.
+        return type(self), ()
+
     def update(self, step: str, fraction: float) -> None:
         self._bar.update(self._task, description=printable(step), completed=fraction)
 

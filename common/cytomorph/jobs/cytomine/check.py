@@ -8,10 +8,12 @@ from urllib.parse import urlsplit
 
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted, some_of
+from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import Connection, Generation
 from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, pixel_count
 from cytomorph.workspace.cytomine.project import DEFAULT_PROPERTY, Project
 
+_PROJECTS_AT_ONCE = 4
 LAUNCHING = {
     Generation.LEGACY: "legacy (3.x or BIAFLOWS). Launch the apps from the Analysis tab, or run `cytomine watch`.",
     Generation.SPRING: "4.x or 5.x. Run `cytomine watch` to launch jobs from the web UI.",
@@ -40,13 +42,17 @@ def check(connection: Connection, project: int | None) -> Iterator[Diagnosis]:
     ids = [project] if project else [row["id"] for row in connection.collection("project.json")]
     if not ids:
         yield Diagnosis("fix", "This account belongs to no project. Add it to one as a manager.")
-    for id in ids:
-        try:
-            opened = Project(connection, id)
-            for part in (_rights, _layers, _terms, _pixels):
-                yield from part(opened)
-        except CytomorphError as error:
-            yield Diagnosis("fix", str(error))
+    for diagnoses in map_in_threads(lambda id: list(_check_project(connection, id)), ids, _PROJECTS_AT_ONCE):
+        yield from diagnoses
+
+
+def _check_project(connection: Connection, id: int) -> Iterator[Diagnosis]:
+    try:
+        project = Project(connection, id)
+        for part in (_rights, _layers, _terms, _pixels):
+            yield from part(project)
+    except CytomorphError as error:
+        yield Diagnosis("fix", str(error))
 
 
 def _rights(project: Project) -> Iterator[Diagnosis]:

@@ -54,7 +54,7 @@ def train(scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, se
     model = replace(model, summary=summary)
     content = knee_model_to_bytes(model)
     artefacts.write(settings.model, content)
-    knees = f"{counted(len(examples), 'knee')} ({n_left} left)"
+    knees = f"{counted(len(examples), 'knee')} ({len(examples) - n_left} right, {n_left} left)"
     return TrainResult(model, f"Trained on {knees}, and wrote {settings.model} ({len(content) / MEGABYTE:.1f} MB).")
 
 

@@ -28,7 +28,10 @@ class TuneSettings(Settings):
         description="Instead of searching, cross-validate every value of one parameter in full, as in trees=5,20,50.",
     )
     report: str | None = Field(
-        default=None, title="Report", description="An HTML page to write, which plots a sweep.", min_length=1
+        default=None,
+        title="Report",
+        description="An HTML page to write, with the best values, and a plot of any sweep.",
+        min_length=1,
     )
     folds: int = Field(default=3, title="Folds", description="Groups of images to cross-validate on.", ge=2)
     preset: PresetField = "balanced"

@@ -1,6 +1,6 @@
 """A small neural network beside the regional forests. It reads their features, over all columns around a node."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,7 +38,9 @@ class Piece(NamedTuple):
         return cls(zone[kept], table[kept, ::_STRIDE].astype(np.float16), targets[kept, ::_STRIDE])
 
 
-def fit(shape: BoneShape, pieces: Sequence[Piece], n_steps: int, random: np.random.Generator) -> Layers:
+def fit(
+    shape: BoneShape, pieces: Sequence[Piece], n_steps: int, random: np.random.Generator, on_step: Callable[[], None]
+) -> Layers:
     usual = np.concatenate([piece.table[::20] for piece in pieces], dtype=np.float32)
     means, spreads = usual.mean(axis=(0, 1)), usual.std(axis=(0, 1)).clip(0.01)
     trees = [KDTree(shape.mean.vertices[piece.vertices]) for piece in pieces]
@@ -50,6 +52,7 @@ def fit(shape: BoneShape, pieces: Sequence[Piece], n_steps: int, random: np.rand
         return table[columns], targets[columns], links[vertices[columns]][:, vertices[columns]]
 
     def draw() -> tuple[convolution.Lattice, FloatArray]:
+        on_step()
         tables, targets, blocks = zip(*map(patch, random.integers(len(pieces), size=_PATCHES)), strict=True)
         inputs = (np.concatenate(tables, dtype=np.float32) - means) / spreads
         return convolution.Lattice(inputs, _averaging(sparse.block_diag(blocks, "csr"))), np.concatenate(targets)

@@ -5,6 +5,7 @@ through the other half's trees, so it learns how far to trust the first on a new
 """
 
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from cytomorph.knee.learned import node_network
 from cytomorph.knee.learned.cartilage import CartilageForests
 from cytomorph.knee.learned.joint import Joint
 from cytomorph.knee.learned.node_features import node_features
+from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.learned.regions import ColumnExamples, RegionForests, node_targets, padded, split_into_regions
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
@@ -54,12 +56,8 @@ def train_cartilage(
         ]
 
     knees = schedule.part(0.4, 0.6).each("Reading the cartilage", read, examples)
-    networks = schedule.part(0.6, 0.85).each(
-        "Learning the cartilage's surfaces",
-        lambda bone, random: node_network.fit(
-            model.shapes[bone], [knee[bone][1] for knee in knees], sizes.network_steps, random
-        ),
-        (0, 1),
+    networks = _networks(
+        model, [[piece for _, piece in bone] for bone in zip(*knees, strict=True)], sizes, schedule.part(0.6, 0.85)
     )
     trained = []
     for bone, shape in enumerate(model.shapes):
@@ -111,6 +109,21 @@ def _first_stage(
     knees = schedule.each("Learning the cartilage's neighbourhoods", read, examples)
     n_trees = -(-sizes.naf_trees // 2)
     return [naf.grow(bone, pool, n_trees, sizes.naf_patches, schedule) for bone in zip(*knees, strict=True)]
+
+
+def _networks(
+    model: KneeModel, pieces: list[list[node_network.Piece]], sizes: TrainingSizes, schedule: Schedule
+) -> list[Layers]:
+    """The two networks take minutes, so progress counts their steps."""
+    name, steps, n_steps = "Learning the cartilage's surfaces", count(), sizes.network_steps
+
+    def on_step() -> None:
+        schedule.report(name, next(steps) / (2 * n_steps + 2))
+
+    def fit(bone: int, random: np.random.Generator) -> Layers:
+        return node_network.fit(model.shapes[bone], pieces[bone], n_steps, random, on_step)
+
+    return Schedule(schedule.seed, schedule.n_jobs).each(name, fit, (0, 1))
 
 
 def _lessons(
