@@ -162,6 +162,19 @@ def test_a_format_that_only_the_server_reads_comes_in_windows(legacy):
     np.testing.assert_equal(read_all(study.open())[0], {"slide.czi": plane})
 
 
+@pytest.mark.parametrize("generation", GENERATIONS)
+@pytest.mark.parametrize(("cache_bytes", "n_downloads"), [(10_000, 2), (0, 4)])
+def test_an_image_is_fetched_once_if_there_is_room_to_keep_it(generation, cache_bytes, n_downloads):
+    colour = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
+    grey = colour[..., :1].repeat(3, axis=2)
+    with StandIn(generation) as server:
+        project = StandInLab(server).new_study({"colour.png": png(colour), "grey.png": png(grey)}).open()
+        source = CytomineImages(project, choose_images(project, ()), cache_bytes=cache_bytes)
+        for image, expected in 2 * [*zip(source.list(), (colour, grey), strict=True)]:
+            assert (np.atleast_3d(source.read(image)) == expected).all()
+        assert sum(call.path.endswith((".png", "download")) for call in server.calls) == n_downloads
+
+
 def test_a_stack_is_read_by_slice_only(current):
     study, planes = current.new_study({}), np.arange(60, dtype=np.uint16).reshape(3, 4, 5)
     current.server.db.add_image(study.id, "knee.tif", b"", None, planes)
