@@ -120,7 +120,7 @@ def _soft_minima(profiles: Profiles, costs: FloatArray, spread: float) -> tuple[
     variances = chances @ offsets**2 - shifts**2
     precisions = is_seen / (variances + shifts**2 / 2 + spread**2 / 4)
     gains = costs.mean(axis=1) - costs[:, np.abs(offsets) < 1.5 * _STEP].mean(axis=1)
-    return shifts, precisions, float(np.sum(gains * is_seen) / max(is_seen.sum(), len(gains) / 2))
+    return shifts, precisions, float(np.sum(gains * is_seen)) / max(int(is_seen.sum()), len(gains) / 2)
 
 
 def _stepped(pose: Pose, effects: FloatArray, shifts: FloatArray, precisions: FloatArray) -> Pose:

@@ -71,7 +71,7 @@ def lay_out(labels: ByteArray, grid: Grid, to_knee: FloatArray, rng: np.random.G
         return distance_to(np.isin(labels, values), grid)
 
     def rods(*shapes: Rod, jitter: float) -> FloatArray:
-        return np.min([_rod_distance(bent, _varied(rod, jitter, rng)) for rod in shapes], axis=0)
+        return np.array([_rod_distance(bent, _varied(rod, jitter, rng)) for rod in shapes]).min(axis=0)
 
     femur = near(label.FEMUR, label.FEMORAL_CARTILAGE, label.FEMORAL_LESION)
     tibia = near(label.TIBIA, label.TIBIAL_CARTILAGE, label.TIBIAL_LESION)
