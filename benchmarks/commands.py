@@ -83,7 +83,8 @@ def pixels(bench):
 
 def cores(bench):
     usual, batch = bench.lay_out("usual", bench.cephalograms), bench.lay_out("x10", bench.cephalograms, 10)
-    compare("training on two cores, then one", *(bench.train(usual, n_cores) for n_cores in (2, 1)))
+    pairs = [[bench.train(usual, n_cores) for n_cores in (2, 1)] for _ in range(3)]
+    compare("training on two cores, then one", *map(median, zip(*pairs, strict=True)))
     compare("predicting 1,500 images on two cores, then one", *(bench.predict(batch, usual, n) for n in (2, 1)))
 
 

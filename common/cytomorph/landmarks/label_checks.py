@@ -40,6 +40,8 @@ def find_slips(points: FloatArray) -> list[Slip]:
         judges, usual, surprises = _judge(shapes, suspects)
         worst = np.nanmax(surprises, axis=1)
         suspects = (worst > _ORDINARY) & (worst > np.quantile(worst, 0.75))
+        if not suspects.any():
+            break
     return [
         Slip(int(images[index]), tuple(landmarks[list(slip)].tolist()))
         for index in np.flatnonzero(worst > _OUTLYING)

@@ -122,7 +122,7 @@ def _against_truth(
 def _stage_weights(truth: Array, misses: FloatArray, precisions: FloatArray) -> FloatArray:
     counts = np.count_nonzero(~np.isnan(truth), axis=0)
     own_share = counts / (counts + _POOLED_IMAGES)
-    own, pooled = (_best_weights(misses, precisions, axes) for axes in [(0,), (0, 2)])
+    own, pooled = (_best_weights(misses, precisions, pooled=choice) for choice in (False, True))
     return own_share * own + (1 - own_share) * pooled
 
 
@@ -140,19 +140,24 @@ def _blended(points: FloatArray, precisions: FloatArray, weights: FloatArray) ->
     return np.linalg.solve(weighted.sum(axis=-4), (weighted @ points[..., None]).sum(axis=-4))[..., 0]
 
 
-def _best_weights(misses: FloatArray, precisions: FloatArray, pooled_axes: tuple[int, ...]) -> FloatArray:
+def _best_weights(misses: FloatArray, precisions: FloatArray, *, pooled: bool) -> FloatArray:
     """Minimise the mean blended error by multiplicative steps, which keep the weights positive.
 
-    `misses` is an (n_images, n_stages, n_landmarks, 2) array, along whose `pooled_axes` weights are shared.
+    `misses` is an (n_images, n_stages, n_landmarks, 2) array. If `pooled`, all landmarks share their weights.
     """
     weights = np.full(misses.shape[1:3], 1 / misses.shape[1])
+    # With the images last, each product below runs over long rows.
+    pulls = np.einsum("nslij,nslj->slin", precisions, misses, order="C")
+    precisions = np.ascontiguousarray(np.moveaxis(precisions, 0, -1))
     for _ in range(30):
-        blended = _blended(misses, precisions, weights)[:, None]
-        lengths = np.linalg.norm(blended, axis=-1) + 1e-9
-        total = np.einsum("nslij,sl->nlij", precisions, weights)[:, None]
-        leverage = np.linalg.solve(total, blended[..., None])[..., 0] / lengths[..., None]
-        slopes = (leverage * np.einsum("nslij,nslj->nsli", precisions, misses - blended)).sum(axis=-1)
-        steps = slopes.sum(pooled_axes, keepdims=True) / lengths.sum(pooled_axes, keepdims=True)
-        weights = weights * np.exp(-steps[0].clip(-1, 1))
+        (xx, xy), (_, yy) = np.einsum("slijn,sl->ijln", precisions, weights)
+        inverse = np.array([[yy, -xy], [-xy, xx]]) / (xx * yy - xy * xy)
+        blended = np.einsum("ijln,jln->iln", inverse, np.einsum("sljn,sl->jln", pulls, weights))
+        lengths = np.hypot(*blended) + 1e-9
+        leverage = np.einsum("ijln,jln->iln", inverse, blended) / lengths
+        slopes = np.einsum("iln,slin->sl", leverage, pulls)
+        slopes -= np.einsum("ijln,slijn->sl", leverage[:, None] * blended, precisions)
+        steps = slopes.sum(axis=1, keepdims=True) / lengths.sum() if pooled else slopes / lengths.sum(axis=1)
+        weights = weights * np.exp(-steps.clip(-1, 1))
         weights = (weights / weights.sum(axis=0)).clip(1e-6, 1)
     return weights

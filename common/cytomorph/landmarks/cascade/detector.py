@@ -119,9 +119,9 @@ class VotingCascade:
             voters = grow_voters(
                 specimens, self.settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done)
             )
-        self._placer, self._blend, self._calibration, self._risk, held_out_images, held_out_points = calibrate(
-            specimens, voters, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
-        )
+            self._placer, self._blend, self._calibration, self._risk, held_out_images, held_out_points = calibrate(
+                specimens, voters, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
+            )
         self.uses_colour_, self.names_, self.summary_ = specimens.colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
         self.held_out_points_ = np.full_like(points, np.nan)
