@@ -21,29 +21,25 @@ def leaves_as_votes(leaves: FloatArray) -> Array:
 
 
 @inlined
-def _add_vote(tally: FloatArray, x: np.float32, y: np.float32, weight: np.float32) -> None:
+def _add_vote(tally: FloatArray, x: float, y: float, weight: float) -> None:
     if 0 <= x < tally.shape[1] - 1 and 0 <= y < tally.shape[0] - 1:
-        column, row = np.uint32(x), np.uint32(y)
-        next_column, next_row = np.uint32(column + 1), np.uint32(row + 1)
-        right, lower = x - np.float32(column), weight * (y - np.float32(row))
-        upper = weight - lower
-        tally[row, column] += upper - upper * right
-        tally[row, next_column] += upper * right
-        tally[next_row, column] += lower - lower * right
-        tally[next_row, next_column] += lower * right
+        column, row = int(x), int(y)
+        right, down = x - column, y - row
+        tally[row, column] += weight * (1 - right) * (1 - down)
+        tally[row, column + 1] += weight * right * (1 - down)
+        tally[row + 1, column] += weight * (1 - right) * down
+        tally[row + 1, column + 1] += weight * right * down
 
 
 @kernel
 def tally_votes(votes: Array, reached: IntArray, voters: IntArray, tally: FloatArray) -> None:
     """Add the votes of the (n_trees, n_voters) leaves reached by voters at (n_voters, 2) places (x, y) in the tally."""
-    # Reading in a pass of its own lets the reads overlap.
-    cast = np.empty((*reached.shape, 3), np.float32)
-    for tree, voter in np.ndindex(reached.shape):
-        for part in range(3):
-            cast[tree, voter, part] = votes[np.uint32(reached[tree, voter]), part] / np.float32(_STEPS_PER_PIXEL)
-    for tree, voter in np.ndindex(reached.shape):
-        x, y = np.float32(voters[voter, 0]) + cast[tree, voter, 0], np.float32(voters[voter, 1]) + cast[tree, voter, 1]
-        _add_vote(tally, x, y, np.float32(1) / (cast[tree, voter, 2] ** 2 + np.float32(_VARIANCE_FLOOR)))
+    for tree in range(len(reached)):
+        for voter in range(len(voters)):
+            leaf = reached[tree, voter]
+            x = voters[voter, 0] + votes[leaf, 0] / _STEPS_PER_PIXEL
+            y = voters[voter, 1] + votes[leaf, 1] / _STEPS_PER_PIXEL
+            _add_vote(tally, x, y, 1 / ((votes[leaf, 2] / _STEPS_PER_PIXEL) ** 2 + _VARIANCE_FLOOR))
 
 
 @kernel
