@@ -103,9 +103,11 @@ class Command:
             return self.form(**values)
         except ValidationError as error:
             problem = error.errors()[0]
-            subject = f"The settings ({', '.join(texts)}) do not go together"
-            for name in map(str, problem["loc"][:1]):
+            if problem["loc"]:
+                name = str(problem["loc"][0])
                 subject = f"The setting {name} cannot be {texts.get(name, 'empty')!r}"
+            else:
+                subject = f"The settings ({', '.join(texts)}) do not go together"
             raise CytomorphError(f"{subject}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
 
 

@@ -59,7 +59,8 @@ class FolderImages:
         return self._headers[image]
 
     def size(self, image: ImageRef) -> tuple[int, int]:
-        return self.header(image).width, self.header(image).height
+        header = self.header(image)
+        return header.width, header.height
 
     def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
         """Find the image of each specimen."""
