@@ -147,14 +147,18 @@ class Study:
         self.person.call("DELETE", f"annotation/{point.id}.json")
 
     def accept(self, point):
-        path = f"imageinstance/{self.images[point.image]['id']}"
-        if not self.person.get(f"{path}.json")["inReview"]:
-            self.person.call("POST", f"{path}/review.json", json={})
+        self.start_review(point.image)
         self.person.call("POST", f"annotation/{point.id}/review.json", json={})
         return max(self.points(point.image, point.landmark, reviewed=True), key=lambda copy: copy.id)
 
     def validate(self, image):
+        self.start_review(image)
         self.person.call("DELETE", f"imageinstance/{self.images[image]['id']}/review.json")
+
+    def start_review(self, image):
+        path = f"imageinstance/{self.images[image]['id']}"
+        if not self.person.get(f"{path}.json")["inReview"]:
+            self.person.call("POST", f"{path}/review.json", json={})
 
     def _location(self, image, x, y):
         return f"POINT ({x + 0.5} {self.images[image]['height'] - y - 0.5})"

@@ -14,9 +14,9 @@ NAMES = ("a", "b", "c")
 IMAGE = "image0.png"
 
 
-def predict(project, y, owner=None, found=True):
+def predict(project, y, owner=None, found=True, images=()):
     """Predict a, b and c at x = 10, 20 and 30, the last the least confidently."""
-    workspace, store = predicting_workspace(AttachedFiles(project, owner), Silent())
+    workspace, store = predicting_workspace(AttachedFiles(project, owner), Silent(), images)
 
     def save_one(image):
         confidence = np.array([0.9, 0.8, 0.7 - 0.1 * (image.name == "image1.png")])

@@ -15,6 +15,7 @@ from cytomorph.landmarks.cascade import VotingCascade
 from cytomorph.launch import watch
 from cytomorph.workspace.cytomine.transport import Keys
 from lab import blank_images, request, status
+from made_up_predictions import NAMES, predict
 from standin import Faults
 
 
@@ -209,6 +210,18 @@ def test_a_killed_worker_leaves_its_request_to_the_next(lab, leaves, model_file,
         (i, n) for i in leaves.unmarked for n in sorted(leaves.names)
     ]
     assert study.point("leaf6.png", "tip").x == 5
+
+
+def test_export_has_every_image_and_landmark(lab, cytomorph, tmp_path):
+    study = lab.new_study(blank_images(2), NAMES)
+    predict(study.open(), 5, images=["image0.png"])
+    study.delete(study.point("image0.png", "c"))
+    study.validate("image0.png")
+    code, text = cytomorph(lab, "cytomine", "export", "--project", study.id, "--out", "out.tps")
+    assert code == 0
+    assert "written as gaps (1): image1.png" in text
+    lines = [line for line in (tmp_path / "out.tps").read_text().splitlines() if not line.startswith("ID=")]
+    assert lines == ["LM=3", "10 35", "20 35", "-1 -1", "IMAGE=image0.png", "LM=3", *["-1 -1"] * 3, "IMAGE=image1.png"]
 
 
 class TestImport:

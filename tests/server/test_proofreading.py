@@ -1,6 +1,7 @@
 """What a new prediction may replace. Predictions are made up here, so no detector is trained."""
 
 import re
+import time
 
 import numpy as np
 import pytest
@@ -81,6 +82,36 @@ def test_reviewed_points_stay_and_a_validated_image_is_skipped(study):
     assert "Skipped 1 validated image" in predict(study.open(), 9)
     assert study.positions() == row(5, "ab") + row(7, "c")
     assert origins(study).keys() == {"a", "b"}
+
+
+def test_validating_approves_the_predictions_that_still_stand(study):
+    predict(study.open(), 5)
+    study.move(study.point(IMAGE, "a"), 11, 6)
+    study.delete(study.point(IMAGE, "b"))
+    study.validate(IMAGE)
+    assert origins(study) == {"a": ("corrected", 11), "c": ("accepted", 30)}
+    assert training_set(study).names == ("a", "c")
+
+
+def test_accepting_a_point_only_to_move_it_rejects_no_other(study):
+    predict(study.open(), 5)
+    study.move(study.accept(study.point(IMAGE, "a")), 11, 6)
+    study.validate(IMAGE)
+    assert origins(study) == {"a": ("corrected", 11), "b": ("accepted", 20), "c": ("accepted", 30)}
+
+
+def test_a_prediction_that_arrives_after_the_validation_is_not_approved(current):
+    study = current.new_study(blank_images(1), NAMES)
+
+    def validate_before_the_upload(call):
+        if call.path == "annotation.json" and not study.images[IMAGE].get("done"):
+            study.images[IMAGE]["done"] = True
+            study.validate(IMAGE)
+            time.sleep(0.002)
+
+    current.server.before = validate_before_the_upload
+    predict(study.open(), 5)
+    assert {origin for origin, _ in origins(study).values()} == {"predicted"}
 
 
 def test_a_move_after_accepting_still_counts(study):

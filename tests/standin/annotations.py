@@ -140,7 +140,7 @@ def start_review(db, call, id):
 @route("DELETE", "imageinstance/#/review.json")
 def validate(db, call, id):
     image = db.read(call.user, id, "ImageInstance")
-    image.update(inReview=False, reviewed=True)
+    image.update(inReview=False, reviewed=True, reviewStop=str(now()))
     return {"imageinstance": image}
 
 

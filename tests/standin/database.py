@@ -102,7 +102,7 @@ class Database:
         height, width = planes[0].shape[:2]
         size = {"width": width, "height": height, "depth": len(planes), "zoom": 2, "duration": 1, "channels": 1}
         size |= {f"physicalSize{axis}": ome.get("Pixels", {}).get(f"PhysicalSize{axis}") for axis in "XYZ"}
-        review = {"reviewed": False, "inReview": False, "reviewUser": None}
+        review = {"reviewed": False, "inReview": False, "reviewUser": None, "reviewStop": None}
         image = self.insert(
             "ImageInstance", project, project=project, instanceFilename=name, user=user, **size, **review
         )

@@ -46,6 +46,10 @@ class KneeStore(ScanSource, Protocol):
     def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
         """Give all the nudges that should hold now. Earlier ones that are not among them are withdrawn."""
 
+    def with_edits(self, image: ImageRef, labels: Volume) -> Volume:
+        """Lay what people drew by hand over a solved label map. Gives `labels` itself if there is nothing."""
+        return labels
+
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
         """Store a label map on the scan's grid, and the result's files by name. The state comes last."""
 

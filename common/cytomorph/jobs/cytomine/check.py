@@ -10,7 +10,7 @@ from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted, some_of
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import Connection, Generation
-from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, pixel_count
+from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, pixel_count
 from cytomorph.workspace.cytomine.project import DEFAULT_PROPERTY, Project
 
 _PROJECTS_AT_ONCE = 4
@@ -98,7 +98,7 @@ def _pixels(project: Project) -> Iterator[Diagnosis]:
     images = choose_images(project, ())
     source = CytomineImages(project, images)
     smallest = min(images, key=lambda image: pixel_count(project.images[int(image.key)]))
-    if source.is_stack(smallest):
+    if is_stack(project.images[int(smallest.key)]):
         source.read_slice(smallest, source.slices(smallest)[0]["id"])
     else:
         source.read(smallest)

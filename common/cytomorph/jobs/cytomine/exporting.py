@@ -8,8 +8,9 @@ from cytomorph.errors import CytomorphError
 from cytomorph.files.choices import LandmarkOutput
 from cytomorph.files.landmarks import LandmarkTable, Specimen
 from cytomorph.files.landmarks.writing import output_format, write_chosen
-from cytomorph.workspace.cytomine.images import CytomineImages, choose_images
-from cytomorph.workspace.cytomine.points import ProjectPoints, read_points
+from cytomorph.files.names import some_of
+from cytomorph.workspace.cytomine.images import choose_images
+from cytomorph.workspace.cytomine.points import NamedImages, ProjectPoints, read_points
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.folder.output import Labels, check_output
 from cytomorph.workspace.proofreading.points import CurrentPoint
@@ -20,21 +21,22 @@ from cytomorph.workspace.protocols import ImageRef, Progress
 def export_landmarks(
     project: Project, target: LandmarkOutput, progress: Progress, *, overwrite: bool = False
 ) -> tuple[LandmarkTable, list[str]]:
-    """Give the table written, in which a rejected point is a gap, and a message for each point too ambiguous for it."""
+    """Give the table written, which has every image and landmark, and a message for each point too ambiguous for it."""
     out = check_output(target, overwrite=overwrite)
-    images = choose_images(project, ())
-    labels = Labels(target, CytomineImages(project, images))
+    named = NamedImages(project, choose_images(project, ()))
+    labels = Labels(target, named)
     progress.update("Reading annotations", 0.0)
-    current = read_points(project, images, (), with_predictions=True)
-    if not current.points:
+    current = read_points(project, named.images, (), with_predictions=True)
+    if not current.terms:
         raise CytomorphError(f"There are no points with a term in {project}.")
-    uses = Counter(image.name for image in current.points)
+    names = {image: named.name(image) for image in current.points}
+    uses = Counter(names.values())
     specimens = [
-        labels.apply(
-            _specimen(current, image, f"{image.key}/{image.name}" if uses[image.name] > 1 else image.name), image
-        )
-        for image in current.points
+        labels.apply(_specimen(current, image, f"{image.key}/{name}" if uses[name] > 1 else name), image)
+        for image, name in names.items()
     ]
+    if empty := [names[image] for image, points in current.points.items() if not points]:
+        progress.note(f"Without any point, so written as gaps ({len(empty)}): {some_of(empty, len(empty))}.")
     table = LandmarkTable(str(project), tuple(current.terms.values()), specimens)
     for note in (*current.notes(), *labels.notes, *write_chosen(table, target)):
         progress.note(note)

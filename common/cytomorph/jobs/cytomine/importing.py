@@ -11,8 +11,9 @@ from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step, for_each_image
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
-from cytomorph.workspace.cytomine.images import CytomineImages, working_on
+from cytomorph.workspace.cytomine.images import working_on
 from cytomorph.workspace.cytomine.landmarks import LABEL_KEY, landmark_mark
+from cytomorph.workspace.cytomine.points import NamedImages
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.workspaces import training_workspace
 from cytomorph.workspace.pairing import one_for_each_image
@@ -38,7 +39,7 @@ def import_landmarks(project: Project, table: LandmarkTable, progress: Progress)
     table = table.without_predictions()
     for note in table.notes:
         progress.note(note)
-    specimens = _match(project, table, CytomineImages(project, workspace.images.list()), progress)
+    specimens = _match(project, table, NamedImages(project, workspace.images.list()), progress)
     terms = project.ensure_terms(table.names)
     project.show_our_layer(LABEL_KEY)
     differing: list[str] = []
@@ -68,9 +69,7 @@ def import_landmarks(project: Project, table: LandmarkTable, progress: Progress)
     return ImportResult(sum(added.values()), sum(map(bool, added.values())), failures)
 
 
-def _match(
-    project: Project, table: LandmarkTable, images: CytomineImages, progress: Progress
-) -> dict[ImageRef, Specimen]:
+def _match(project: Project, table: LandmarkTable, images: NamedImages, progress: Progress) -> dict[ImageRef, Specimen]:
     table = replace(table, specimens=[specimen for specimen in table.specimens if specimen.is_digitised])
     if predicted := [specimen.image for specimen in table.specimens if specimen.may_be_predicted]:
         raise LandmarkFileError(
@@ -83,7 +82,7 @@ def _match(
     if not specimens:
         raise LandmarkFileError(
             f"{table.source}: none of its images ({some_of(absent, 3)}) is in {project}, "
-            f"which holds {some_of([image.name for image in images.list()], 3)}."
+            f"which holds {some_of([images.name(image) for image in images.images], 3)}."
         )
     if absent:
         progress.note(f"Not in {project} ({len(absent)}): {some_of(absent, len(absent))}.")

@@ -66,7 +66,7 @@ def store(
     n_jobs: int,
 ) -> KneeSummary:
     summary = KneeSummary(knee.findings.side, (*knee.findings.warnings, *warnings), len(knee.nudges))
-    labels = knee.labels()
+    labels = workspace.knees.with_edits(image, knee.labels())
     makers = (
         lambda: report_files(image.name, scan, labels, summary.side, summary.warnings),
         lambda: mesh_files(labels, knee.meshes()),

@@ -51,6 +51,10 @@ class ImageAnnotations:
         user = self._connection.user
         return Author(user["id"], user["job"] if user["algo"] else None)
 
+    @property
+    def validation_time(self) -> int | None:
+        return int(self._image["reviewStop"]) if self._image.get("reviewed") else None
+
     def is_validated(self) -> bool:
         return bool(self._connection.get(f"imageinstance/{self._image['id']}.json").get("reviewed"))
 

@@ -12,8 +12,6 @@ from cytomorph.arrays import Image
 from cytomorph.errors import CytomorphError
 from cytomorph.files.errors import ImageError
 from cytomorph.files.images import decode_image
-from cytomorph.files.landmarks import LandmarkTable
-from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.limits import MAX_IMAGE_PIXELS, MEGABYTE
 from cytomorph.files.names import natural_key, some_of
 from cytomorph.parallel import map_in_threads
@@ -30,8 +28,19 @@ CACHE_BYTES = 1_000 * MEGABYTE
 
 
 def image_ref(image: Json) -> ImageRef:
-    """Name an image as its project's members see it; blind projects hide the file name from contributors."""
-    return ImageRef(str(image["id"]), image.get("instanceFilename") or image.get("blindedName") or str(image["id"]))
+    """Name an image as every member may see it. In a blind project, only managers are told the file's name."""
+    blinded = image.get("blindedName")
+    return ImageRef(str(image["id"]), f"[BLIND] {blinded}" if blinded else file_name(image))
+
+
+def file_name(image: Json) -> str:
+    """Give the name that this account is told. It is for the user's own computer, never for the server."""
+    return str(image.get("instanceFilename") or image.get("blindedName") or image["id"])
+
+
+def is_stack(image: Json) -> bool:
+    # Before Cytomine knew slices, `depth` counted zoom levels and there was no `zoom`.
+    return "zoom" in image and (image.get("depth") or 1) * (image.get("duration") or 1) > 1
 
 
 def pixel_count(image: Json) -> int:
@@ -44,9 +53,10 @@ def choose_images(project: Project, chosen: Sequence[int | str]) -> list[ImageRe
     if not images:
         raise CytomineError(f"There are no images in {project}.")
     wanted = {str(choice) for choice in chosen}
-    if unknown := wanted - {label for image in images for label in (image.key, image.name)}:
+    labels = {image: {image.key, image.name, file_name(project.images[int(image.key)])} for image in images}
+    if unknown := wanted.difference(*labels.values()):
         raise CytomineError(f"There is no image {some_of(sorted(unknown))} in {project}.")
-    return [image for image in images if not wanted or wanted & {image.key, image.name}]
+    return [image for image in images if not wanted or wanted & labels[image]]
 
 
 @contextmanager
@@ -81,7 +91,7 @@ class CytomineImages:
 
     def read(self, image: ImageRef, *, colour: bool = True) -> Image:
         with working_on(self._project, image) as record:
-            if self.is_stack(image):
+            if is_stack(record):
                 raise ImageError(f"{image.name}: is a stack, and this job takes 2D images.")
             _check_size(record, image)
             if image in self._pixels:
@@ -96,16 +106,6 @@ class CytomineImages:
     def size(self, image: ImageRef) -> tuple[int, int]:
         record = self._project.images[int(image.key)]
         return record["width"], record["height"]
-
-    def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
-        """Find the image of each specimen."""
-        indices = match_images(table, [image.name for image in self._images], root="")
-        return [None if index is None else self._images[index] for index in indices]
-
-    def is_stack(self, image: ImageRef) -> bool:
-        record = self._project.images[int(image.key)]
-        # Before Cytomine knew slices, `depth` counted zoom levels and there was no `zoom`.
-        return "zoom" in record and (record.get("depth") or 1) * (record.get("duration") or 1) > 1
 
     def slices(self, image: ImageRef) -> builtins.list[Json]:
         """List a stack's slices by time, channel and height."""

@@ -14,7 +14,6 @@ from cytomorph.workspace.cytomine.knee_shapes import fill_outlines
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.stacks import CytomineStacks, choose_stacks
 from cytomorph.workspace.proofreading.publishing import read_standings
-from cytomorph.workspace.proofreading.rules import Origin, Standing
 from cytomorph.workspace.protocols import ImageRef
 
 
@@ -52,19 +51,10 @@ class ProofreadKnees:
         scan, slices = self.read_scan(image).volume, self._stacks.slice_ids(image)
         with working_on(self._project, image) as row:
             standings = read_standings(ImageAnnotations(self._project, row, per_slice=True))
-        ours = [standing for slot, standing in standings.items() if slot.term in self._terms.values()]
-        is_closed = bool(row.get("reviewed")) and _is_mostly_accepted(ours)
-        labels = fill_outlines(standings, slices, self._terms, scan.values.shape, with_predictions=not is_closed)
-        return Volume(labels, scan.affine)
+        return Volume(fill_outlines(standings, slices, self._terms, scan.values.shape), scan.affine)
 
     def _kept(self, name: str, fetch: Callable[[], Volume]) -> Volume:
         path = self._folder / name
         if not path.exists():
             write_volume(fetch(), path)
         return read_volume(path)
-
-
-def _is_mostly_accepted(standings: Sequence[Standing]) -> bool:
-    """Whoever accepted most outlines has rejected the others. Whoever reviewed only a few has let the others stand."""
-    n_accepted = sum(any(finding.origin is Origin.ACCEPTED for finding in standing.people) for standing in standings)
-    return n_accepted > sum(standing.prediction is not None for standing in standings)

@@ -30,12 +30,7 @@ def outline_marks(labels: ByteArray, slices: Sequence[int], terms: Mapping[int, 
 
 
 def fill_outlines(
-    standings: Mapping[Slot, Standing],
-    slices: Sequence[int],
-    terms: Mapping[int, int],
-    shape: tuple[int, ...],
-    *,
-    with_predictions: bool,
+    standings: Mapping[Slot, Standing], slices: Sequence[int], terms: Mapping[int, int], shape: tuple[int, ...]
 ) -> ByteArray:
     """Draw the outlines as they stand. Where two overlap, what a person drew wins, and then cartilage over bone."""
     labels = np.zeros(shape, np.uint8)
@@ -43,7 +38,7 @@ def fill_outlines(
         layers = []
         for label in (*CARTILAGE_OF, *CARTILAGE_OF.values()):
             standing = standings.get(Slot(terms[label], slice_id), Standing())
-            findings = [standing.prediction] if with_predictions and standing.prediction else standing.verdicts
+            findings = [standing.prediction] if standing.prediction else standing.verdicts
             layers += [(label, finding) for finding in findings]
         for label, finding in sorted(layers, key=lambda layer: layer[1].origin in (Origin.PLACED, Origin.CORRECTED)):
             plane[fill_outline(from_cytomine(finding.annotation.geometry, len(plane)), plane.shape)] = label

@@ -1,6 +1,6 @@
 """A project as the store of the knee jobs. Outlines and nudges are annotations; files are attached to the image."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -22,13 +22,13 @@ from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.publisher import Publisher
 from cytomorph.workspace.cytomine.stacks import CytomineStacks, choose_stacks
-from cytomorph.workspace.knees import LABELS_FILE, MEASUREMENTS_FILE, REPORT_FILE, KneeSummary
+from cytomorph.workspace.knees import LABELS_FILE, MEASUREMENTS_FILE, REPORT_FILE, KneeStore, KneeSummary
 from cytomorph.workspace.protocols import ImageRef
 
 TABLE_FILE = "knee-measurements.csv"
 
 
-class CytomineKnees(ABC):
+class CytomineKnees(KneeStore):
     """Validated images are left out, and counted in `n_validated`."""
 
     def __init__(self, project: Project, chosen: Sequence[int | str]) -> None:

@@ -14,12 +14,11 @@ from cytomorph.report.queue import Doubt, queue_page
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
 from cytomorph.workspace.cytomine.coordinates import to_cytomine
 from cytomorph.workspace.cytomine.errors import CytomineError
-from cytomorph.workspace.cytomine.points import read_points
-from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.cytomine.points import PointReader
 from cytomorph.workspace.cytomine.publisher import Publisher
 from cytomorph.workspace.proofreading.marks import Mark, Slot
 from cytomorph.workspace.proofreading.rules import Standing
-from cytomorph.workspace.protocols import Annotations, ImageRef, Progress, SavePrediction
+from cytomorph.workspace.protocols import ImageRef, SavePrediction
 
 # The property that the viewer draws beside each point.
 LABEL_KEY = "landmark"
@@ -30,24 +29,14 @@ def landmark_mark(term: int, name: str, position: FloatArray, height: int, **sco
     return Mark(Slot(term), point, {key: round(float(score), 4) for key, score in scores.items()}, {LABEL_KEY: name})
 
 
-@dataclass
-class CytomineLandmarks:
-    """`terms` limits what is read. After `writing`, `standings` holds what each predicted image now has."""
+@dataclass(kw_only=True)
+class CytomineLandmarks(PointReader):
+    """After `writing`, `standings` holds what each predicted image now has."""
 
-    project: Project
     files: AttachedFiles
-    progress: Progress
-    terms: Sequence[int | str] = ()
     n_validated: int = 0
     flagged: set[ImageRef] = field(default_factory=set)
     standings: dict[ImageRef, dict[str, Standing]] = field(default_factory=dict)
-
-    def read(self, images: Sequence[ImageRef]) -> Annotations:
-        self.progress.update("Reading annotations", 0.0)
-        current = read_points(self.project, images, self.terms, with_predictions=False)
-        points = {image: current.positions(image) for image in current.points}
-        notes = current.notes() if points else current.ambiguous
-        return Annotations(str(self.project), tuple(current.terms.values()), points, notes)
 
     @contextmanager
     def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> Iterator[SavePrediction]:

@@ -7,18 +7,20 @@ import numpy as np
 import shapely
 
 from cytomorph.arrays import FloatArray
+from cytomorph.files.landmarks import LandmarkTable
+from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.names import counted, differ_only_by_number, natural_sorted, some_of
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.connection import CONCURRENCY
 from cytomorph.workspace.cytomine.coordinates import from_cytomine
 from cytomorph.workspace.cytomine.errors import CytomineError
-from cytomorph.workspace.cytomine.images import working_on
+from cytomorph.workspace.cytomine.images import file_name, is_stack, working_on
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.proofreading.points import CurrentPoint, current_point, is_ambiguous
 from cytomorph.workspace.proofreading.publishing import read_standings
-from cytomorph.workspace.proofreading.rules import Origin
-from cytomorph.workspace.protocols import ImageRef
+from cytomorph.workspace.proofreading.rules import Origin, Standing
+from cytomorph.workspace.protocols import Annotations, ImageRef, Progress
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class ProjectPoints:
     terms
         The landmarks' names by term id, in order.
     points
-        For each image that has any, its points by term id.
+        For each image, its points by term id.
     ambiguous
         A message for each landmark that was left out because one person marked it twice.
     """
@@ -64,41 +66,80 @@ class ProjectPoints:
 def read_points(
     project: Project, images: Sequence[ImageRef], chosen: Sequence[int | str], *, with_predictions: bool
 ) -> ProjectPoints:
-    """Read the chosen terms, given by id or name, or else every term that has a point."""
+    """Read the chosen terms, given by id or name, or else every term that has a point or had a prediction."""
     terms = {_find_term(project, choice) for choice in chosen}
 
-    def read(image: ImageRef) -> dict[int, tuple[CurrentPoint, bool]]:
+    def read(image: ImageRef) -> dict[int, Standing]:
         with working_on(project, image) as record:
-            standings = read_standings(ImageAnnotations(project, record))
-        return {
-            slot.term: (point, is_ambiguous(standing))
-            for slot, standing in standings.items()
-            if (point := current_point(standing, validated=bool(record.get("reviewed"))))
-            and (with_predictions or point.origin is not Origin.PREDICTED)
+            return {slot.term: standing for slot, standing in read_standings(ImageAnnotations(project, record)).items()}
+
+    # The points on a stack are nudges.
+    images = [image for image in images if not is_stack(project.images[int(image.key)])]
+    standings = dict(zip(images, map_in_threads(read, images, CONCURRENCY), strict=True))
+    found = {
+        image: {
+            term: point
+            for term, standing in held.items()
+            if (point := current_point(standing)) and (with_predictions or point.origin is not Origin.PREDICTED)
         }
-
-    found = dict(zip(images, map_in_threads(read, images, CONCURRENCY), strict=True))
-    every = [(term, point) for points in found.values() for term, (point, _) in points.items()]
-    terms = terms or {term for term, point in every if _is_drawn_as_point(point) and term in project.terms}
-    names = _in_order(project, terms)
-    if unmarked := [name for term, name in names.items() if term not in dict(every)]:
+        for image, held in standings.items()
+    }
+    every = [(term, point) for points in found.values() for term, point in points.items()]
+    if unmarked := terms - dict(every).keys():
         raise CytomineError(
-            f"Nobody has placed, corrected or accepted a point with the term {some_of(unmarked)} on these images of "
-            f"{project}. Mark some, or leave the term out."
+            "Nobody has placed, corrected or accepted a point with the term "
+            f"{some_of([*_in_order(project, unmarked).values()])} on these images of {project}. "
+            "Mark some, or leave the term out."
         )
+    landmarks = {term for term, point in every if _is_drawn_as_point(point)}
+    if with_predictions:
+        landmarks |= {term for held in standings.values() for term, standing in held.items() if standing.rejected}
+    names = _in_order(project, terms or landmarks & project.terms.keys())
 
-    result = ProjectPoints(project, names, {}, [])
+    result = ProjectPoints(project, names, {image: {} for image in images}, [])
     for image, points in found.items():
         for term in (term for term in names if term in points):
-            point, ambiguous = points[term]
-            if ambiguous:
+            if is_ambiguous(standings[image][term]):
+                link = project.viewer_link(int(image.key), points[term].findings[-1].annotation.id)
                 result.ambiguous.append(
                     f"{image.name}: one person placed two points for landmark {names[term]}, so it is left out there. "
-                    f"Delete one: {project.viewer_link(int(image.key), point.findings[-1].annotation.id)}"
+                    f"Delete one: {link}"
                 )
             else:
-                result.points.setdefault(image, {})[term] = point
+                result.points[image][term] = points[term]
     return result
+
+
+@dataclass
+class PointReader:
+    """The reading half of a project's annotation store. `terms` limits what is read."""
+
+    project: Project
+    progress: Progress
+    terms: Sequence[int | str] = ()
+
+    def read(self, images: Sequence[ImageRef]) -> Annotations:
+        self.progress.update("Reading annotations", 0.0)
+        current = read_points(self.project, images, self.terms, with_predictions=False)
+        points = {image: current.positions(image) for image, points in current.points.items() if points}
+        notes = current.notes() if points else current.ambiguous
+        return Annotations(str(self.project), tuple(current.terms.values()), points, notes)
+
+
+@dataclass(frozen=True)
+class NamedImages:
+    """A project's images, by the file names that a landmark file knows."""
+
+    project: Project
+    images: Sequence[ImageRef]
+
+    def name(self, image: ImageRef) -> str:
+        return file_name(self.project.images[int(image.key)])
+
+    def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
+        """Find the image of each specimen."""
+        indices = match_images(table, [self.name(image) for image in self.images], root="")
+        return [None if index is None else self.images[index] for index in indices]
 
 
 def _is_drawn_as_point(point: CurrentPoint) -> bool:

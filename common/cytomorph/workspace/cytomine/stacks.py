@@ -12,7 +12,7 @@ from cytomorph.files.volumes.scan import check_shape
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Generation, Json
 from cytomorph.workspace.cytomine.errors import CytomineError, RefusedError, UnavailableError
-from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, working_on
+from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, working_on
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.protocols import ImageRef
 
@@ -24,7 +24,7 @@ def choose_stacks(project: Project, chosen: Sequence[int | str]) -> list[ImageRe
     images = choose_images(project, chosen)
     if chosen:
         return images
-    if not (stacks := list(filter(CytomineImages(project, images).is_stack, images))):
+    if not (stacks := [image for image in images if is_stack(project.images[int(image.key)])]):
         raise CytomineError(f"There is no z-stack in {project}. Upload what `cytomorph knee convert` makes of a scan.")
     return stacks
 
@@ -55,7 +55,7 @@ class CytomineStacks:
     def slice_ids(self, image: ImageRef) -> builtins.list[int]:
         """List the slices in the order of the scan's planes."""
         if image not in self._slice_ids:
-            if not self._images.is_stack(image):
+            if not is_stack(self.project.images[int(image.key)]):
                 raise ImageError(f"{image.name}: is one plane, not a scan. Upload what `cytomorph knee convert` makes.")
             slices = self._images.slices(image)
             if len({(row["time"], row["channel"]) for row in slices}) > 1:

@@ -17,7 +17,7 @@ def training_workspace(
 ) -> Workspace:
     project = files.project
     source = CytomineImages(project, choose_images(project, images))
-    return Workspace(source, CytomineLandmarks(project, files, progress, terms), files, progress)
+    return Workspace(source, CytomineLandmarks(project, progress, terms, files=files), files, progress)
 
 
 def predicting_workspace(
@@ -28,7 +28,7 @@ def predicting_workspace(
     project.require_writable()
     chosen = choose_images(project, images)
     unfinished = [image for image in chosen if not project.images[int(image.key)].get("reviewed")]
-    store = CytomineLandmarks(project, files, progress, n_validated=len(chosen) - len(unfinished))
+    store = CytomineLandmarks(project, progress, files=files, n_validated=len(chosen) - len(unfinished))
     return Workspace(CytomineImages(project, unfinished, cache_bytes=0), store, files, progress), store
 
 

@@ -19,7 +19,7 @@ from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import Scan, read_scan
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.knees import LABELS_FILE, OPTIONAL_FILES, STATE_FILE, KneeSummary
+from cytomorph.workspace.knees import LABELS_FILE, OPTIONAL_FILES, STATE_FILE, KneeStore, KneeSummary
 from cytomorph.workspace.protocols import ImageRef
 
 SOURCE_FILE = "source.json"
@@ -64,7 +64,7 @@ def in_folder(folder: Path, image: ImageRef) -> ImageRef:
     return replace(image, key=str(folder / image.key))
 
 
-class _ResultFolders:
+class _ResultFolders(KneeStore):
     """An image's key is its result folder."""
 
     def __init__(self) -> None:

@@ -37,18 +37,15 @@ def is_ambiguous(standing: Standing) -> bool:
     return any(count > 1 for count in Counter(user for user, _ in placed).values())
 
 
-def current_point(standing: Standing, *, validated: bool) -> CurrentPoint | None:
-    """Take the reviewed point, or else the mean of people's points, or else the prediction.
-
-    On a validated image, a prediction that was not accepted has been rejected.
-    """
+def current_point(standing: Standing) -> CurrentPoint | None:
+    """Take the reviewed point, or else the mean of people's points, or else the prediction."""
     if standing.people:
         everyone = _positions(standing.people)
         spread = float(np.linalg.norm(everyone[:, None] - everyone, axis=-1).max()) if len(everyone) > 1 else None
         # Accepting whole layers also accepts a prediction that a person has replaced.
         counted = [one for one in standing.verdicts if one.origin is not Origin.ACCEPTED] or standing.verdicts
         return CurrentPoint(shapely.Point(_positions(counted).mean(axis=0)), counted, spread)
-    if standing.prediction and not validated:
+    if standing.prediction:
         return CurrentPoint(standing.prediction.annotation.geometry.centroid, [standing.prediction])
     return None
 

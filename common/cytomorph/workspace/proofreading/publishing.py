@@ -6,7 +6,7 @@ from functools import partial
 from cytomorph.errors import CytomorphError
 from cytomorph.workspace.proofreading.ledger import Planned, Retiring, Spared, new_ref
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot
-from cytomorph.workspace.proofreading.rules import Standing, assess, next_step
+from cytomorph.workspace.proofreading.rules import Standing, apply_validation, assess, next_step
 from cytomorph.workspace.proofreading.store import ImageStore
 from cytomorph.workspace.proofreading.survey import Survey, Surveyor
 
@@ -16,7 +16,11 @@ MAX_ROUNDS = 24
 
 def read_standings(store: ImageStore) -> dict[Slot, Standing]:
     """Say what each slot of an image holds, without writing anything."""
-    return assess(Surveyor(store).survey(), store.job_counts)
+    survey = Surveyor(store).survey()
+    standings = assess(survey, store.job_counts)
+    if store.validation_time is not None:
+        apply_validation(standings.values(), survey.ledger, store.validation_time)
+    return standings
 
 
 class Publication:

@@ -1,8 +1,8 @@
 """Who made each annotation, and what a new prediction may do about it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Set
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from cytomorph.workspace.proofreading.ledger import Ledger, Planned
@@ -70,6 +70,24 @@ def assess(survey: Survey, job_counts: Callable[[int], bool]) -> dict[Slot, Stan
         if job is None or (job_counts(job) and all(p.annotation.id < id for p in standing.predictions)):
             standing.rejected = True
     return dict(standings)
+
+
+def apply_validation(standings: Collection[Standing], ledger: Ledger, time: int) -> None:
+    """Approve the predictions that stood when their image was validated.
+
+    A reviewer who accepted most of them singly has rejected the others, as a legacy job's cannot be deleted.
+    """
+    left = [
+        (standing, prediction)
+        for standing in standings
+        if (prediction := standing.prediction) and prediction.plan and ledger.stamps[prediction.plan.ref].time <= time
+    ]
+    n_accepted = sum(any(one.plan and one.annotation.copy_of for one in standing.people) for standing in standings)
+    for standing, prediction in left:
+        if n_accepted > len(left):
+            standing.rejected = True
+        else:
+            standing.people.append(replace(prediction, origin=Origin.ACCEPTED))
 
 
 def _findings(survey: Survey) -> Iterator[tuple[Slot, Finding]]:

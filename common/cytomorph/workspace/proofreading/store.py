@@ -18,8 +18,12 @@ class ImageStore(Protocol):
     @property
     def author(self) -> Author: ...
 
+    @property
+    def validation_time(self) -> int | None:
+        """When a reviewer validated the image, by the ledger's clock, as known when the job began."""
+
     def is_validated(self) -> bool:
-        """Tell whether a reviewer has closed the image."""
+        """Ask afresh whether a reviewer has validated the image."""
 
     def annotations(self) -> list[Annotation]:
         """List every annotation, reviewed copies included."""
