@@ -13,10 +13,10 @@ import numpy as np
 from cytomorph.arrays import Image
 from cytomorph.files.disk import explaining, read_file
 from cytomorph.files.errors import ImageError
-from cytomorph.files.images.header import ImageHeader
+from cytomorph.files.images.header import ImageHeader, apply_orientation
 from cytomorph.files.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
-__all__ = ["ImageHeader", "decode_header", "decode_image", "is_dicom", "read_header", "read_image"]
+__all__ = ["ImageHeader", "apply_orientation", "decode_header", "decode_image", "is_dicom", "read_header", "read_image"]
 
 
 def read_image(path: str | PathLike[str], *, colour: bool = True) -> Image:
@@ -39,7 +39,7 @@ def decode_image(content: bytes, name: str, *, colour: bool = True) -> Image:
 
 
 def read_header(path: Path) -> ImageHeader:
-    """Read an image's size and orientation tag without decoding it."""
+    """Read an image's size, orientation tag and calibration without decoding it."""
     with explaining(path, "read"), path.open("rb") as file:
         return decode_header(file, str(path))
 

@@ -1,5 +1,6 @@
 """Single-frame DICOM, such as radiographs."""
 
+from contextlib import suppress
 from io import BytesIO
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ from pydicom.pixels.processing import apply_color_lut
 
 from cytomorph.arrays import Array
 from cytomorph.files.errors import ImageError
+from cytomorph.files.images.calibration import square_size
 from cytomorph.files.images.colour import inverted
 from cytomorph.files.images.header import ImageHeader
 
@@ -30,7 +32,17 @@ def read_header(file: BinaryIO) -> ImageHeader:
         raise ImageError("is a DICOM file without an image.")
     if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise ImageError(f"holds {frames} frames, and landmarks need a single 2D image.")
-    return ImageHeader(int(dataset.Columns), int(dataset.Rows))
+    return ImageHeader(int(dataset.Columns), int(dataset.Rows), pixel_size=_pixel_size(dataset))
+
+
+def _pixel_size(dataset: pydicom.Dataset) -> float | None:
+    """PixelSpacing comes first, as it may be corrected for magnification. Converters write 1 mm for want of a size."""
+    for keyword in ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"):
+        with suppress(TypeError, ValueError):  # An absent or malformed size leaves the pixels usable.
+            height, width = map(float, dataset.get(keyword, ()))
+            if width > 0 and ((width, height) != (1, 1) or dataset.get("Modality") in ("CT", "MR")):
+                return square_size(width, height)
+    return None
 
 
 def decode(content: bytes, *, colour: bool) -> Array:

@@ -1,15 +1,17 @@
 """JPEG, PNG and BMP. Pillow reads only the header, as it cuts 16-bit colour to 8 bits and is slower."""
 
 import re
+from contextlib import suppress
 from io import BytesIO
 from typing import BinaryIO
 
 import cv2
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
-from PIL import BmpImagePlugin, Image, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from cytomorph.arrays import Array
+from cytomorph.files.images.calibration import scanned_size
 from cytomorph.files.images.colour import cmyk_to_rgb, over_white
 from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader
 
@@ -25,7 +27,15 @@ _LOST_PIXELS = re.compile("premature end|bad (Huffman|arithmetic) code|instead o
 def read_header(file: BinaryIO) -> ImageHeader:
     picture = _open(file)
     # The PNG class's own getexif decodes the whole image.
-    return ImageHeader(*picture.size, Image.Image.getexif(picture).get(ORIENTATION_TAG, 1))
+    exif = Image.Image.getexif(picture)
+    return ImageHeader(*picture.size, exif.get(ORIENTATION_TAG, 1), _pixel_size(picture, exif))
+
+
+def _pixel_size(picture: ImageFile.ImageFile, exif: Image.Exif) -> float | None:
+    with suppress(TypeError, ValueError, OSError, SyntaxError):  # Malformed tags leave the pixels usable.
+        x_dpi, y_dpi = map(float, picture.info.get("dpi", ()))
+        return scanned_size(x_dpi, y_dpi, {**exif, **exif.get_ifd(ExifTags.IFD.Exif)})
+    return None
 
 
 def decode(content: bytes, *, colour: bool) -> Array:

@@ -1,15 +1,18 @@
 """TIFF, through tifffile: OpenCV and Pillow would obey the orientation tag."""
 
 import math
+from contextlib import suppress
 from io import BytesIO
 from typing import BinaryIO
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from defusedxml import ElementTree
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TIFF
 
 from cytomorph.arrays import Array
 from cytomorph.files.errors import ImageError
+from cytomorph.files.images.calibration import calibrated_size, scanned_size
 from cytomorph.files.images.colour import cmyk_to_rgb, inverted, over_white
 from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader
 from cytomorph.files.limits import MAX_IMAGE_BYTES, MEGABYTE
@@ -19,7 +22,8 @@ from cytomorph.files.tiff_pages import check_pixels_present, decode_lzw, with_pl
 def read_header(file: BinaryIO) -> ImageHeader:
     with tifffile.TiffFile(file) as tiff:
         page = _only_page(tiff)
-        return ImageHeader(page.imagewidth, page.imagelength, page.tags.valueof(ORIENTATION_TAG, 1))
+        orientation = page.tags.valueof(ORIENTATION_TAG, 1)
+        return ImageHeader(page.imagewidth, page.imagelength, orientation, _pixel_size(tiff, page))
 
 
 def decode(content: bytes, *, colour: bool) -> Array:
@@ -29,6 +33,28 @@ def decode(content: bytes, *, colour: bool) -> Array:
         samples = _samples(page)
         channels = np.moveaxis(samples[:, 0, ..., 0], 0, -1) if len(samples) > 1 else samples[0, 0]
         return _to_grey_or_rgb(channels.astype(np.uint8) * 255 if channels.dtype == bool else channels, page)
+
+
+def _pixel_size(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> float | None:
+    with suppress(ArithmeticError, LookupError, SyntaxError, TypeError, ValueError):  # The pixels are still usable.
+        if tiff.ome_metadata:
+            return _ome_pixel_size(tiff.ome_metadata, page)
+        x, y = (count / length for count, length in (page.tags["XResolution"].value, page.tags["YResolution"].value))
+        if tiff.imagej_metadata:
+            return calibrated_size(1 / x, 1 / y, str(tiff.imagej_metadata["unit"]))
+        units_per_inch = {RESUNIT.INCH: 1, RESUNIT.CENTIMETER: 2.54}[RESUNIT(page.resolutionunit)]
+        exif = {TIFF.EXIF_TAGS.get(name, 0): value for name, value in page.tags.valueof("ExifTag", {}).items()}
+        return scanned_size(x * units_per_inch, y * units_per_inch, {tag.code: tag.value for tag in page.tags} | exif)
+    return None
+
+
+def _ome_pixel_size(description: str, page: tifffile.TiffPage) -> float | None:
+    for image in ElementTree.fromstring(description).iterfind(".//{*}Pixels"):
+        if (int(image.attrib["SizeX"]), int(image.attrib["SizeY"])) == (page.imagewidth, page.imagelength):
+            width, height = (float(image.attrib[f"PhysicalSize{axis}"]) for axis in "XY")
+            # Converters write 1 for want of a size.
+            return None if width == 1 else calibrated_size(width, height, image.get("PhysicalSizeXUnit", "µm"))
+    return None
 
 
 def _samples(page: tifffile.TiffPage) -> Array:
