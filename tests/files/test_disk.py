@@ -2,6 +2,7 @@ import pytest
 
 from cytomorph.files.disk import check_writable, files_below, write_file
 from cytomorph.files.errors import FileError
+from cytomorph.workspace.folder import FolderArtefacts
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
@@ -28,3 +29,29 @@ def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "images/more").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "elsewhere/back").symlink_to(tmp_path / "images")
     assert [path.name for path in files_below(tmp_path / "images")] == ["1.jpg", "2.jpg"]
+
+
+@pytest.mark.parametrize("has_links", [True, False], ids=["disk", "memory stick"])
+def test_a_file_that_appeared_stays_and_the_result_lies_beside_it(tmp_path, monkeypatch, has_links):
+    def no_links(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    if not has_links:
+        monkeypatch.setattr("pathlib.Path.hardlink_to", no_links)
+    write_file(tmp_path / "knee.nii.gz", b"theirs", overwrite=False)
+    for content, spare in [(b"first", "knee-new.nii.gz"), (b"second", "knee-new2.nii.gz")]:
+        with pytest.raises(FileError, match=f"appeared while the job was running.*The result is in .*{spare}"):
+            write_file(tmp_path / "knee.nii.gz", content, overwrite=False)
+    written = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert written == {"knee.nii.gz": b"theirs", "knee-new.nii.gz": b"first", "knee-new2.nii.gz": b"second"}
+
+
+def test_a_model_replaces_a_file_that_appeared_only_if_asked_to(tmp_path):
+    path = tmp_path / "wings.cytomorph"
+    FolderArtefacts().check_writable(str(path))
+    path.write_bytes(b"theirs")
+    with pytest.raises(FileError, match=r"wings-new\.cytomorph"):
+        FolderArtefacts().write(str(path), b"ours")
+    assert path.read_bytes() == b"theirs"
+    FolderArtefacts(overwrite=True).write(str(path), b"ours")
+    assert path.read_bytes() == b"ours"

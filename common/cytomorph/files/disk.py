@@ -1,5 +1,6 @@
 """Whole files in and out, with errors that users can act on."""
 
+import itertools
 import os
 import secrets
 from collections.abc import Iterator
@@ -50,15 +51,19 @@ def check_writable(path: Path, *, overwrite: bool) -> None:
     with explaining(path, "written"):
         if path.is_dir():
             raise FileError(f"{path}: is a folder. Give the name of a file.")
-        if path.exists() and not overwrite:
+        if os.path.lexists(path) and not overwrite:
             raise FileError(f"{path}: already exists. Choose another name, or pass --overwrite to replace it.")
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise FileError(f"{path}: cannot be written: {folder} is not a folder that you may write to.")
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """Write under a temporary name and rename, so that `path` never holds half a file."""
+def write_file(path: Path, content: bytes, *, overwrite: bool = True) -> None:
+    """Write under a temporary name and rename, so that `path` never holds half a file.
+
+    Without `overwrite`, a file at `path` stays, however late it appeared. The content then goes to a free name beside
+    it, such as `points-new.csv`, and a FileError gives that name.
+    """
     temporary = path.parent / f".{secrets.token_hex(8)}.tmp"
     with explaining(path, "written"):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,6 +72,32 @@ def write_file(path: Path, content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            temporary.replace(path)
+            if overwrite and not path.is_dir():
+                temporary.replace(path)
+            elif not _claim(path, temporary):
+                spare = next(name for name in _names_beside(path) if _claim(name, temporary))
+                raise FileError(
+                    f"{path}: appeared while the job was running, and was left as it is. The result is in {spare}."
+                )
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def _claim(path: Path, finished: Path) -> bool:
+    """Give a finished file the name `path` unless that is taken, with no moment between the test and the act."""
+    try:
+        try:
+            path.hardlink_to(finished)
+        except OSError:  # Memory sticks and some network drives have no hard links.
+            path.touch(exist_ok=False)
+            finished.replace(path)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _names_beside(path: Path) -> Iterator[Path]:
+    """Keep the suffixes, by which programs know a file."""
+    stem, dot, suffixes = path.name.partition(".")
+    for number in itertools.count(1):
+        yield path.with_name(f"{stem}-new{number if number > 1 else ''}{dot}{suffixes}")

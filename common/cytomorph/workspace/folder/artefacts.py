@@ -6,7 +6,7 @@ from pathlib import Path
 from cytomorph.files.disk import check_writable, read_file, write_file
 from cytomorph.files.errors import FileError
 from cytomorph.files.limits import MAX_MODEL_BYTES
-from cytomorph.files.names import IMAGE_SUFFIXES
+from cytomorph.files.names import IMAGE_SUFFIXES, OVERLAY_SUFFIX
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class FolderArtefacts:
         return read_file(Path(name), MAX_MODEL_BYTES)
 
     def write(self, name: str, content: bytes) -> None:
-        write_file(Path(name), content)
+        # A training that failed leaves its picture behind, which must not stop the next one.
+        write_file(Path(name), content, overwrite=self.overwrite or name.endswith(OVERLAY_SUFFIX))
 
 
 def _is_same(path: Path, other: Path) -> bool:
