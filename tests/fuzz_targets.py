@@ -64,6 +64,8 @@ def image_samples():
     deep, picture, exif = colour[..., 0].astype(np.uint16) * 16, Image.fromarray(colour), Image.Exif()
     exif[274] = 6
     kinds = {"JPEG": "L RGB CMYK", "PNG": "L LA P RGBA", "BMP": "P RGB", "TIFF": "1 P RGBA CMYK"}
+    kinds |= {"WEBP": "RGB RGBA", "JPEG2000": "L RGBA"}
+    planes = colour.transpose(2, 0, 1)
     return [
         *(samples.pillow_bytes(picture.convert(m), kind, exif=exif) for kind in kinds for m in kinds[kind].split()),
         samples.pillow_bytes(picture, "JPEG", progressive=True),
@@ -72,6 +74,8 @@ def image_samples():
         samples.tiff_bytes(deep, bitspersample=12),
         samples.pillow_bytes(picture.convert("CMYK"), "TIFF", compression="tiff_lzw"),
         samples.tiff_bytes(deep, tile=(16, 16), bigtiff=True),
+        samples.tiff_bytes(planes, imagej=True, resolution=(9, 9), metadata={"axes": "CYX", "unit": "mm"}),
+        samples.tiff_bytes(planes, ome=True, photometric="minisblack", compression="lzw", metadata={"axes": "CYX"}),
         samples.dicom_bytes(deep, "MONOCHROME1"),
         samples.dicom_bytes(colour, "RGB"),
         samples.dicom_bytes(deep, syntax=pydicom.uid.JPEGLSLossless, frame=bytes(imagecodecs.jpegls_encode(deep))),

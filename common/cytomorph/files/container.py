@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cytomorph.arrays import Array
 from cytomorph.errors import ModelError
+from cytomorph.files.errors import OutOfMemoryError
 from cytomorph.files.limits import MAX_MODEL_BYTES, MEGABYTE
 
 FORMAT_VERSION = 1
@@ -90,6 +91,8 @@ def unpack(content: bytes, name: str, kind: str) -> Container:
             arrays = {key: _read_array(archive, key, entry) for key, entry in manifest.arrays.items()}
     except ValidationError as error:
         raise ModelError(f"{name}: the {kind} is damaged: its list of contents is malformed.") from error
+    except MemoryError as error:
+        raise OutOfMemoryError.at(name, "read") from error
     except _DAMAGE as error:
         raise ModelError(f"{name}: the {kind} is damaged or incomplete ({error}). Copy it again.") from error
     return Container(manifest.kind, manifest.meta, arrays)

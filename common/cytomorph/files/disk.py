@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cytomorph.files.errors import FileError
+from cytomorph.files.errors import FileError, OutOfMemoryError
 from cytomorph.files.limits import MEGABYTE
 from cytomorph.files.names import natural_key
 
@@ -19,6 +19,8 @@ def explaining(path: Path, action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise FileError(f"{path}: cannot be {action}: {error.strerror or error}.") from error
+    except MemoryError as error:
+        raise OutOfMemoryError.at(path, action) from error
 
 
 def read_file(path: Path, limit: int) -> bytes:

@@ -1,10 +1,20 @@
 """What can go wrong with a file."""
 
-from cytomorph.errors import CytomorphError
+from typing import Self
+
+from cytomorph.errors import MEMORY_ADVICE, CytomorphError
 
 
 class FileError(CytomorphError):
     """A file or folder cannot be read or written."""
+
+
+class OutOfMemoryError(FileError, MemoryError):
+    """A file may well be sound, but does not fit in the memory that is free."""
+
+    @classmethod
+    def at(cls, name: object, action: str) -> Self:
+        return cls(f"{name}: cannot be {action}: there is not enough memory. {MEMORY_ADVICE}")
 
 
 class ImageError(FileError):

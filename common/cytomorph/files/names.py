@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".dcm", ".dicom"})
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .jp2 .j2k .j2c .jpf .jpx .dcm .dicom".split()  # noqa: SIM905
+)
 # The picture that training leaves beside its model. It is never taken for a specimen.
 OVERLAY_SUFFIX = ".annotations.jpg"
 

@@ -1,6 +1,7 @@
 """What images and stacks in TIFF share: the checks and the decoding that tifffile leaves unsafe."""
 
 import math
+import struct
 from collections.abc import Sequence
 from io import BytesIO
 
@@ -42,8 +43,24 @@ def decode_lzw(tiff: tifffile.TiffFile, indices: Sequence[int], like: tifffile.T
     Damaged data can crash tifffile's LZW decoder, and the process with it. libtiff's raises an error, but only for
     colour models that it leaves unconverted, so it gets a copy that claims to be grey.
     """
+    return _decode_as_grey(_copy_of(tiff), indices, like)
+
+
+def decode_lzw_page(page: tifffile.TiffPage) -> Array:
+    """Decode a page as `decode_lzw` does, even one that hangs below another, where no index reaches it."""
+    copy, layout = _copy_of(page.parent), page.parent.tiff
+    copy.seek(layout.offsetsize)  # Where the header points to the first page.
+    copy.write(struct.pack(layout.offsetformat, page.offset))
+    copy.seek(0)
+    return _decode_as_grey(copy, [0], page)[0]
+
+
+def _copy_of(tiff: tifffile.TiffFile) -> BytesIO:
     tiff.filehandle.seek(0)
-    copy = BytesIO(tiff.filehandle.read())
+    return BytesIO(tiff.filehandle.read())
+
+
+def _decode_as_grey(copy: BytesIO, indices: Sequence[int], like: tifffile.TiffPage) -> list[Array]:
     with tifffile.TiffFile(copy) as twin:
         for index in indices:
             page = twin.pages[index].aspage()

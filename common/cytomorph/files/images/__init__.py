@@ -1,5 +1,6 @@
 """Images at their full depth, with their pixels as stored: an orientation tag never turns them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -11,17 +12,23 @@ from typing import BinaryIO
 import numpy as np
 
 from cytomorph.arrays import Image
+from cytomorph.errors import is_lack_of_memory
 from cytomorph.files.disk import explaining, read_file
-from cytomorph.files.errors import ImageError
+from cytomorph.files.errors import ImageError, OutOfMemoryError
 from cytomorph.files.images.header import ImageHeader, apply_orientation
 from cytomorph.files.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
 __all__ = ["ImageHeader", "apply_orientation", "decode_header", "decode_image", "is_dicom", "read_header", "read_image"]
 
+_PHOTO_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|BM|RIFF....WEBP|\0\0\0\x0cjP  |\xffO\xffQ", re.DOTALL)
+# The most that a decoder takes: JPEG 2000 holds four channels as 32-bit numbers beside its result.
+_WORKING_BYTES_PER_PIXEL = 24
+
 
 def read_image(path: str | PathLike[str], *, colour: bool = True) -> Image:
-    """Read a JPEG, PNG, BMP, TIFF or DICOM file as a (height, width) grey or (height, width, 3) RGB array.
+    """Read an image file as a (height, width) grey or (height, width, 3) RGB array.
 
+    The formats are JPEG, PNG, BMP, TIFF, WebP, JPEG 2000 and DICOM. An orientation tag is not applied.
     Without `colour`, a JPEG comes as grey, which takes a third of the time. Other formats come as they are.
     """
     return decode_image(read_file(Path(path), MAX_IMAGE_BYTES), str(path), colour=colour)
@@ -31,8 +38,13 @@ def decode_image(content: bytes, name: str, *, colour: bool = True) -> Image:
     """Decode an image whose format is told by its content. `name` is only for messages."""
     with _decoding(name):
         codec = _codec_for(content[:132])
-        _check_size(codec.read_header(BytesIO(content)))
-        pixels = codec.decode(content, colour=colour)
+        header = _check_size(codec.read_header(BytesIO(content)))
+        try:
+            pixels = codec.decode(content, colour=colour)
+        except Exception:
+            # Decoders written in C fail alike for damage and for lack of memory. In that case, this fails too.
+            np.empty((header.height, header.width, _WORKING_BYTES_PER_PIXEL), np.uint8)
+            raise
         if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
             raise ImageError("has pixels that are not finite numbers.")
         return np.ascontiguousarray(pixels)
@@ -66,11 +78,11 @@ def _codec_for(start: bytes) -> ModuleType:
         from cytomorph.files.images import tiff
 
         return tiff
-    if start.startswith((b"\xff\xd8\xff", b"\x89PNG", b"BM")):
+    if _PHOTO_SIGNATURE.match(start):
         from cytomorph.files.images import photo
 
         return photo
-    raise ImageError("is not a JPEG, PNG, BMP, TIFF or DICOM image." if start else "is empty.")
+    raise ImageError("is not a JPEG, PNG, BMP, TIFF, WebP, JPEG 2000 or DICOM image." if start else "is empty.")
 
 
 def _check_size(header: ImageHeader) -> ImageHeader:
@@ -93,5 +105,7 @@ def _decoding(name: str) -> Iterator[None]:
     except ImportError:
         raise
     except Exception as error:  # On a damaged file, decoders raise errors of any type.
+        if is_lack_of_memory(error):
+            raise OutOfMemoryError.at(name, "read") from error
         detail = str(error).strip().partition("\n")[0][:200] or type(error).__name__
         raise ImageError(f"{name}: the image is damaged or incomplete ({detail}).") from error

@@ -53,8 +53,22 @@ def decode(content: bytes, *, colour: bool) -> Array:
         raise ValueError("its pixels do not have the size that it declares")
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return apply_color_lut(pixels, dataset)[..., :3]
+    pixels = _padding_within_range(pixels, dataset)
     is_negative = (dataset.PhotometricInterpretation == "MONOCHROME1") != ((dataset.get("RescaleSlope") or 1) < 0)
     return inverted(pixels) if is_negative else pixels
+
+
+def _padding_within_range(pixels: Array, dataset: pydicom.Dataset) -> Array:
+    """Give padding the nearest value that the picture has, so that it does not take up the range of greys."""
+    declared = [dataset.get(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    if not (limits := [value for value in declared if isinstance(value, int)]):
+        return pixels
+    # Writers mix up signed and unsigned values, and set bits beyond those that are stored.
+    n_values = 1 << dataset.BitsStored
+    lowest = -n_values // 2 if dataset.PixelRepresentation else 0
+    limits = [(value - lowest) % n_values + lowest for value in limits]
+    picture = pixels[(pixels < min(limits)) | (pixels > max(limits))]
+    return pixels.clip(picture.min(), picture.max()) if picture.size else pixels
 
 
 def _stored_values(dataset: pydicom.Dataset) -> Array:

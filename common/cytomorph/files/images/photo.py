@@ -1,31 +1,32 @@
-"""JPEG, PNG and BMP. Pillow reads only the header, as it cuts 16-bit colour to 8 bits and is slower."""
+"""JPEG, PNG, BMP, WebP and JPEG 2000. Pillow reads only the header: it cuts 16-bit colour to 8 bits, and is slower."""
 
 import re
 from contextlib import suppress
+from importlib import import_module
 from io import BytesIO
 from typing import BinaryIO
 
 import cv2
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
-from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile
 
 from cytomorph.arrays import Array
+from cytomorph.files.errors import ImageError
 from cytomorph.files.images.calibration import scanned_size
 from cytomorph.files.images.colour import cmyk_to_rgb, over_white
 from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader
 
-# Image.open would apply Pillow's own, process-wide limit on pixels instead of ours.
-_OPENERS: dict[bytes, type[ImageFile.ImageFile]] = {
-    b"\xff": JpegImagePlugin.JpegImageFile,
-    b"\x89": PngImagePlugin.PngImageFile,
-    b"B": BmpImagePlugin.BmpImageFile,
-}
+# Pillow's names for the formats, by their first two bytes.
+_FORMATS = {b"\xff\xd8": "Jpeg", b"\x89P": "Png", b"BM": "Bmp", b"RI": "WebP", b"\0\0": "Jpeg2K", b"\xffO": "Jpeg2K"}
+# libjpeg reports lost pixels and harmless quirks alike, and no binding gives more than its text to tell them apart.
 _LOST_PIXELS = re.compile("premature end|bad (Huffman|arithmetic) code|instead of RST", re.IGNORECASE)
 
 
 def read_header(file: BinaryIO) -> ImageHeader:
     picture = _open(file)
+    if picture.format == "WEBP" and getattr(picture, "is_animated", False):
+        raise ImageError("is an animation, and landmarks need a single 2D image.")
     # The PNG class's own getexif decodes the whole image.
     exif = Image.Image.getexif(picture)
     return ImageHeader(*picture.size, exif.get(ORIENTATION_TAG, 1), _pixel_size(picture, exif))
@@ -39,7 +40,10 @@ def _pixel_size(picture: ImageFile.ImageFile, exif: Image.Exif) -> float | None:
 
 
 def decode(content: bytes, *, colour: bool) -> Array:
-    pixels = _decode_common_jpeg(content, colour) if content.startswith(b"\xff") else None
+    format = _FORMATS[content[:2]]
+    if format == "Jpeg2K":
+        return _decode_jpeg_2000(content)
+    pixels = _decode_common_jpeg(content, colour) if format == "Jpeg" else None
     return _decode_with_opencv(content) if pixels is None else pixels
 
 
@@ -58,6 +62,20 @@ def _decode_common_jpeg(content: bytes, colour: bool) -> Array | None:
         return None
 
 
+def _decode_jpeg_2000(content: bytes) -> Array:
+    """OpenCV refuses signed samples, and colour that is stored at a lower resolution."""
+    import imagecodecs
+
+    pixels = imagecodecs.jpeg2k_decode(content, planar=False)
+    if pixels.ndim == 2 or pixels.shape[2] == 3:
+        return pixels
+    if pixels.shape[2] not in (2, 4):
+        raise ImageError(f"has {pixels.shape[2]} channels. Save it as grey or RGB.")
+    if _open(BytesIO(content)).mode == "CMYK":
+        return cmyk_to_rgb(pixels)
+    return over_white(pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3], pixels[..., -1])
+
+
 def _decode_with_opencv(content: bytes) -> Array:
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
@@ -71,6 +89,7 @@ def _decode_with_opencv(content: bytes) -> Array:
 
 
 def _open(file: BinaryIO) -> ImageFile.ImageFile:
-    opener = _OPENERS[file.read(1)]
+    """Image.open would apply Pillow's own, process-wide limit on pixels instead of ours."""
+    format = _FORMATS[file.read(2)]
     file.seek(0)
-    return opener(file)
+    return getattr(import_module(f"PIL.{format}ImagePlugin"), f"{format}ImageFile")(file)

@@ -16,7 +16,7 @@ from cytomorph.files.names import IMAGE_SUFFIXES, OVERLAY_SUFFIX, counted, some_
 from cytomorph.workspace.protocols import ImageRef, Progress
 
 UNSUPPORTED_SUFFIXES = frozenset(
-    ".arw .avif .cr2 .cr3 .czi .dng .gif .heic .heif .jp2 .lif .nd2 .nef .orf .pgm .ppm .psd .raw .webp".split()  # noqa: SIM905
+    ".arw .avif .cr2 .cr3 .czi .dng .gif .heic .heif .lif .nd2 .nef .orf .pgm .ppm .psd .raw".split()  # noqa: SIM905
 )
 
 
