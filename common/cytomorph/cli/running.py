@@ -4,8 +4,11 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Sized
-from typing import TextIO
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager, suppress
+from io import StringIO
+from pathlib import Path
+from typing import Any, TextIO
 
 from pydantic import ValidationError
 
@@ -17,6 +20,36 @@ FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 class UsageError(Exception):
     """Options that do not go together, or one that is missing."""
+
+
+class SteadyStream:
+    """A standard stream that drops its text once it is closed or full, so that the job goes on and keeps its result."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or StringIO()
+        self.failure: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._noting_failure():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._noting_failure():
+            self._stream.flush()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = error
+            # Python would try the buffered text again at exit, and complain.
+            with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
 
 
 def silence_decoders() -> None:
