@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -41,3 +43,25 @@ def test_upside_down_points_are_told_by_their_images(turned, most):
     points[turned, :, 1] = len(images[0]) - points[turned, :, 1]
     looks = [looks_both_ways(*example) for example in zip(images, points, specimen_poses(points), strict=True)]
     assert find_upside_down(looks) == (most, turned)
+
+
+def test_slips_among_many_landmarks_are_named_in_little_memory():
+    rng = np.random.default_rng(0)
+    points = as_pairs(300 + 200 * np.exp(2j * np.pi * np.arange(600) / 600)) + rng.normal(size=(12, 600, 2))
+    points[3, [1, 302]] = points[3, [302, 1]]
+    points[7, 555] += 40
+    tracemalloc.start()
+    slips = find_slips(points)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert slips == [Slip(3, (1, 302)), Slip(7, (555,))]
+    assert peak < 30_000_000
+
+
+def test_a_choice_of_many_landmarks_tells_that_they_are_upside_down():
+    images, points = draw_leaves(range(12))
+    points = np.repeat(points, 500, axis=1)
+    points[..., 1] = len(images[0]) - points[..., 1]
+    looks = [looks_both_ways(*example) for example in zip(images, points, specimen_poses(points), strict=True)]
+    assert find_upside_down(looks).most
+    assert looks[0].nbytes < 250_000

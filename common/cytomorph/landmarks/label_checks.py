@@ -1,11 +1,12 @@
 """Find likely slips in people's points from their shapes alone: swapped landmarks and outlying points."""
 
+import math
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from cytomorph.arrays import Array, FloatArray
+from cytomorph.arrays import Array, FloatArray, IntArray
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose, as_complex
 from cytomorph.shapes.procrustes import align_shapes, fit_either_side
@@ -13,6 +14,8 @@ from cytomorph.shapes.procrustes import align_shapes, fit_either_side
 MIN_SHAPES, MIN_LANDMARKS = 8, 4
 
 _FOLDS = 8
+# A shape model's memory grows with the square of its landmarks, and its time with the cube.
+_MOST_LANDMARKS = 100
 # Squared distances from where the other landmarks put a point, in units of that landmark's usual one.
 _OUTLYING, _ORDINARY = 40.0, 15.0
 
@@ -26,9 +29,24 @@ class Slip(NamedTuple):
 
 def find_slips(points: FloatArray) -> list[Slip]:
     """Check (n_images, n_landmarks, 2) points, each image against a shape model of the others."""
-    shapes = as_complex(points)
-    images = np.flatnonzero(np.count_nonzero(~np.isnan(shapes), axis=1) >= MIN_LANDMARKS)
-    landmarks = np.flatnonzero(np.count_nonzero(~np.isnan(shapes[images]), axis=0) >= MIN_SHAPES)
+    shapes, landmarks = as_complex(points), np.arange(points.shape[1])
+    n_groups = math.ceil(len(landmarks) / _MOST_LANDMARKS)
+    # Taking every so many landmarks lets each group span the specimen.
+    slips = [slip for first in range(n_groups) for slip in _slips_among(shapes, landmarks[first::n_groups])]
+    odd = sorted({landmark for slip in slips for landmark in slip.landmarks})
+    if n_groups > 1 and 1 < len(odd) <= _MOST_LANDMARKS:
+        # A swap between two groups shows in each as one outlying point.
+        together = _slips_among(shapes, np.union1d(odd, landmarks[::n_groups]))
+        for swap in (slip for slip in together if len(slip.landmarks) == 2):
+            halves = [Slip(swap.image, (landmark,)) for landmark in swap.landmarks]
+            slips = [*(slip for slip in slips if slip not in (swap, *halves)), swap]
+    return sorted(slips, key=lambda slip: slip.image)
+
+
+def _slips_among(shapes: Array, landmarks: IntArray) -> list[Slip]:
+    marked = ~np.isnan(shapes[:, landmarks])
+    images = np.flatnonzero(marked.sum(axis=1) >= MIN_LANDMARKS)
+    landmarks = landmarks[marked[images].sum(axis=0) >= MIN_SHAPES]
     shapes = shapes[np.ix_(images, landmarks)]
     checkable = np.array([len(np.unique(shape[~np.isnan(shape)])) >= MIN_LANDMARKS for shape in shapes], bool)
     images, shapes = images[checkable], shapes[checkable]

@@ -4,6 +4,7 @@ Such points still form good shapes, so only the images can tell: a landmark look
 points are right, and not where they are wrong.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from cytomorph.shapes.procrustes import align_shapes
 
 _SIDE, _RESOLUTION = 16, 50
 _MIN_IMAGES = 5
+_MOST_LANDMARKS = 100
 _LEAST_LIKENESS = 0.05
 
 
@@ -37,9 +39,13 @@ def specimen_poses(points: FloatArray) -> list[Pose | None]:
 
 
 def looks_both_ways(image: Image, points: FloatArray, pose: Pose | None) -> FloatArray:
-    """Describe the image around each point, as given and with y turned: (2, n_landmarks, n_values), 0 for a gap."""
+    """Describe the image around each point, as given and with y turned: (2, n_landmarks, n_values), 0 for a gap.
+
+    Of very many landmarks, an evenly spread choice is described: more would tell no more.
+    """
+    points = points[:: math.ceil(len(points) / _MOST_LANDMARKS)]
     looks = np.zeros((2, len(points), _SIDE**2), np.float32)
-    if pose is not None:
+    if pose is not None and not np.isnan(points).all():
         pyramid, marked = Pyramid(image, colour=False), ~np.isnan(points[:, 0])
         places, step = as_complex(points[marked]), pose.factor / _RESOLUTION
         looks[0, marked] = _describe(pyramid, places, Pose(step, 0j, pose.mirrored))
