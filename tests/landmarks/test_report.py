@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from scipy.spatial import procrustes
 
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.report.landmarks import LandmarkReport
+from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.procrustes import align_shapes
+from cytomorph.shapes.statistics import principal_scores
 
 
 def page(points, reference=None):
@@ -35,3 +39,13 @@ def test_a_landmark_that_nobody_marked_has_no_row():
     text = page(points, reference)
     assert "name2</td>" in text
     assert "name1</td>" not in text
+
+
+@pytest.mark.parametrize("n_landmarks", [4, 50])
+def test_principal_scores_lie_as_far_apart_as_their_shapes(n_landmarks):
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, 99, (n_landmarks, 2)) + rng.normal(size=(3, n_landmarks, 2))
+    mean, _, aligned = align_shapes(as_complex(points))
+    (scores,), _ = principal_scores(aligned - mean)
+    squared_distance = procrustes(points[0], points[1])[2]
+    assert np.linalg.norm(scores[0] - scores[1]) == pytest.approx(np.sqrt(squared_distance), rel=0.01)

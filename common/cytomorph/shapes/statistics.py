@@ -62,9 +62,11 @@ def _in_mean_frame(pose: Pose, shape: Array) -> Array:
 def principal_scores(residuals: Array, *others: Array) -> tuple[list[FloatArray], FloatArray]:
     """Place shapes on the first two principal components of `residuals`, and give the share of variance of each.
 
-    Gaps count as the mean shape.
+    The residuals are from a mean with an RMS radius of 1, as `align_shapes` gives it. The scores are in Procrustes
+    units, in which its centroid size is 1. Gaps count as the mean shape.
     """
-    tables = [as_pairs(np.nan_to_num(one)).reshape(len(one), -1) for one in (residuals, *others)]
+    centroid_size = np.sqrt(residuals.shape[1])
+    tables = [as_pairs(np.nan_to_num(one) / centroid_size).reshape(len(one), -1) for one in (residuals, *others)]
     centre = tables[0].mean(axis=0)
     _, strengths, components = np.linalg.svd(tables[0] - centre, full_matrices=False)
     shares = strengths[:2] ** 2 / (np.sum(strengths**2) + 1e-30)
