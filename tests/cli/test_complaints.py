@@ -263,7 +263,7 @@ def test_a_large_training_says_so_before_it_starts(run, monkeypatch, n_landmarks
 
 def test_the_size_of_a_model_is_foreseen(study):
     model = load_model(study.model)
-    assert 0.5 < model_bytes(model.settings, len(model.names_)) / Path(study.model).stat().st_size < 2
+    assert 0.5 < model_bytes(model.settings_, len(model.names_)) / Path(study.model).stat().st_size < 2
 
 
 def test_an_interrupted_prediction_resumes(run, study, monkeypatch):

@@ -19,6 +19,7 @@ from cytomorph.landmarks.cascade.specimens import Specimens
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.confidence import Calibration
+from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.flagging import LossRisk
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.presets import Preset
@@ -43,7 +44,7 @@ class _Stored(Description):
     colour: bool
 
 
-class VotingCascade:
+class VotingCascade(Detector):
     """Find a specimen in any pose, then let forests vote for its landmarks, from coarse patches to fine ones.
 
     Parameters
@@ -57,15 +58,12 @@ class VotingCascade:
     settings
         Sizes that take the place of the preset's.
 
-    The fitted attributes are those of `cytomorph.landmarks.detectors.Detector`.
+    `predict`, `score`, `get_params`, `set_params` and the fitted attributes are those of
+    `cytomorph.landmarks.detectors.Detector`. `settings_` holds the sizes that were used.
     """
 
     method: ClassVar[str] = "cascade"
-    names_: tuple[str, ...]
-    image_counts_: tuple[int, ...]
-    held_out_points_: FloatArray
-    uses_colour_: bool
-    summary_: Meta
+    settings_: CascadeSettings
 
     def __init__(
         self,
@@ -77,8 +75,12 @@ class VotingCascade:
     ) -> None:
         if preset not in PRESETS:
             raise ValueError(f"preset is {preset!r}, but must be one of {', '.join(PRESETS)}")
-        self.preset, self.seed, self.symmetric_pairs = preset, seed, tuple(symmetric_pairs)
-        self.settings = settings or PRESETS[preset]
+        super().__init__(preset, seed=seed, symmetric_pairs=symmetric_pairs)
+        self.settings = settings
+
+    @classmethod
+    def _param_names(cls) -> tuple[str, ...]:
+        return (*super()._param_names(), "settings")
 
     def fit(
         self,
@@ -98,6 +100,8 @@ class VotingCascade:
             none is kept, so a sequence that reads files on demand bounds the memory.
         points : (n_images, n_landmarks, 2) array
             Pixel positions as (x, y), with y pointing down. NaN marks a missing landmark.
+        names
+            The landmarks' names; by default 1, 2, 3 and so on.
         n_jobs
             Threads to use; by default one per core.
         progress
@@ -108,7 +112,7 @@ class VotingCascade:
         TrainingDataError
             If too few images have landmarks, or the landmarks or their pairs do not make one shape.
         """
-        report = progress or (lambda _: None)
+        report, settings = progress or (lambda _: None), self.settings or PRESETS[self.preset]
         points, names = checked_points(len(images), points, names)
         swapped = swapped_order(names, self.symmetric_pairs) if self.symmetric_pairs else None
         check_one_specimen(points, names)
@@ -116,9 +120,7 @@ class VotingCascade:
             check_symmetry(points, names, swapped)
         specimens = Specimens.gather(images, points, self._completed(images, points, n_jobs), swapped)
         with one_thread_each():
-            voters = grow_voters(
-                specimens, self.settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done)
-            )
+            voters = grow_voters(specimens, settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done))
             self._placer, self._blend, self._calibration, self._risk, held_out_images, held_out_points = calibrate(
                 specimens, voters, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
             )
@@ -126,6 +128,7 @@ class VotingCascade:
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
         self.held_out_points_ = np.full_like(points, np.nan)
         self.held_out_points_[held_out_images] = as_pairs(held_out_points)
+        self.settings_, self._fitted_params = settings, self.get_params()
         return self
 
     def _completed(self, images: Sequence[Image], points: FloatArray, n_jobs: int | None) -> FloatArray:
@@ -146,8 +149,7 @@ class VotingCascade:
             completed[np.ix_(sparse, learnable)] = list(guesses)
         return np.where(np.isnan(points), completed, points)
 
-    def predict(self, image: Image) -> Prediction:
-        """Place the landmarks on one grey or RGB image. It uses one core, and threads may share the model."""
+    def _predict_one(self, image: Image) -> Prediction:
         pyramid = Pyramid(image, colour=self.uses_colour_)
         evidence = gather_evidence(self._placer, pyramid, self._placer.place(pyramid))
         points, cues = self._blend.apply(evidence, self._placer.shape)
@@ -168,14 +170,15 @@ class VotingCascade:
         )
 
     def to_arrays(self) -> tuple[Meta, dict[str, Array]]:
+        self._check_fitted()
         placer = self._placer
         stored = _Stored(
             names=self.names_,
             image_counts=self.image_counts_,
-            preset=self.preset,
-            settings=self.settings,
-            seed=self.seed,
-            symmetric_pairs=self.symmetric_pairs,
+            preset=self._fitted_params["preset"],
+            settings=self.settings_,
+            seed=int(self._fitted_params["seed"]),
+            symmetric_pairs=tuple(self._fitted_params["symmetric_pairs"]),
             colour=self.uses_colour_,
             summary=self.summary_,
         )
@@ -199,7 +202,9 @@ class VotingCascade:
     def from_arrays(cls, meta: Meta, arrays: Arrays) -> Self:
         """Undo `to_arrays`, or raise ModelError."""
         stored = validated(_Stored, meta)
-        model = cls(stored.preset, seed=stored.seed, symmetric_pairs=stored.symmetric_pairs, settings=stored.settings)
+        own_settings = None if stored.settings == PRESETS[stored.preset] else stored.settings
+        model = cls(stored.preset, seed=stored.seed, symmetric_pairs=stored.symmetric_pairs, settings=own_settings)
+        model.settings_, model._fitted_params = stored.settings, model.get_params()
         model.names_, model.image_counts_, model.summary_ = stored.names, stored.image_counts, stored.summary
         model.held_out_points_, model.uses_colour_ = np.empty((0, len(stored.names), 2)), stored.colour
         n_landmarks, n_stages = len(stored.names), stored.settings.n_opinions

@@ -1,13 +1,15 @@
 """What the published methods share as estimators: configure, fit, calibrate, predict, store."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from cytomorph.arrays import Array, FloatArray, Image
 from cytomorph.errors import ModelError, TrainingDataError
+from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.parameters import PARAMETERS_OF, Choice, Parameters, parameters_for, works_per_landmark
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.presets import Preset
@@ -28,7 +30,7 @@ class _Stored(Description):
     parameters: tuple[Choice, ...]
 
 
-class PublishedDetector(ABC):
+class PublishedDetector(Detector):
     """
     Parameters
     ----------
@@ -41,18 +43,14 @@ class PublishedDetector(ABC):
     per_landmark
         For the pixel methods, parameters that hold for single landmarks, by their names.
     **parameters
-        Values of `cytomorph.landmarks.parameters.Parameters` that take the place of the preset's.
+        Values of `cytomorph.landmarks.parameters.Parameters` that take the place of the preset's. None keeps the
+        preset's.
 
-    The fitted attributes are those of `cytomorph.landmarks.detectors.Detector`, and `parameters_`, which holds each
-    landmark's parameters in full.
+    `predict`, `score`, `get_params`, `set_params` and the fitted attributes are those of
+    `cytomorph.landmarks.detectors.Detector`. `parameters_` holds each landmark's parameters in full.
     """
 
-    method: ClassVar[str]
-    names_: tuple[str, ...]
-    image_counts_: tuple[int, ...]
-    held_out_points_: FloatArray
     uses_colour_ = False
-    summary_: Meta
     parameters_: tuple[Parameters, ...]
 
     def __init__(
@@ -70,11 +68,19 @@ class PublishedDetector(ABC):
             )
         if per_landmark and not works_per_landmark(self.method):
             raise ValueError(f"{self.method} learns its landmarks together, so they share their parameters")
-        self.preset, self.seed = preset, seed
-        self.parameters = parameters_for(self.method, preset, parameters)
-        self.per_landmark = {
-            name: parameters_for(self.method, preset, parameters | own) for name, own in (per_landmark or {}).items()
-        }
+        super().__init__(preset, seed=seed, symmetric_pairs=symmetric_pairs)
+        self.per_landmark = per_landmark
+        for own in ({}, *(per_landmark or {}).values()):
+            parameters_for(self.method, preset, _given(parameters) | own)
+        vars(self).update({name: parameters.get(name) for name in PARAMETERS_OF[self.method]})
+
+    @classmethod
+    def _param_names(cls) -> tuple[str, ...]:
+        return (*super()._param_names(), "per_landmark", *PARAMETERS_OF[cls.method])
+
+    def _parameters_of(self, landmark: str) -> Parameters:
+        shared = _given({name: getattr(self, name) for name in PARAMETERS_OF[self.method]})
+        return parameters_for(self.method, self.preset, shared | (self.per_landmark or {}).get(landmark, {}))
 
     @classmethod
     @abstractmethod
@@ -97,14 +103,14 @@ class PublishedDetector(ABC):
         """Learn each landmark from the images that have it. The arguments are those of `VotingCascade.fit`."""
         report = progress or (lambda _: None)
         points, names = checked_points(len(images), points, names)
-        if unknown := [name for name in self.per_landmark if name not in names]:
+        if unknown := [name for name in self.per_landmark or () if name not in names]:
             raise TrainingDataError(
                 f"there are parameters for {unknown[0]!r}, but the landmarks are {', '.join(names)}"
             )
         shapes, pyramids = as_complex(points), Pyramids(images, _KEPT_IMAGE_BYTES)
         annotated = np.count_nonzero(~np.isnan(shapes), axis=1) > 0
         side = pyramids.typical_side(np.flatnonzero(annotated), n_jobs)
-        self.parameters_ = tuple(self.per_landmark.get(name, self.parameters).scaled_to(side) for name in names)
+        self.parameters_ = tuple(self._parameters_of(name).scaled_to(side) for name in names)
         folds = np.where(annotated, np.cumsum(annotated) % _FOLDS, -1)
         shares = [Share(annotated), *(Share(folds != fold, _HELD_OUT_TREE_SHARE) for fold in range(_FOLDS))]
         lesson = Lesson(pyramids, shapes, shares, self.seed, n_jobs, lambda done: report(_LEARNING_SHARE * done))
@@ -113,19 +119,20 @@ class PublishedDetector(ABC):
         report(1.0)
         self.names_, self.summary_, self.held_out_points_ = names, {}, as_pairs(held_out)
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(shapes), axis=0).tolist())
+        self._fitted_params = self.get_params()
         return self
 
-    def predict(self, image: Image) -> Prediction:
-        """Place the landmarks on one grey or RGB image. It uses one core, and threads may share the model."""
+    def _predict_one(self, image: Image) -> Prediction:
         return self._judge.judge(self._locator, Pyramid(image, colour=False))
 
     def to_arrays(self) -> tuple[Meta, dict[str, Array]]:
+        self._check_fitted()
         used = set(PARAMETERS_OF[self.method])
         stored = _Stored(
             names=self.names_,
             image_counts=self.image_counts_,
-            preset=self.preset,
-            seed=self.seed,
+            preset=self._fitted_params["preset"],
+            seed=int(self._fitted_params["seed"]),
             parameters=tuple(parameters.model_dump(include=used) for parameters in self.parameters_),
             summary=self.summary_,
         )
@@ -139,8 +146,8 @@ class PublishedDetector(ABC):
         if len(parameters) != len(stored.names):
             raise ModelError("it does not give the parameters of each of its landmarks")
         model = cls(stored.preset, seed=stored.seed)
-        model.parameters, model.parameters_ = parameters[0], parameters
-        model.per_landmark = dict(zip(stored.names, parameters, strict=True))
+        model._adopt(dict(zip(stored.names, parameters, strict=True)))
+        model.parameters_, model._fitted_params = parameters, model.get_params()
         model.names_, model.image_counts_, model.summary_ = stored.names, stored.image_counts, stored.summary
         model.held_out_points_ = np.empty((0, len(stored.names), 2))
         try:
@@ -149,3 +156,20 @@ class PublishedDetector(ABC):
         except KeyError as error:
             raise ModelError(f"its array {error} is missing") from None
         return model
+
+    def _adopt(self, parameters: Mapping[str, Parameters]) -> None:
+        """Take the arguments with which each landmark would get these parameters again."""
+        usual, per_landmark = parameters_for(self.method, self.preset, {}), defaultdict[str, Choice](dict)
+        for name in PARAMETERS_OF[self.method]:
+            values = {landmark: getattr(own, name) for landmark, own in parameters.items()}
+            first = next(iter(values.values()))
+            if set(values.values()) != {first}:
+                for landmark, value in values.items():
+                    per_landmark[landmark][name] = value
+            elif first != getattr(usual, name):
+                setattr(self, name, first)
+        self.per_landmark = dict(per_landmark) or None
+
+
+def _given(parameters: Mapping[str, Any]) -> Choice:
+    return {name: value for name, value in parameters.items() if value is not None}
