@@ -105,6 +105,68 @@ COCO = json.dumps(
         ],
     }
 )
+CVAT = """<annotations><version>1.1</version>
+<image id="0" name="a.jpg" width="1400" height="100"><skeleton label="wing">
+  <points label="tip" points="10.50,20.00"/><points label="base" occluded="1" points="1300.00,40.25"/>
+  <points label="notch" points="50.00,60.00"/>
+</skeleton></image>
+<image id="1" name="b.jpg" width="1400" height="100"><skeleton label="wing">
+  <points label="notch" points="51,61.5"/><points label="base" outside="1" points="5,5"/>
+  <points label="tip" points="11,21"/>
+</skeleton></image></annotations>
+"""
+LABEL_STUDIO = json.dumps(
+    [
+        {
+            "data": {"image": f"/data/upload/1/0a1b2c3d-{image}"},
+            "annotations": [
+                {
+                    "result": [
+                        {
+                            "original_width": 1400,
+                            "original_height": 200,
+                            "value": {"x": x / 14, "y": y / 2, "keypointlabels": [name]},
+                        }
+                        for name, (x, y) in zip(NAMES, points, strict=True)
+                        if x > 0
+                    ]
+                }
+            ],
+        }
+        for image, points in zip(("a.jpg", "b.jpg"), POINTS, strict=True)
+    ]
+)
+SLEAP = """track,frame_idx,instance.score,tip.x,tip.y,tip.score,base.x,base.y,base.score,notch.x,notch.y,notch.score
+track_0,0,0.9,10.5,20,0.9,1300,40.25,0.9,50,60,0.9
+track_0,7,0.9,11,21,0.9,,,,51,61.5,0.9
+"""
+NTS = """" Two wings
+1 2L 6 1 -999 DIM=2
+a.jpg b.jpg
+10.5 20 1300 40.25
+50 60
+11 21 -999 -999 51 61.5
+"""
+MORPHOLOGIKA = """[Individuals]
+2
+[Landmarks]
+3
+[Dimensions]
+2
+[Names]
+a.jpg
+b.jpg
+[Rawpoints]
+'a.jpg
+10.5 20
+1300 40.25
+50 60
+
+'b.jpg
+11 21
+9999 9999
+51 61.5
+"""
 
 # One specimen, with the first points above.
 STEREOMORPH = """<shapes type=list>
@@ -125,6 +187,32 @@ STEREOMORPH = """<shapes type=list>
 </shapes>
 """
 IMAGEJ = " ,Area,Mean,X,Y\n1,0,93,10.500,20\n2,0,81,1300,40.250\n3,0,77,50,60\n"
+NAPARI = "index,axis-0,axis-1\n0.0,20,10.5\n1.0,40.25,1300\n2.0,60,50\n"
+FIRST = dict(zip(NAMES, POINTS[0], strict=True))
+LABELME = json.dumps(
+    {
+        "shapes": [
+            *({"label": name, "points": [point], "shape_type": "point"} for name, point in FIRST.items()),
+            {"label": "wing", "points": [[1, 1], [9, 9]], "shape_type": "rectangle"},
+        ],
+        "imagePath": "..\\photos\\a.jpg",
+        "imageWidth": 1400,
+        "imageHeight": 100,
+    }
+)
+MARKUPS = json.dumps(
+    {
+        "markups": [
+            {
+                "coordinateSystem": "LPS",
+                "controlPoints": [{"label": name, "position": [*point, 0]} for name, point in FIRST.items()],
+            }
+        ]
+    }
+)
+FCSV = "# Markups fiducial file version = 4.10\n# CoordinateSystem = 0\n" + "".join(
+    f"node,{-x},{-y},0,0,0,0,1,1,1,0,{name},,\n" for name, (x, y) in FIRST.items()
+)
 ISBI = "10.5,20\n1300,40.25\n50,60\n3\n1\n"
 
 NUDGES = """stroke,surface,x,y,z

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from cytomorph import VotingCascade, load_model
+from cytomorph.files.choices import LandmarkInput
 from cytomorph.files.landmarks import read_landmarks
 from cytomorph.jobs.demo.wings import NAMES
 from cytomorph.jobs.landmarks.footprint import model_bytes
@@ -59,7 +60,7 @@ def predict(run, study):
 
 
 def test_tps_counts_y_from_the_bottom_of_each_image(run, tps):
-    assert [points[0, 1] for points in annotations("in.tps").points.values()] == [100 - 20, 200 - 21]
+    assert [points[0, 1] for points in annotations("in.tps").points] == [100 - 20, 200 - 21]
     run("landmarks convert", **tps, out="long.csv")
     run("landmarks convert", landmarks="long.csv", images="in", out="back.tps")
     assert Path("back.tps").read_text() == TPS
@@ -88,7 +89,7 @@ def test_the_points_can_be_seen_on_their_images_before_training_starts(run, stud
 
 
 def test_minus_one_is_a_gap_before_any_flip_and_again_on_export(run, tps):
-    assert np.isnan(list(annotations("in.tps").points.values())[1]).tolist() == [[False] * 2, [True] * 2, [False] * 2]
+    assert np.isnan(annotations("in.tps").points[1]).tolist() == [[False] * 2, [True] * 2, [False] * 2]
     assert "negNA = TRUE" in run("landmarks convert", **tps, out="out.tps").err
 
 
@@ -108,7 +109,7 @@ def test_an_empty_scale_harms_nothing_and_a_mixture_is_reported(run):
 def test_decimal_commas_latin_1_and_windows_paths(run):
     blank("in/aile é.jpg")
     Path("in.tps").write_bytes("LM=1\r\n1260,50000 79,00000\r\nIMAGE=C:\\Users\\Zoé\\aile é.jpg\r\n".encode("latin-1"))
-    assert [(image.name, points.tolist()) for image, points in annotations("in.tps").points.items()] == [
+    assert [(one.image, one.points.tolist()) for one in annotations("in.tps").specimens] == [
         ("aile é.jpg", [[1260.5, 21]])
     ]
     run("landmarks convert", landmarks="in.tps", out="out.tps")
@@ -149,7 +150,7 @@ def test_no_image_or_record_vanishes_without_a_message(run):
     Path("in/IM0001").write_bytes(dicom_bytes(np.zeros((4, 4), np.uint16)))
     Path("in.tps").write_text(TPS.replace("a.jpg", "a&b.jpg"))
     found = annotations("in.tps")
-    assert [image.name for image in found.points] == ["sub/A&B.JPG"]
+    assert [image.name for image in found.images] == ["sub/A&B.JPG"]
     assert found.notes == [
         "Listed in the landmark file, but not among the images (1): b.jpg.",
         "Images without landmarks (2): extra.png, IM0001.",
@@ -165,8 +166,8 @@ def test_an_orientation_tag_moves_no_point_and_is_reported(predict, study):
     )
     assert "turn 1 image: tagged.jpg" in outcome.err
     assert_array_equal(*points_in("out.tps").values())
-    back = annotations("out.tps")
-    assert_allclose(list(back.points.values()), [study.unseen[0].points] * 2, atol=6)
+    back = annotations(LandmarkInput(landmarks="out.tps", accept_predictions=True))
+    assert_allclose(back.points, [study.unseen[0].points] * 2, atol=6)
     assert "tagged.jpg" in back.notes[-1]
     assert load_model(study.model).summary_["exif_orientation"] == "ignored"
 
@@ -207,7 +208,7 @@ def test_a_wing_of_the_other_side_is_found_and_reported(predict, study):
     wing = study.unseen[0]
     outcome = predict({"left.png": wing.image[:, ::-1], "right.png": wing.image})
     assert "mirror images of the usual side (1), with points as they lie: left.png" in outcome.err
-    assert Path("out.csv").read_text().count(",TRUE\n") == len(NAMES)
+    assert Path("out.csv").read_text().count(",TRUE,(") == len(NAMES)
     mirrored = wing.points * [-1, 1] + [wing.image.shape[1] - 1, 0]
     assert np.linalg.norm(points_in("out.csv")["left.png"] - mirrored, axis=1).mean() < 2
 

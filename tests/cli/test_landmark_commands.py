@@ -82,7 +82,7 @@ def test_training_names_each_bad_image_and_goes_on(run, training):
         (r"wing-(0[3-9]|1).*\n", "", "train.csv: too few training images: 2"),
         (r"(wing-03.jpg,L3 tip.*\n)", r"\1\1", "train.csv, line 12: wing-03.jpg has two points for landmark L3 tip"),
         ("wing-", "fly-", "train.csv: none of its images (fly-01.jpg"),
-        ("wing-02.jpg", "WING-01.JPG", "two specimens, wing-01.jpg and WING-01.JPG, both belong to"),
+        ("wing-02.jpg", "WING-01.JPG", "two specimens, wing-01.jpg and WING-01.JPG, both belong to one"),
     ],
     ids=["too few", "two points", "other images", "digitised twice"],
 )
@@ -110,7 +110,9 @@ def test_predictions_are_the_models_own_with_any_workers(run, testing, study):
         assert (outcome.code, outcome.out, outcome.err) == (0, "", "")
     assert sorted(os.listdir()) == ["1.csv", "2.csv"]  # noqa: PTH208
     assert Path("1.csv").read_text() == Path("2.csv").read_text()
-    assert Path("1.csv").read_text().startswith("image,landmark,x,y,confidence,radius\nwing-13.jpg,humeral break,")
+    assert (
+        Path("1.csv").read_text().startswith("image,landmark,x,y,confidence,radius,predicted_at,origin\nwing-13.jpg,")
+    )
     assert_allclose(read_landmarks("1.csv").specimens[0].points, study.unseen[0].points, atol=6)
 
 

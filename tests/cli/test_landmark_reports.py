@@ -126,4 +126,4 @@ def test_a_flagged_image_stays_flagged_through_a_resumed_run_and_is_no_label(run
     resumed = run("landmarks predict", **options, out="out.csv")
     assert "Resuming" in resumed.err
     assert "on 3 images. No specimen was found in blank.png." in resumed.out
-    assert "Tested on 3 images" in run("landmarks evaluate", **options, landmarks="out.csv").out
+    assert "Tested on 3 images" in run("landmarks evaluate --accept-predictions", **options, landmarks="out.csv").out

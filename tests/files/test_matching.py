@@ -23,6 +23,14 @@ def match(wanted, images, root="photos"):
         ("wing.bmp", "wing.png"),
         ("wing_landmarks_LFW", "wing.jpg"),
         ("Results of wing", "wing.jpg"),
+        ("landmarks_wing", "wing.jpg"),
+        ("3f2a9c1e-left_wing_2.jpg", "left wing (2).jpg"),
+        ("wing.jpg", "3f2a9c1e-wing.jpg"),
+        ("wing_jpg.rf.0123456789abcdef0123456789abcdef.jpg", "wing.jpg"),
+        ("wing.png", "wing_png.rf.0123456789abcdef0123456789abcdef.jpg"),
+        ("left%20wing.jpg", "left wing.jpg"),
+        ("wing.tif (RGB)", "wing.tif"),
+        ("frame_7", "img0007.png"),
     ],
 )
 def test_an_image_is_found_under_the_names_that_files_give_it(wanted, image):
@@ -31,6 +39,19 @@ def test_an_image_is_found_under_the_names_that_files_give_it(wanted, image):
 
 def test_similar_names_do_not_match():
     assert match(["wing_1_b", "wing.2", "wing_10"], ["wing_1.jpg", "wing.jpg"]) == [None] * 3
+
+
+@pytest.mark.parametrize(("wanted", "image"), [("20190501-a", "a.jpg"), ("3f2a9c1e-a.jpg", "0a1b2c3d-a.jpg")])
+def test_a_date_or_another_upload_is_another_image(wanted, image):
+    assert match([wanted], [image]) == [None]
+
+
+@pytest.mark.parametrize("prefix", ["", "frame_"])
+def test_counting_from_0_never_meets_counting_from_1(prefix):
+    wanted = [f"{prefix}{number}" for number in range(3)]
+    assert match(wanted, ["0.png", "1.png"]) == ["0.png", "1.png", None]
+    with pytest.raises(LandmarkFileError, match="numbers its specimens from 0"):
+        match(wanted, ["1.png", "2.png", "3.png"])
 
 
 def test_folders_and_suffixes_decide_between_images_of_one_name():

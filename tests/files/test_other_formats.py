@@ -81,7 +81,9 @@ def test_imagej_labels_need_no_suffix(read):
 
 
 def test_stereomorph_carries_its_image_and_scale(read):
-    (specimen,) = read(STEREOMORPH.replace("list>\n", "list><image.name>mug.jpg</image.name>\n", 1)).specimens
+    (specimen,) = read(
+        STEREOMORPH.replace("list>\n", "list><image.name>mug.jpg</image.name>\n", 1), "mug.txt"
+    ).specimens
     assert (specimen.image, specimen.scale) == ("mug.jpg", 0.5)
 
 
@@ -101,11 +103,12 @@ def test_a_folder_must_be_of_one_kind(tmp_path, other, message):
         (DLIB.replace("</box>", "</box><box><part name='tip' x='1' y='2'/></box>"), "image 1: has several animals"),
         (DLIB[:-30], "not well-formed XML"),
         ('<!DOCTYPE d [<!ENTITY a "b">]><dataset>&a;</dataset>', "not well-formed XML"),
-        ("<annotations/>", "is XML, but not dlib's"),
+        ("<svg/>", "is XML, but neither dlib's"),
         (COCO.replace('"image_id": 6', '"image_id": 5'), "image 5: has several animals"),
         (COCO.replace('"image_id": 6', '"image_id": 9'), "refers to image 9"),
         (COCO.replace("11, 21, 2, ", ""), "has 6 keypoint values, but 3 keypoints need 9"),
-        ('{"shapes": []}', "is not COCO keypoint JSON"),
+        ('{"images": []}', "is not COCO keypoint JSON"),
+        ('{"camera": []}', "is JSON, but not that of COCO"),
         (STEREOMORPH[:210], "line 3: <landmarks.pixel> is never closed"),
         (STEREOMORPH.replace("\t60", "\t60\t70"), "line 6: holds 3D"),
         (STEREOMORPH.replace("landmarks.pixel", "other"), "scaled landmarks only"),

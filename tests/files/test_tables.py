@@ -108,7 +108,7 @@ def test_three_decimals_are_decimals_when_the_file_shows_it(read):
         (LONG.replace("11,21", "11,#REF!"), "line 5: '#REF!' is not a usable number"),
         (LONG.replace("11,21", "11,inf"), "line 5: 'inf' is not a usable number"),
         (LONG.replace("11,21", "11,"), "line 5: landmark tip has only one of its two"),
-        (LONG.replace("x,y", "x (mm),y (mm)"), "holds lengths in mm, not pixel positions"),
+        (LONG.replace("x,y", "x (mm),y (cm)"), "mixes the units cm and mm"),
         (LONG[:-8], "line 6: has 3 cells under 4 headings"),
         ("Bild;Punkt;x;y\na;1;5;6\nb;1;7;8\n", "it is unclear what 'Bild' holds"),
         (" ,X,Y,Slice\n1,5,6,1\n2,7,8,2\n", "it is unclear what 'Slice' holds"),

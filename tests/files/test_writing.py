@@ -54,7 +54,7 @@ def random_table(rng, format):
         points[rng.random(n_landmarks) < rng.choice([0, 0.3, 1], p=[0.5, 0.4, 0.1])] = np.nan
         scale = float(f"{10 ** rng.uniform(-7, 2):.4g}") if rng.random() < 0.6 else None
         height = int(rng.integers(5010, 6000))
-        specimens.append(Specimen(image + rng.choice(["", ".jpg"]), points, label, scale, height))
+        specimens.append(Specimen(image + rng.choice(["", ".jpg"]), points, label, scale, height=height))
     return LandmarkTable("random", tuple(names), specimens)
 
 
@@ -109,19 +109,18 @@ def test_a_name_cannot_add_lines_to_a_tps_file(tmp_path):
 
 
 def test_confidence_radius_and_origin_survive_a_long_table(tmp_path, read):
-    text = "image,landmark,x,y,confidence,radius,origin\n"
-    text += "a,1,5,6,0.25,3,predicted\na,2,7,8,0.1,2,accepted\na,3,9,9,,,placed\n"
+    text = "image,landmark,x,y,confidence,radius,predicted_at,origin\n"
+    text += "a,1,5,6,0.25,3,(5 6),predicted\na,2,7,8,0.1,2,,accepted\na,3,9,9,,,,placed\n"
     table = read(text)
     write_landmarks(table, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == text
-    for filtered in (table.without_predictions(), table.without_doubtful(0.5)):
-        assert_array_equal(filtered.specimens[0].points, [[np.nan, np.nan], [7, 8], [9, 9]])
+    assert_array_equal(table.without_doubtful(0.5).specimens[0].points, [[np.nan, np.nan], [7, 8], [9, 9]])
 
 
-def test_a_guess_is_left_out_of_a_format_that_cannot_mark_it(tmp_path, read):
+def test_a_guess_is_left_out_of_a_format_that_goes_straight_into_an_analysis(tmp_path, read):
     table = read("image,landmark,x,y,confidence\na,1,5,6,0\na,2,7,8,0.001\n")
     write_landmarks(table, tmp_path / "out.csv", "wide")
-    assert (tmp_path / "out.csv").read_text().splitlines()[1] == "a,,,7,8"
+    assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("a,,,7,8,")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import shutil
 import signal
 import socket
 import threading
-from dataclasses import replace
 from operator import neg
 
 import dask
@@ -21,6 +20,7 @@ from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings
 from cytomorph.jobs.landmarks.tune import tune
 from cytomorph.jobs.landmarks.tune_settings import TuneSettings
 from cytomorph.workspace.folder import folder_workspace
+from cytomorph.workspace.protocols import Workspace
 
 SMALL = {"method": "pixel-classifier", "preset": "fast", "parameters": "T=4 Np=400 D=2"}
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -112,7 +112,8 @@ def test_joblibs_processes_predict_what_threads_do(leaves, model, tmp_path):
 
 
 def test_a_source_that_is_no_folder_stays_off_the_cluster(cluster, leaves, model):
-    workspace = replace(annotated(leaves), images=object())
+    folder = annotated(leaves)
+    workspace = Workspace(object(), folder.annotations, folder.artefacts, folder.progress)
     with pytest.raises(CytomorphError, match="keys are never sent"):
         predict(workspace, PredictSettings(model=str(model), scheduler=cluster.scheduler_address))
 

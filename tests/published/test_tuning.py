@@ -147,6 +147,6 @@ def test_labels_are_checked_before_any_trial(run, trials, monkeypatch):
     def refuse(*_):
         raise TrainingDataError("upside down")
 
-    monkeypatch.setattr("cytomorph.jobs.landmarks.examples.label_findings", refuse)
+    monkeypatch.setattr("cytomorph.jobs.landmarks.training_set.label_findings", refuse)
     assert run("tune --model m --grid R=3", *SMALL) == (1, "Error: upside down\n") and not trials
     assert run("tune --model m --grid R=3 --trust-labels", *SMALL)[0] == 0

@@ -220,7 +220,9 @@ def test_export_has_every_image_and_landmark(lab, cytomorph, tmp_path):
     code, text = cytomorph(lab, "cytomine", "export", "--project", study.id, "--out", "out.tps")
     assert code == 0
     assert "written as gaps (1): image1.png" in text
-    lines = [line for line in (tmp_path / "out.tps").read_text().splitlines() if not line.startswith("ID=")]
+    lines = [
+        line for line in (tmp_path / "out.tps").read_text().splitlines() if not line.startswith(("ID=", "COMMENT="))
+    ]
     assert lines == ["LM=3", "10 35", "20 35", "-1 -1", "IMAGE=image0.png", "LM=3", *["-1 -1"] * 3, "IMAGE=image1.png"]
 
 

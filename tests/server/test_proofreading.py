@@ -140,7 +140,9 @@ def test_accepting_every_layer_does_not_mix_a_prediction_into_a_placed_point(stu
 def test_a_point_imported_where_a_prediction_was_is_a_persons(study):
     predict(study.open(), 5)
     study.delete(study.point(IMAGE, "a"))
-    import_landmarks(study.open(), LandmarkTable("checked", ("a",), [Specimen(IMAGE, np.array([[10.0, 5]]))]), Silent())
+    import_landmarks(
+        study.open(), [LandmarkTable("checked", ("a",), [Specimen(IMAGE, np.array([[10.0, 5]]))])], Silent()
+    )
     predict(study.open(), 7)
     assert study.positions() == row(5, "a") + row(7, "bc")
     assert training_set(study).names == ("a",)
@@ -174,7 +176,7 @@ def test_two_opinions_are_averaged_until_one_is_reviewed(study):
     study.draw(IMAGE, "a", 10, 5)
     study.draw(IMAGE, "a", 14, 8, by="contributor")
     annotations = training_set(study)
-    assert [points.tolist() for points in annotations.points.values()] == [[[12, 6.5]]]
+    assert annotations.points.tolist() == [[[12, 6.5]]]
     assert "disagree by 5.0 px on average, and most on image0.png, landmark a" in annotations.notes[1]
     study.accept(study.points(IMAGE, "a")[1])
     assert origins(study) == {"a": ("placed", 14)}
@@ -184,7 +186,7 @@ def test_two_points_by_one_person_are_named_and_left_out(study):
     for name, x in (("a", 10), ("a", 30), ("b", 20)):
         study.draw(IMAGE, name, x, 5)
     annotations = training_set(study)
-    np.testing.assert_equal(list(annotations.points.values()), [[[np.nan, np.nan], [20, 5]]])
+    np.testing.assert_equal(annotations.points, [[[np.nan, np.nan], [20, 5]]])
     assert annotations.notes[-1].startswith("image0.png: one person placed two points for landmark a")
 
 

@@ -6,9 +6,20 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from cytomorph.cli.methods import MethodOptions, tune, with_options
-from cytomorph.cli.options import NO_INPUT, NO_OUTPUT, NOWHERE, Flat, Overwrite, Place, Quiet, open_workspace, require
+from cytomorph.cli.options import (
+    NO_INPUT,
+    NO_OUTPUT,
+    NOWHERE,
+    ROTATION_HELP,
+    Flat,
+    Overwrite,
+    Place,
+    Quiet,
+    open_workspace,
+    require,
+)
 from cytomorph.cli.running import finish
-from cytomorph.files.choices import LandmarkInput, LandmarkOutput
+from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings
 from cytomorph.workspace.terminal import TerminalProgress
@@ -85,7 +96,10 @@ def convert(
     *,
     source: Flat[LandmarkInput] = NO_INPUT,
     target: Flat[LandmarkOutput] = NO_OUTPUT,
-    images: Annotated[Path | None, Parameter(help="The folder of images. Needed only to turn the y axis.")] = None,
+    images: Annotated[
+        Path | None, Parameter(help="The folder of images. Needed to turn the y axis, or for other units than pixels.")
+    ] = None,
+    rotation_tags: Annotated[RotationTags | None, Parameter(help=ROTATION_HELP)] = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> int:
@@ -93,6 +107,6 @@ def convert(
     require(landmarks=source.landmarks, out=target.out)
     from cytomorph.jobs.landmarks.convert import convert
 
-    table = convert(source, target, images, TerminalProgress(), overwrite=overwrite)
+    table = convert(source, target, images, TerminalProgress(), overwrite=overwrite, rotation_tags=rotation_tags)
     contents = f"{counted(len(table.specimens), 'specimen')} with {counted(len(table.names), 'landmark')}"
     return finish(f"Wrote {contents} to {target.out}.", quiet=quiet)

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from pydantic import BaseModel, Field
 
 from cytomorph.cli.running import UsageError
-from cytomorph.files.choices import LandmarkInput, LandmarkOutput
+from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.workspace.terminal import TerminalProgress
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ Value = TypeVar("Value")
 Flat = Annotated[Value, Parameter(name="*")]
 Overwrite = Annotated[bool, Parameter(help="Replace output files that exist.")]
 Quiet = Annotated[bool, Parameter(help="Print only warnings and errors.")]
+ROTATION_HELP = (
+    "Whether points refer to images with a rotation tag as viewers turn them (apply), or as stored (ignore). "
+    "By default, your points show which, and predictions follow the model's."
+)
 
 
 class Place(BaseModel, frozen=True):
@@ -33,6 +37,7 @@ class Place(BaseModel, frozen=True):
         description="A Cytomine project's id, in place of the images and the landmark file. The server and the keys "
         "come from CYTOMINE_HOST, CYTOMINE_PUBLIC_KEY and CYTOMINE_PRIVATE_KEY.",
     )
+    rotation_tags: RotationTags | None = Field(default=None, description=ROTATION_HELP)
 
 
 NOWHERE, NO_INPUT, NO_OUTPUT = Place(), LandmarkInput(), LandmarkOutput()
@@ -62,7 +67,7 @@ def open_workspace(
 ) -> Iterator["Workspace"]:
     """Open the workspace that the options describe. Pass `source` to read landmarks, and `target` to write them."""
     if place.project is not None:
-        if place.images or source not in (None, NO_INPUT) or target not in (None, NO_OUTPUT):
+        if place.images or place.rotation_tags or source not in (None, NO_INPUT) or target not in (None, NO_OUTPUT):
             raise UsageError("--project takes the place of --images and of landmark files. See `cytomorph cytomine`.")
         from cytomorph.workspace.cytomine.workspaces import mirrored_workspace
 
@@ -83,4 +88,12 @@ def open_workspace(
 
     assert place.images is not None
     with TerminalProgress(quiet=quiet) as progress:
-        yield folder_workspace(place.images, source, target, overwrite=overwrite, resume_with=model, progress=progress)
+        yield folder_workspace(
+            place.images,
+            source,
+            target,
+            overwrite=overwrite,
+            resume_with=model,
+            rotation_tags=place.rotation_tags,
+            progress=progress,
+        )

@@ -3,15 +3,19 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 YAxis = Literal["up", "down"]
+Unit = Literal["px", "mm", "cm", "um", "inch"]
+RotationTags = Literal["apply", "ignore"]
 OutputFormat = Literal["long", "wide", "tps", "morphoj"]
 
 
 class LandmarkInput(BaseModel, frozen=True, extra="forbid"):
-    landmarks: Path | None = Field(
-        default=None, title="Landmarks", description="A landmark file, or a folder with one coordinate file per image."
+    landmarks: tuple[Path, ...] | None = Field(
+        default=None,
+        title="Landmarks",
+        description="A landmark file, or a folder with one coordinate file per image. May be given several times.",
     )
     y_axis: YAxis | None = Field(
         default=None,
@@ -24,6 +28,22 @@ class LandmarkInput(BaseModel, frozen=True, extra="forbid"):
         title="Names",
         description="New names for the landmarks, in order: separated by commas, or a text file with one on each line.",
     )
+    unit: Unit | None = Field(
+        default=None,
+        title="Unit",
+        description="The unit of the coordinates, where the file does not say or is wrong. "
+        "A length is converted with the specimen's scale or the image's calibration.",
+    )
+    accept_predictions: bool = Field(
+        default=False,
+        title="Accept predictions",
+        description="You have checked the predictions in the file, so those that you left unchanged count as yours.",
+    )
+
+    @field_validator("landmarks", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: object) -> object:
+        return (given,) if isinstance(given, str | Path) else given
 
 
 class LandmarkOutput(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):

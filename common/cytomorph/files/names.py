@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .jp2 .j2k .j2c .jpf .jpx .dcm .dicom".split()  # noqa: SIM905
 )
 # The picture that training leaves beside its model. It is never taken for a specimen.
 OVERLAY_SUFFIX = ".annotations.jpg"
+# What a numbered frame of a video is called.
+FRAME = "frame_"
 
 
 def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
@@ -33,6 +36,14 @@ def some_of(names: Sequence[str], limit: int = 10) -> str:
     """List the first few names, and count the rest."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def by_suffix(names: Iterable[str]) -> str:
+    """List files kind by kind, so that a thousand of one kind do not hide one of another."""
+    kinds: dict[str, list[str]] = {}
+    for name in names:
+        kinds.setdefault(PurePath(name).suffix.lower(), []).append(name)
+    return "; ".join(some_of(kind, 100) for kind in kinds.values())
 
 
 def counted(count: int, noun: str) -> str:

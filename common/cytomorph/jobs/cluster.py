@@ -9,19 +9,15 @@ from typing import Any, TypeAlias, TypeVar
 from cytomorph.errors import CytomorphError
 from cytomorph.jobs.batch import Failure, Step, attempt, collect
 from cytomorph.parallel import worker_count
-from cytomorph.workspace.folder import FolderImages, folder_workspace
+from cytomorph.workspace.protocols import NEEDS_FOLDER as NEEDS_FOLDER
 from cytomorph.workspace.protocols import ImageRef, Progress, Workspace
+from cytomorph.workspace.protocols import Unheard as Unheard
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Yields the result for each item, in their order.
 Run: TypeAlias = Callable[[Sequence[Item]], Iterator[Result]]
-
-NEEDS_FOLDER = (
-    "--scheduler needs a folder that the cluster's workers can read too. "
-    "It does not work on a Cytomine project, whose keys are never sent to other machines."
-)
 
 
 @contextmanager
@@ -68,22 +64,7 @@ def share_images(
 
 
 def for_workers(workspace: Workspace, scheduler: str | None) -> Workspace:
-    """Give a workspace from which workers can read images: on a cluster, the same folder by its full path."""
-    if scheduler is None:
-        return workspace
-    if not isinstance(workspace.images, FolderImages):
-        raise CytomorphError(NEEDS_FOLDER)
-    return folder_workspace(workspace.images.folder.absolute(), progress=Unheard())
-
-
-class Unheard:
-    """The progress of a worker on another machine."""
-
-    def update(self, step: str, fraction: float) -> None:
-        pass
-
-    def note(self, message: str) -> None:
-        pass
+    return workspace if scheduler is None else workspace.for_cluster()
 
 
 class _Awaited:

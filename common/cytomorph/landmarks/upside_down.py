@@ -44,14 +44,11 @@ def looks_both_ways(image: Image, points: FloatArray, pose: Pose | None) -> Floa
     Of very many landmarks, an evenly spread choice is described: more would tell no more.
     """
     points = points[:: math.ceil(len(points) / _MOST_LANDMARKS)]
-    looks = np.zeros((2, len(points), _SIDE**2), np.float32)
-    if pose is not None and not np.isnan(points).all():
-        pyramid, marked = Pyramid(image, colour=False), ~np.isnan(points[:, 0])
-        places, step = as_complex(points[marked]), pose.factor / _RESOLUTION
-        looks[0, marked] = _describe(pyramid, places, Pose(step, 0j, pose.mirrored))
-        turned = np.conj(places) + 1j * (pyramid.height - 1)
-        looks[1, marked] = _describe(pyramid, turned, Pose(step.conjugate(), 0j, not pose.mirrored))
-    return looks
+    if pose is None:
+        return np.zeros((2, len(points), _SIDE**2), np.float32)
+    pyramid, places = Pyramid(image, colour=False), as_complex(points)
+    turned = np.conj(places) + 1j * (pyramid.height - 1), Pose(pose.factor.conjugate(), 0j, not pose.mirrored)
+    return np.array([describe_places(pyramid, places, pose), describe_places(pyramid, *turned)])
 
 
 def find_upside_down(looks: Sequence[FloatArray]) -> UpsideDown:
@@ -59,24 +56,29 @@ def find_upside_down(looks: Sequence[FloatArray]) -> UpsideDown:
     if len(looks) < _MIN_IMAGES:
         return UpsideDown(False, [])
     both = np.array(looks)
-    as_given, turned = _likeness(both[:, 0], both[:, 0]), _likeness(both[:, 1], both[:, 1])
+    as_given, turned = likeness_to_others(both[:, 0], both[:, 0]), likeness_to_others(both[:, 1], both[:, 1])
     if np.median(turned) > 2 * max(float(np.median(as_given)), _LEAST_LIKENESS / 2):
-        wrong = turned > _likeness(both[:, 0], both[:, 1])
+        wrong = turned > likeness_to_others(both[:, 0], both[:, 1])
         if wrong.mean() > 0.8:
             return UpsideDown(True, np.flatnonzero(wrong).tolist())
-    usual, turned = float(np.quantile(as_given, 0.75)), _likeness(both[:, 1], both[:, 0])
+    usual, turned = float(np.quantile(as_given, 0.75)), likeness_to_others(both[:, 1], both[:, 0])
     wrong = (usual > 3 * _LEAST_LIKENESS) & (turned > 0.5 * usual) & (as_given < 0.5 * turned)
     return UpsideDown(False, np.flatnonzero(wrong).tolist())
 
 
-def _describe(pyramid: Pyramid, places: Array, patch_pose: Pose) -> FloatArray:
-    patches = pyramid.cut(places, *patch_pose.axes(), (_SIDE, _SIDE))[..., 0].astype(np.float32)
-    # Smooth shading and flat background would look alike anywhere.
-    details = np.array([patch - cv2.GaussianBlur(patch, (0, 0), 2) for patch in patches]).reshape(len(patches), -1)
-    return details / (np.linalg.norm(details, axis=1, keepdims=True) + _SIDE)
+def describe_places(pyramid: Pyramid, places: Array, pose: Pose | None) -> FloatArray:
+    """Describe the image around a specimen's complex points: (n_landmarks, n_values), 0 for a gap."""
+    looks, marked = np.zeros((len(places), _SIDE**2), np.float32), ~np.isnan(places)
+    if pose is not None and marked.any():
+        axes = Pose(pose.factor / _RESOLUTION, 0j, pose.mirrored).axes()
+        patches = pyramid.cut(places[marked], *axes, (_SIDE, _SIDE))[..., 0].astype(np.float32)
+        # Smooth shading and flat background would look alike anywhere.
+        details = np.array([patch - cv2.GaussianBlur(patch, (0, 0), 2) for patch in patches]).reshape(len(patches), -1)
+        looks[marked] = details / (np.linalg.norm(details, axis=1, keepdims=True) + _SIDE)
+    return looks
 
 
-def _likeness(looks: FloatArray, references: FloatArray) -> FloatArray:
+def likeness_to_others(looks: FloatArray, references: FloatArray) -> FloatArray:
     """Correlate each image's (n_landmarks, n_values) look with the mean of the other images' references."""
     others = references.sum(axis=0) - references
     others /= np.linalg.norm(others, axis=2, keepdims=True) + 1e-6

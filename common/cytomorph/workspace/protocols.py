@@ -5,43 +5,20 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from cytomorph.arrays import FloatArray, Image
+from cytomorph.arrays import Image
+from cytomorph.dataset import Dataset
+from cytomorph.dataset import ImageRef as ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.landmarks.prediction import Prediction
+
+NEEDS_FOLDER = (
+    "--scheduler needs a folder that the cluster's workers can read too. "
+    "It does not work on a Cytomine project, whose keys are never sent to other machines."
+)
 
 
 class WorkspaceLostError(CytomorphError):
     """The whole workspace is out of reach, so the job ends instead of leaving out one image after another."""
-
-
-@dataclass(frozen=True)
-class ImageRef:
-    """One image: `key` is unique in its workspace, and `name` is what people call it."""
-
-    key: str
-    name: str
-
-
-@dataclass(frozen=True)
-class Annotations:
-    """The points that people placed, corrected or accepted.
-
-    Attributes
-    ----------
-    source
-        What to call their origin in a message: a file or a project.
-    names
-        The landmarks, in order.
-    points
-        For each annotated image, (n_landmarks, 2) pixel positions, y down. NaN marks a missing point.
-    notes
-        What the user should know about how they were read. They go into the training summary.
-    """
-
-    source: str
-    names: tuple[str, ...]
-    points: dict[ImageRef, FloatArray]
-    notes: list[str] = field(default_factory=list)
 
 
 SavePrediction = Callable[[ImageRef, Prediction], None]
@@ -65,8 +42,8 @@ class ImageSource(Protocol):
 
 
 class AnnotationStore(Protocol):
-    def read(self, images: Sequence[ImageRef]) -> Annotations:
-        """Read people's points on these images."""
+    def read(self, images: Sequence[ImageRef]) -> Dataset:
+        """Read the points that people placed, corrected or accepted on these images, in their order."""
 
     def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> AbstractContextManager[SavePrediction]:
         """Give a function that stores one image's prediction. Called from several threads, in any order."""
@@ -91,6 +68,16 @@ class Progress(Protocol):
         """Tell the user something that should outlast the progress bar."""
 
 
+class Unheard:
+    """The progress of a worker on another machine."""
+
+    def update(self, step: str, fraction: float) -> None:
+        pass
+
+    def note(self, message: str) -> None:
+        pass
+
+
 @dataclass(frozen=True)
 class Workspace:
     """`resumed` holds what an interrupted run had predicted, on images that `images` no longer lists."""
@@ -100,3 +87,10 @@ class Workspace:
     artefacts: ArtefactStore
     progress: Progress
     resumed: Mapping[ImageRef, Prediction] = field(default_factory=dict)
+
+    def for_cluster(self) -> "Workspace":
+        """Give a workspace from which other machines can read the images, or raise a CytomorphError."""
+        raise CytomorphError(NEEDS_FOLDER)
+
+    def prefer_displayed(self, as_displayed: bool) -> None:
+        """Say how a model's training images with a rotation tag were marked. A server's viewer leaves no choice."""

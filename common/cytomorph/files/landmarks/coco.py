@@ -1,23 +1,14 @@
 """COCO keypoints."""
 
 import math
-from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.numbers import LARGEST
-from cytomorph.files.landmarks.records import Parsed, Record, several_animals, three_dimensional
+from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals
+from cytomorph.files.landmarks.json_files import Coordinate, Size, validated
+from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.names import numbered_names, some_of
-
-
-def _bounded(value: float) -> float:
-    if abs(value) > LARGEST:
-        raise ValueError("too large for a pixel position")
-    return value
-
-
-_Value = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value), AfterValidator(_bounded)]
 
 
 class _Category(BaseModel, coerce_numbers_to_str=True):
@@ -29,13 +20,15 @@ class _Category(BaseModel, coerce_numbers_to_str=True):
 class _Image(BaseModel, coerce_numbers_to_str=True):
     id: str
     file_name: str = Field(min_length=1)
-    height: float | None = Field(default=None, ge=0, le=LARGEST)
+    width: Size = None
+    height: Size = None
 
 
 class _Annotation(BaseModel, coerce_numbers_to_str=True):
     image_id: str
     category_id: str = ""
-    keypoints: list[_Value] = []
+    keypoints: list[Coordinate] = []
+    score: Coordinate = math.nan
 
 
 class _Dataset(BaseModel):
@@ -44,43 +37,32 @@ class _Dataset(BaseModel):
     categories: list[_Category] = []
 
 
-def parse_coco(text: str, source: str) -> Parsed:
-    dataset = _validated(text, source)
-    records = {
-        image.id: Record(f"{source}, image {image.id}", image.file_name, height=image.height or None)
+def parse_coco(content: object, source: str) -> Parsed:
+    dataset = validated(_Dataset, content, source, "COCO keypoint JSON")
+    entries = {
+        image.id: Entry(f"{source}, image {image.id}", image.file_name, width=image.width, height=image.height)
         for image in dataset.images
     }
-    if len(records) < len(dataset.images):
+    if len(entries) < len(dataset.images):
         raise LandmarkFileError(f"{source}: two images have the same id.")
     annotations = [annotation for annotation in dataset.annotations if any(annotation.keypoints)]
     names = _landmark_names(dataset, annotations, source)
     for annotation in annotations:
-        if (record := records.get(annotation.image_id)) is None:
+        if (entry := entries.get(annotation.image_id)) is None:
             raise LandmarkFileError(
                 f"{source}: an annotation refers to image {annotation.image_id}, which is not listed."
             )
-        if record.points:
-            raise several_animals(record.where, record.image)
+        if entry.points:
+            raise several_animals(entry.where, entry.image)
         values = annotation.keypoints
         if len(values) != 3 * len(names):
             raise LandmarkFileError(
-                f"{record.where}: has {len(values)} keypoint values, but {len(names)} keypoints need {3 * len(names)}."
+                f"{entry.where}: has {len(values)} keypoint values, but {len(names)} keypoints need {3 * len(names)}."
             )
         for name, x, y, visibility in zip(names, values[::3], values[1::3], values[2::3], strict=True):
             # Visibility 1 is a hidden point whose position was marked all the same.
-            record.add(name, x if visibility else math.nan, y if visibility else math.nan, record.where)
-    return Parsed(list(records.values()), "down")
-
-
-def _validated(text: str, source: str) -> _Dataset:
-    try:
-        return _Dataset.model_validate_json(text)
-    except ValidationError as error:
-        if '"markups"' in text:
-            raise three_dimensional(source) from error
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the file"
-        raise LandmarkFileError(f"{source}: is not COCO keypoint JSON ({place}: {first['msg']}).") from error
+            entry.add(name, Point(x, y, confidence=annotation.score) if visibility else Point())
+    return Parsed(list(entries.values()), "down")
 
 
 def _landmark_names(dataset: _Dataset, annotations: list[_Annotation], source: str) -> tuple[str, ...]:

@@ -1,29 +1,25 @@
 """dlib's XML, as imglab and ml-morph write it."""
 
-from defusedxml import ElementTree
+from xml.etree.ElementTree import Element
 
 from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals
+from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.landmarks.numbers import NumberReader
-from cytomorph.files.landmarks.records import Parsed, Record, several_animals
 
 
-def parse_dlib(text: str, source: str) -> Parsed:
-    try:
-        root = ElementTree.fromstring(text.lstrip())
-    except (ElementTree.ParseError, ValueError) as error:
-        raise LandmarkFileError(f"{source}: is not well-formed XML ({error}).") from error
-    if root.tag != "dataset":
-        raise LandmarkFileError(f"{source}: is XML, but not dlib's, which starts with <dataset>.")
-    records, numbers = [], NumberReader()
+def parse_dlib(root: Element, source: str) -> Parsed:
+    entries, numbers = [], NumberReader()
     for number, image in enumerate(root.iterfind("images/image"), start=1):
-        record = Record(f"{source}, image {number}", image.get("file", "").strip())
-        if not record.image:
-            raise LandmarkFileError(f"{record.where}: has no file attribute.")
+        entry = Entry(f"{source}, image {number}", image.get("file", "").strip())
+        entry.fields |= {side: numbers.read_size(image.get(side, ""), entry.where) for side in ("width", "height")}
+        if not entry.image:
+            raise LandmarkFileError(f"{entry.where}: has no file attribute.")
         boxes = [box for box in image.iterfind("box") if box.get("ignore") != "1" and box.find("part") is not None]
         if len(boxes) > 1:
-            raise several_animals(record.where, f"{len(boxes)} boxes on {record.image}")
+            raise several_animals(entry.where, f"{len(boxes)} boxes on {entry.image}")
         for part in boxes[0].iterfind("part") if boxes else ():
-            x, y = (numbers.read(part.get(axis, "").strip(), record.where) for axis in "xy")
-            record.add(part.get("name", "").strip(), x, y, record.where)
-        records.append(record)
-    return Parsed(records, "down")
+            x, y = (numbers.read(part.get(axis, "").strip(), entry.where) for axis in "xy")
+            entry.add(part.get("name", "").strip(), Point(x, y))
+        entries.append(entry)
+    return Parsed(entries, "down")

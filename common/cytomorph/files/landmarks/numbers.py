@@ -2,7 +2,11 @@
 
 import math
 import re
+from collections.abc import Iterable
 
+import numpy as np
+
+from cytomorph.arrays import FloatArray
 from cytomorph.files.errors import LandmarkFileError
 
 GAPS = frozenset({"", "na", "nan", "n/a", "#n/a", "null", "none", "?", "-", "."})
@@ -24,6 +28,20 @@ def is_number_or_gap(text: str) -> bool:
     return is_number(text) or text.casefold() in GAPS
 
 
+def spell(value: float | None, gap: str = "") -> str:
+    """Write a number with a decimal point and without an exponent."""
+    if value is None or math.isnan(value):
+        return gap
+    text = f"{value:z.12g}"
+    return np.format_float_positional(float(text), trim="-") if "e" in text else text
+
+
+def read_curve(rows: Iterable[str]) -> FloatArray:
+    """Give the rows that hold an x and a y. A damaged curve must not cost a specimen its landmarks."""
+    pairs = (cells for row in rows if len(cells := row.replace(",", ".").split()) == 2)
+    return np.array([cells for cells in pairs if all(map(_PLAIN.fullmatch, cells))], float).reshape(-1, 2)
+
+
 class NumberReader:
     """Reads the numbers of one file, with either decimal mark, and notices when a mark could mean thousands."""
 
@@ -42,6 +60,10 @@ class NumberReader:
         if value is None or abs(value) > LARGEST:
             raise LandmarkFileError(f"{where}: {text[:40]!r} is not a usable number.")
         return value
+
+    def read_size(self, text: str, where: str) -> float | None:
+        """Give None for a gap, or for the zero that some programs write in its place."""
+        return size if (size := self.read(text.strip(), where)) > 0 else None
 
     def check_unambiguous(self) -> None:
         """Call this after the last number, which may be the one that settles what a mark means."""

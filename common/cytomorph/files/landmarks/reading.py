@@ -1,35 +1,53 @@
 """One way in for every landmark format, which is told by content."""
 
+import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from cytomorph.files.choices import LandmarkInput, YAxis
+from defusedxml import ElementTree
+
+from cytomorph.files.choices import LandmarkInput, Unit, YAxis
 from cytomorph.files.disk import files_below, read_file
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.coco import parse_coco
+from cytomorph.files.landmarks.cvat import parse_cvat
 from cytomorph.files.landmarks.dlib import parse_dlib
-from cytomorph.files.landmarks.records import Parsed, assemble, three_dimensional
+from cytomorph.files.landmarks.entries import Parsed, assemble
+from cytomorph.files.landmarks.label_studio import parse_label_studio
+from cytomorph.files.landmarks.labelme import parse_labelme
+from cytomorph.files.landmarks.matrices import looks_like_morphologika, looks_like_nts, parse_morphologika, parse_nts
+from cytomorph.files.landmarks.slicer import parse_fcsv, parse_markups
 from cytomorph.files.landmarks.stereomorph import parse_stereomorph
 from cytomorph.files.landmarks.table import COUNTED_FROM, LandmarkTable
 from cytomorph.files.landmarks.tables.recognising import parse_delimited, parse_workbook
 from cytomorph.files.landmarks.text import decode_text, numbered_lines
 from cytomorph.files.landmarks.tps import looks_like_tps, parse_tps
 from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
-from cytomorph.files.names import counted
+from cytomorph.files.names import IMAGE_SUFFIXES, by_suffix, counted, some_of
 
 # ImageJ gives its tab-separated results the suffix .xls.
-COORDINATE_SUFFIXES = frozenset({".csv", ".tps", ".tsv", ".txt", ".xls", ".xlsx"})
+COORDINATE_SUFFIXES = frozenset({".csv", ".fcsv", ".json", ".nts", ".tps", ".tsv", ".txt", ".xls", ".xlsx", ".xml"})
+
+
+class _OtherKindError(LandmarkFileError):
+    """JSON or XML that is about something else, as cameras and editors leave beside images."""
 
 
 def read_landmarks(
-    path: str | PathLike[str], *, y_axis: YAxis | None = None, names: Sequence[str] | None = None
+    path: str | PathLike[str],
+    *,
+    y_axis: YAxis | None = None,
+    names: Sequence[str] | None = None,
+    unit: Unit | None = None,
 ) -> LandmarkTable:
     """Read a landmark file, or a folder with one coordinate file for each image.
 
-    Coordinates stay as stored, and the table says which way their y axis points.
+    Coordinates stay as stored, and the table says which way their y axis points. `cytomorph.load_dataset` gives them
+    in their images' pixels, with y down.
 
     Parameters
     ----------
@@ -37,29 +55,43 @@ def read_landmarks(
         Which way y points in the file. It is required where the format does not say, and overrules it where it does.
     names
         New names for the landmarks, in order.
+    unit
+        Of the coordinates. It overrules the file.
 
     Raises
     ------
     FileError
         With the file, the line and the cause.
     """
-    path = Path(path)
-    parsed = _parse_folder(path) if path.is_dir() else _parse_file(path, path.stem)
-    table = _with_y_axis(assemble(str(path), parsed), y_axis)
+    table = _with_y_axis(_read(Path(path), unit), y_axis)
     return table if names is None else _renamed(table, tuple(names))
 
 
-def read_chosen(choice: LandmarkInput) -> LandmarkTable:
-    """Read the landmark file that a user's options describe."""
-    if choice.landmarks is None:
+def read_chosen(choice: LandmarkInput) -> list[LandmarkTable]:
+    """Read the landmark files that a user's options describe. Among several, an option serves those that need it."""
+    if not choice.landmarks:
         raise LandmarkFileError("There is no landmark file to read.")
-    names = None
-    if choice.names is not None and os.path.isfile(choice.names):  # noqa: PTH113 (Path raises on a long list of names)
-        text = decode_text(read_file(Path(choice.names), MAX_LANDMARK_FILE_BYTES))
-        names = [name for _, name in numbered_lines(text)]
-    elif choice.names is not None:
-        names = [name.strip() for name in choice.names.split(",")]
-    return read_landmarks(choice.landmarks, y_axis=choice.y_axis, names=names)
+    tables, names = [_read(path, choice.unit) for path in choice.landmarks], _chosen_names(choice.names)
+    overrules = all(table.y_axis == tables[0].y_axis for table in tables)
+    tables = [_with_y_axis(table, choice.y_axis if overrules or not table.y_axis else None) for table in tables]
+    if names is not None:
+        tables = [one if len(tables) > 1 and {*one.names} <= {*names} else _renamed(one, names) for one in tables]
+    return [table.with_predictions_accepted() for table in tables] if choice.accept_predictions else tables
+
+
+def _chosen_names(given: str | None) -> tuple[str, ...] | None:
+    if given is not None and os.path.isfile(given):  # noqa: PTH113 (Path raises on a long list of names)
+        return tuple(name for _, name in numbered_lines(decode_text(read_file(Path(given), MAX_LANDMARK_FILE_BYTES))))
+    if given is None:
+        return None
+    return tuple(name.strip() for name in (given.splitlines() if "\n" in given else given.split(",")))
+
+
+def _read(path: Path, unit: Unit | None) -> LandmarkTable:
+    parsed = _parse_folder(path) if path.is_dir() else _parse_file(path, path.stem)
+    if unit and parsed.unit == "percent":
+        raise LandmarkFileError(f"{path}: holds percentages of each image's size. Leave out --unit.")
+    return assemble(str(path), replace(parsed, unit=unit or parsed.unit))
 
 
 def parse_landmarks(content: bytes, source: str, image: str) -> Parsed:
@@ -69,20 +101,55 @@ def parse_landmarks(content: bytes, source: str, image: str) -> Parsed:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise LandmarkFileError(f"{source}: is an old or locked Excel workbook. Save it as plain xlsx or as CSV.")
     text = decode_text(content)
-    start = text.lstrip()[:100]
     if "\0" in text:
         raise LandmarkFileError(f"{source}: is neither text nor an xlsx workbook, so it cannot be a landmark file.")
-    if start.startswith("# Markups fiducial file"):
-        raise three_dimensional(source)
-    if start.startswith("{"):
-        return parse_coco(text, source)
-    if start.startswith("<shapes"):
+    return _parse_markup(text, source, image) or _parse_lines(text, source, image)
+
+
+def _parse_markup(text: str, source: str, image: str) -> Parsed | None:
+    if re.match(r"\s*(\{|\[\s*[\[\]{])", text):
+        return _parse_json(text, source, image)
+    if re.match(r"\s*<shapes", text):
         return parse_stereomorph(text, source, image)
-    if start.startswith("<"):
-        return parse_dlib(text, source)
+    return _parse_xml(text, source) if re.match(r"\s*<", text) else None
+
+
+def _parse_lines(text: str, source: str, image: str) -> Parsed:
+    if re.match(r"\s*# Markups fiducial file", text):
+        return parse_fcsv(text, source, image)
     if looks_like_tps(text):
-        return parse_tps(text, source)
+        return parse_tps(text, source, image)
+    if looks_like_morphologika(text):
+        return parse_morphologika(text, source, image)
+    if looks_like_nts(text, source):
+        return parse_nts(text, source, image)
     return parse_delimited(text, source, image)
+
+
+def _parse_json(text: str, source: str, image: str) -> Parsed:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise LandmarkFileError(f"{source}: is not well-formed JSON ({error}).") from error
+    if isinstance(content, list) or {"data", "annotations"} <= content.keys():
+        return parse_label_studio(content, source)
+    if "markups" in content:
+        return parse_markups(content, source, image)
+    if "shapes" in content:
+        return parse_labelme(content, source, image)
+    if "images" in content or "annotations" in content:
+        return parse_coco(content, source)
+    raise _OtherKindError(f"{source}: is JSON, but not that of COCO, labelme, Label Studio or 3D Slicer.")
+
+
+def _parse_xml(text: str, source: str) -> Parsed:
+    try:
+        root = ElementTree.fromstring(text.lstrip())
+    except (ElementTree.ParseError, ValueError) as error:
+        raise LandmarkFileError(f"{source}: is not well-formed XML ({error}).") from error
+    if parse := {"dataset": parse_dlib, "annotations": parse_cvat}.get(root.tag):
+        return parse(root, source)
+    raise _OtherKindError(f"{source}: is XML, but neither dlib's <dataset> nor CVAT's <annotations>.")
 
 
 def _parse_file(path: Path, image: str) -> Parsed:
@@ -90,15 +157,28 @@ def _parse_file(path: Path, image: str) -> Parsed:
 
 
 def _parse_folder(folder: Path) -> Parsed:
-    paths = [path for path in files_below(folder) if path.suffix.lower() in COORDINATE_SUFFIXES]
-    if not paths:
+    parts, others = {}, []
+    for path in files_below(folder):
+        name = path.relative_to(folder)
+        if path.suffix.lower() in COORDINATE_SUFFIXES:
+            try:
+                parts[name] = _parse_file(path, name.with_suffix("").as_posix())
+            except _OtherKindError:
+                others.append(name.as_posix())
+        elif path.suffix.lower() not in IMAGE_SUFFIXES:
+            others.append(name.as_posix())
+    if not parts:
         raise LandmarkFileError(f"{folder}: holds no coordinate files ({', '.join(sorted(COORDINATE_SUFFIXES))}).")
-    parts = [_parse_file(path, path.relative_to(folder).with_suffix("").as_posix()) for path in paths]
-    for path, part in zip(paths, parts, strict=True):
-        if (part.y_axis, part.named) != (parts[0].y_axis, parts[0].named):
-            raise LandmarkFileError(f"{folder}: {paths[0].name} and {path.name} are in different formats. Keep to one.")
-    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
-    return Parsed([record for part in parts for record in part.records], parts[0].y_axis, parts[0].named, notes)
+    first_name, first = next(iter(parts.items()))
+    for name, part in parts.items():
+        if (part.y_axis, part.named, part.unit) != (first.y_axis, first.named, first.unit):
+            raise LandmarkFileError(f"{folder}: {first_name} and {name} are in different formats. Keep to one.")
+    notes = list(dict.fromkeys(note for part in parts.values() for note in part.notes))
+    if others:
+        notes.append(f"Passed over in {folder.name}, as they hold no coordinates: {by_suffix(others)}.")
+    entries = [entry for part in parts.values() for entry in part.entries]
+    aliases = {name: alias for part in parts.values() for name, alias in part.aliases.items()}
+    return replace(first, entries=entries, notes=notes, aliases=aliases)
 
 
 def _with_y_axis(table: LandmarkTable, y_axis: YAxis | None) -> LandmarkTable:
@@ -112,7 +192,7 @@ def _with_y_axis(table: LandmarkTable, y_axis: YAxis | None) -> LandmarkTable:
         return table
     unusual = "" if table.y_axis is None else f", though its format counts from the {COUNTED_FROM[table.y_axis]}"
     note = f"As asked, y in the landmark file counts from the {COUNTED_FROM[y_axis]} of the image{unusual}."
-    return replace(table, y_axis=y_axis, notes=[*table.notes, note])
+    return replace(table, y_axis=y_axis).with_notes(note)
 
 
 def _renamed(table: LandmarkTable, names: tuple[str, ...]) -> LandmarkTable:
@@ -122,6 +202,6 @@ def _renamed(table: LandmarkTable, names: tuple[str, ...]) -> LandmarkTable:
         )
     if len(set(names)) < len(names) or not all(names):
         raise LandmarkFileError(
-            f"{table.source}: each of its landmarks needs a name of its own, not {', '.join(names)}."
+            f"{table.source}: each of its landmarks needs a name of its own, not {some_of(names, 100)}."
         )
-    return replace(table, names=names)
+    return replace(table, names=names, named=True)

@@ -2,9 +2,11 @@
 
 import re
 
+from cytomorph.dataset import Curve
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.numbers import NumberReader
-from cytomorph.files.landmarks.records import Parsed, Record, three_dimensional
+from cytomorph.files.landmarks.entries import Entry, Parsed, named_twice, three_dimensional
+from cytomorph.files.landmarks.marks import Point
+from cytomorph.files.landmarks.numbers import NumberReader, read_curve
 from cytomorph.files.landmarks.text import numbered_lines
 
 
@@ -16,9 +18,7 @@ def parse_stereomorph(text: str, source: str, image: str) -> Parsed:
     if block is None and "<landmarks.scaled" in text:
         raise LandmarkFileError(f"{source}: has scaled landmarks only, and no <landmarks.pixel> block.")
     numbers = NumberReader()
-    record = Record(source, _value(text, "image.name", source) or image)
-    if (scale := numbers.read(_value(text, "scaling", source), f"{source}, <scaling>")) > 0:
-        record.scale = scale
+    entry = Entry(source, image, scale=numbers.read_size(_value(text, "scaling", source), f"{source}, <scaling>"))
 
     first_line, content = block or (1, "")
     for number, row in numbered_lines(content):
@@ -28,9 +28,12 @@ def parse_stereomorph(text: str, source: str, image: str) -> Parsed:
             raise three_dimensional(where)
         if len(cells) != 3:
             raise LandmarkFileError(f"{where}: expected a name, x and y, but found {row[:40]!r}.")
-        record.add(cells[0], numbers.read(cells[1], where), numbers.read(cells[2], where), where)
-    notes = ["Set aside the curves: they are not landmarks."] if _value(text, "curves.pixel", source) else []
-    return Parsed([record], "down", notes=notes)
+        entry.add(cells[0], Point(numbers.read(cells[1], where), numbers.read(cells[2], where)), where)
+    traced = re.findall(r"<([^<>/]+?) type=[^<>]*>([^<>]*)", _value(text, "curves.pixel", source))
+    entry.fields["curves"] = tuple(Curve(name, read_curve(rows.splitlines())) for name, rows in traced)
+    notes = ["Set aside the curves: they are not landmarks."] if traced else []
+    # StereoMorph pairs a file with the image of its own name, and does not update the tag when both are renamed.
+    return named_twice(Parsed([entry], "down", notes=notes), _value(text, "image.name", source))
 
 
 def _element(text: str, tag: str, source: str) -> tuple[int, str] | None:

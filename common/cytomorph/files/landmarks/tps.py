@@ -4,17 +4,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from cytomorph.dataset import Curve
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.numbers import NumberReader
-from cytomorph.files.landmarks.records import Parsed, Record, three_dimensional
+from cytomorph.files.landmarks.entries import SENTINELS, Entry, Parsed, three_dimensional
+from cytomorph.files.landmarks.marks import Point, read_comment
+from cytomorph.files.landmarks.numbers import NumberReader, is_number_or_gap, read_curve
 from cytomorph.files.landmarks.text import numbered_lines
-from cytomorph.files.names import counted
+from cytomorph.files.names import counted, some_of, without_image_suffix
 
-_KEYWORD = re.compile(r"([A-Za-z][A-Za-z0-9]*)\s*=(.*)")
+COMMENT = "comment"
+
 # A comma separates x from y only where it cannot be a decimal mark.
 _SEPARATOR = re.compile(r"[\s;]+|,\s+|,(?=[0-9-]+\.)")
 _LABELS = ("IMAGE", "ID", "SCALE")
 _CURVE_GROUPS = ("CURVES", "OUTLINES")
+_WITH_ROWS = ("LM", "POINTS", "CHAIN", "RADII", "RADIIXY")
+_KNOWN = (*_LABELS, *_CURVE_GROUPS, "LM", "POINTS", "COMMENT", "COMMENTS", "*ID")
 
 
 @dataclass
@@ -31,23 +36,39 @@ def looks_like_tps(text: str) -> bool:
     return re.search(r"^[ \t]*LM3?[ \t]*=", text, re.IGNORECASE | re.MULTILINE) is not None
 
 
-def parse_tps(text: str, source: str) -> Parsed:
-    specimens = list(_group_by_specimen(_blocks(text, source), source))
-    numbers = NumberReader()
-    records = [_record(blocks, number, source, numbers) for number, blocks in enumerate(specimens, start=1)]
+def parse_tps(text: str, source: str, image: str) -> Parsed:
+    blocks = _blocks(text, source)
+    specimens, numbers = list(_group_by_specimen(blocks, source)), NumberReader()
+    entries = [_entry(group, source, numbers) for group in specimens]
     numbers.check_unambiguous()
-    return Parsed(records, "up", named=False, notes=_curve_notes(specimens))
+    for number, entry in enumerate(entries, start=1):
+        label = entry.fields["id"]
+        if len(entries) == 1 and (label or "0").isdecimal():  # tpsDig counts a file's specimens from 0.
+            label = image
+        entry.image = entry.image or label or f"specimen {number}"
+    notes = _curve_notes(specimens)
+    if unknown := [f"{key}=" for key in dict.fromkeys(block.key for block in blocks) if key not in _KNOWN]:
+        notes.append(f"Passed over the lines that start with {some_of(unknown)}.")
+    name, label = entries[0].image, entries[0].fields["id"]
+    aliases = {name: image} if len(entries) == 1 and name == label == without_image_suffix(name) != image else {}
+    return Parsed(entries, "up", named=False, notes=notes, aliases=aliases)
 
 
 def _blocks(text: str, source: str) -> list[_Block]:
     blocks: list[_Block] = []
+    unfinished: _Block | None = None
     for line, content in numbered_lines(text):
-        if keyword := _KEYWORD.fullmatch(content):
-            blocks.append(_Block(line, keyword[1].upper(), keyword[2].strip()))
+        if content.startswith("#"):
+            continue
+        key, equals, value = (part.strip() for part in content.partition("="))
+        if equals:
+            blocks.append(_Block(line, key.upper(), value))
             if blocks[-1].key == "LM3":
                 raise three_dimensional(f"{source}, line {line}")
-        elif content.startswith("#"):
-            continue
+            if blocks[-1].key in (*_WITH_ROWS, *_LABELS):
+                unfinished = blocks[-1] if blocks[-1].key == "LM" else None
+        elif unfinished and unfinished.value != str(len(unfinished.rows)) and is_number_or_gap(content.split()[0]):
+            unfinished.rows.append((line, content))  # A remark may stand between LM= and its rows.
         elif blocks:
             blocks[-1].rows.append((line, content))
         elif re.fullmatch(r"[-+0-9.,\s]+", content):
@@ -76,19 +97,39 @@ def _group_by_specimen(blocks: list[_Block], source: str) -> Iterator[list[_Bloc
     yield group
 
 
-def _record(blocks: list[_Block], number: int, source: str, numbers: NumberReader) -> Record:
+def _entry(blocks: list[_Block], source: str, numbers: NumberReader) -> Entry:
     labels = _labels(blocks, source)
-    image, identifier = (labels[key].value if key in labels else "" for key in ("IMAGE", "ID"))
+    values = {block.key: block.value for block in blocks}
     landmarks = next(block for block in blocks if block.key == "LM")
-    record = Record(f"{source}, line {landmarks.line}", image or identifier or f"specimen {number}", identifier or None)
-    if (
-        "SCALE" in labels
-        and (scale := numbers.read(labels["SCALE"].value, f"{source}, line {labels['SCALE'].line}")) > 0
-    ):
-        record.scale = scale
+    identifier = values.get("ID") or values.get("*ID") or None
+    entry = Entry(f"{source}, line {landmarks.line}", values.get("IMAGE", ""), id=identifier, curves=_curves(blocks))
+    if scale := labels.get("SCALE"):
+        entry.fields["scale"] = numbers.read_size(scale.value, f"{source}, line {scale.line}")
+    remarks = [block for block in blocks if block.key in ("COMMENT", "COMMENTS")]
+    text = " ".join(part for block in remarks for part in (block.value, *(row for _, row in block.rows)))
+    points = _points(landmarks, source, numbers)
+    comment = read_comment(text, list(points.values()))
+    entry.fields |= comment.flags | ({"extras": {COMMENT: comment.text}} if comment.text else {})
+    for where, point in zip(points, comment.points, strict=True):
+        entry.add(None, point, where)
+    return entry
 
+
+def _curves(blocks: list[_Block]) -> tuple[Curve, ...]:
+    curves: list[Curve] = []
+    closed = False
+    for block in blocks:
+        closed = block.key == "OUTLINES" if block.key in _CURVE_GROUPS else closed
+        if block.key == "POINTS":
+            curves.append(Curve(str(len(curves) + 1), read_curve(row for _, row in block.rows), closed))
+    return tuple(curves)
+
+
+def _points(landmarks: _Block, source: str, numbers: NumberReader) -> dict[str, Point]:
+    """Give the points by where they stand."""
+    where = f"{source}, line {landmarks.line}"
     if not re.fullmatch(r"[0-9]{1,9}", landmarks.value):
-        raise LandmarkFileError(f"{record.where}: LM= must give the number of landmarks, not {landmarks.value[:40]!r}.")
+        raise LandmarkFileError(f"{where}: LM= must give the number of landmarks, not {landmarks.value[:40]!r}.")
     declared, found = int(landmarks.value), len(landmarks.rows)
     if found != declared:
         advice = (
@@ -96,9 +137,8 @@ def _record(blocks: list[_Block], number: int, source: str, numbers: NumberReade
             if found > declared
             else "Write a missing landmark as -1 -1."
         )
-        raise LandmarkFileError(
-            f"{record.where}: LM={declared} is followed by {counted(found, 'coordinate row')}. {advice}"
-        )
+        raise LandmarkFileError(f"{where}: LM={declared} is followed by {counted(found, 'coordinate row')}. {advice}")
+    points = {}
     for line, row in landmarks.rows:
         where = f"{source}, line {line}"
         values = [numbers.read(cell, where) for cell in _SEPARATOR.split(row)]
@@ -106,8 +146,10 @@ def _record(blocks: list[_Block], number: int, source: str, numbers: NumberReade
             raise three_dimensional(where)
         if len(values) != 2:
             raise LandmarkFileError(f"{where}: expected x and y with a space between them, but found {row[:40]!r}.")
-        record.add(None, values[0], values[1], where)
-    return record
+        points[where] = Point(values[0], values[1])
+        if points[where][:2] in SENTINELS:
+            points[where] = Point()
+    return points
 
 
 def _labels(blocks: list[_Block], source: str) -> dict[str, _Block]:

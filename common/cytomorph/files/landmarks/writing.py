@@ -1,7 +1,6 @@
 """One way out to TPS, long and wide CSV, and MorphoJ's text."""
 
 import csv
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,16 +11,19 @@ from pathlib import Path
 
 import numpy as np
 
+from cytomorph.dataset import Dataset, Specimen
 from cytomorph.files.choices import LandmarkOutput, OutputFormat, YAxis
 from cytomorph.files.disk import write_file
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.grid import as_text
-from cytomorph.files.landmarks.table import COUNTED_FROM, LandmarkTable, Specimen
+from cytomorph.files.landmarks.columns import cell, one_line, point_columns, specimen_columns
+from cytomorph.files.landmarks.marks import MORPHOJ_HEADING, comment_of, with_check_digits
+from cytomorph.files.landmarks.numbers import spell
+from cytomorph.files.landmarks.pixels import in_pixels
+from cytomorph.files.landmarks.table import COUNTED_FROM, LEAST_CONFIDENCE, LandmarkTable
+from cytomorph.files.landmarks.tps import COMMENT
 from cytomorph.files.names import counted, numbered_names, some_of, without_image_suffix
 
 MORPHOJ_GAP = "9999"
-# A confidence of 0 is kept for the guesses on images where no specimen was found.
-LEAST_CONFIDENCE = 0.001
 
 _FORMAT_OF_SUFFIX: dict[str, OutputFormat] = {".csv": "long", ".tsv": "long", ".tps": "tps", ".txt": "morphoj"}
 _FIXED_Y_AXIS: dict[OutputFormat, YAxis] = {"long": "down", "tps": "up"}
@@ -48,14 +50,15 @@ def output_y_axis(format: OutputFormat, asked: YAxis | None, current: YAxis | No
 
 
 def write_landmarks(
-    table: LandmarkTable,
+    landmarks: Dataset | LandmarkTable,
     path: str | PathLike[str],
     format: OutputFormat | None = None,
     *,
     y_axis: YAxis | None = None,
     min_confidence: float | None = None,
+    overwrite: bool = True,
 ) -> list[str]:
-    """Write a table, replacing any file of that name, and return what its user should know.
+    """Write landmarks in pixels, with predictions marked, and return what its user should know.
 
     Parameters
     ----------
@@ -64,15 +67,19 @@ def write_landmarks(
     y_axis
         Which way y should point in a wide or MorphoJ file. Wherever y is turned, specimens need their height.
     min_confidence
-        Predictions of a lower confidence are written as missing. By default, a long table keeps all, and the formats
-        that cannot show a confidence lose only those that have none at all.
+        Predictions of a lower confidence are written as missing. By default, a long table keeps all, and the other
+        formats lose only those that have none at all.
+    overwrite
+        Without it, a file of that name stays, the landmarks go to a name beside it, and a FileError says so.
     """
     path = Path(path)
+    table = LandmarkTable.of(landmarks) if isinstance(landmarks, Dataset) else replace(landmarks, notes=[])
+    table = in_pixels(table, [None] * len(table.specimens))
     format = output_format(path, format, y_axis)
     y_axis = output_y_axis(format, y_axis, table.y_axis)
     if min_confidence is None:
         min_confidence = 0.0 if format == "long" else LEAST_CONFIDENCE
-    table = replace(table, notes=[]).with_y_axis(y_axis).without_doubtful(min_confidence)
+    table = table.with_y_axis(y_axis).without_doubtful(min_confidence)
     if not table.names and format != "tps":
         raise LandmarkFileError(f"{table.source}: lists specimens, but no landmarks to write.")
     if format == "tps":
@@ -82,56 +89,39 @@ def write_landmarks(
     else:
         rows = _long_rows(table) if format == "long" else _wide_rows(table)
         text = _delimited(rows, "\t" if path.suffix.lower() in (".tsv", ".txt") else ",")
-    write_file(path, text.encode(errors="replace"))
+    write_file(path, text.encode(errors="replace"), overwrite=overwrite)
     return [f"{path.name}: {note}" for note in (*table.notes, *_notes(table, format, y_axis))]
 
 
-def write_chosen(table: LandmarkTable, choice: LandmarkOutput) -> list[str]:
+def write_chosen(table: LandmarkTable, choice: LandmarkOutput, *, overwrite: bool) -> list[str]:
     """Write the landmark file that a user's options describe."""
     if choice.out is None:
         raise LandmarkFileError("There is no landmark file to write to.")
     return write_landmarks(
-        table, choice.out, choice.format, y_axis=choice.out_y_axis, min_confidence=choice.min_confidence
+        table,
+        choice.out,
+        choice.format,
+        y_axis=choice.out_y_axis,
+        min_confidence=choice.min_confidence,
+        overwrite=overwrite,
     )
 
 
-def _number(value: float | None, gap: str = "") -> str:
-    if value is None or math.isnan(value):
-        return gap
-    text = f"{value:z.12g}"
-    return np.format_float_positional(float(text), trim="-") if "e" in text else text
-
-
-def _one_line(name: str) -> str:
-    return " ".join(name.splitlines()).strip()
-
-
 def _tps_record(specimen: Specimen) -> str:
-    lines = [f"LM={len(specimen.points)}"]
-    lines += [f"{_number(x, '-1')} {_number(y, '-1')}" for x, y in specimen.points.tolist()]
-    # Some readers reject a record without an ID.
-    lines += [
-        f"IMAGE={_one_line(specimen.image)}",
-        f"ID={_one_line(specimen.id or without_image_suffix(specimen.image))}",
-    ]
-    if specimen.scale is not None:
-        lines.append(f"SCALE={_number(specimen.scale)}")
-    return "\n".join(lines) + "\n"
-
-
-def _cell(name: str) -> str:
-    return as_text(_one_line(name))
-
-
-def _extras(table: LandmarkTable) -> dict[str, list[str]]:
-    """The columns for what specimens carry besides points, if any of them does."""
-    columns = {
-        "id": [_cell(specimen.id or "") for specimen in table.specimens],
-        "scale": [_number(specimen.scale) for specimen in table.specimens],
+    image, stem = specimen.image, without_image_suffix(specimen.image)
+    # A name that may be no more than the specimen's label is not passed off as a file's.
+    names_image = specimen.key is not None or (specimen.id != image and (stem != image or bool(specimen.id)))
+    remark = specimen.extras.get(COMMENT, "")
+    labels = {
+        "IMAGE": image if names_image else "",
+        "ID": specimen.id or stem,  # Some readers reject a record without one.
+        "SCALE": spell(specimen.scale),
+        "COMMENT": f"{remark if isinstance(remark, str) else ''} {comment_of(specimen)}",
     }
-    if any(specimen.mirrored for specimen in table.specimens):
-        columns["mirrored"] = [str(specimen.mirrored).upper() for specimen in table.specimens]
-    return {heading: cells for heading, cells in columns.items() if any(cells)}
+    lines = [f"LM={len(specimen.points)}"]
+    lines += [f"{spell(x, '-1')} {spell(y, '-1')}" for x, y in specimen.points.tolist()]
+    lines += [f"{key}={one_line(value)}" for key, value in labels.items() if one_line(value)]
+    return "\n".join(lines) + "\n"
 
 
 def _long_rows(table: LandmarkTable) -> Iterable[Sequence[str]]:
@@ -142,38 +132,35 @@ def _long_rows(table: LandmarkTable) -> Iterable[Sequence[str]]:
             f"{table.source}: has several specimens for {some_of(repeated)}, and a long table holds one an image. "
             "Write TPS or a wide table instead."
         )
-    rated = any(specimen.confidence is not None for specimen in table.specimens)
-    traced = any(specimen.origin is not None for specimen in table.specimens)
-    extras, names = _extras(table), [_cell(name) for name in table.names]
-    yield [
-        "image",
-        "landmark",
-        "x",
-        "y",
-        *(["confidence", "radius"] if rated else []),
-        *extras,
-        *(["origin"] if traced else []),
-    ]
+    of_points, of_specimens, names = point_columns(table), specimen_columns(table), [cell(name) for name in table.names]
+    # Ratings stand beside the coordinates, and marks at the end.
+    ratings = {heading: of_points.pop(heading) for heading in ("confidence", "radius") if heading in of_points}
+    yield ["image", "landmark", "x", "y", *ratings, *of_specimens, *of_points]
     for index, specimen in enumerate(table.specimens):
-        ratings = [np.full(len(names), np.nan) if r is None else r for r in (specimen.confidence, specimen.radius)]
-        values = np.column_stack([specimen.points, *(ratings if rated else [])])
-        image, tail = _cell(specimen.image), [cells[index] for cells in extras.values()]
-        for name, numbers, origin in zip(names, values.tolist(), specimen.origin or [""] * len(names), strict=True):
-            yield [image, name, *map(_number, numbers), *tail, *([origin] if traced else [])]
+        image, labels = cell(specimen.image), [cells[index] for cells in of_specimens.values()]
+        for number, (name, position) in enumerate(zip(names, specimen.points.tolist(), strict=True)):
+            rated, marked = ([cells[index][number] for cells in part.values()] for part in (ratings, of_points))
+            yield [image, name, *map(spell, position), *rated, *labels, *marked]
 
 
-def _coordinate_headings(names: Sequence[str]) -> list[str]:
+def _headings(names: Sequence[str], words: Sequence[str]) -> list[str]:
+    """Head a column for each landmark and word: X1 and origin1, or nose_x and nose_origin."""
     if all(name.isdecimal() for name in names):
-        return [f"{axis}{name}" for name in names for axis in "XY"]
-    return [_cell(f"{name}_{axis}") for name in names for axis in "xy"]
+        return [f"{word.upper() if word in ('x', 'y') else word}{name}" for name in names for word in words]
+    return [cell(f"{name}_{word}") for name in names for word in words]
 
 
 def _wide_rows(table: LandmarkTable) -> Iterable[Sequence[str]]:
-    extras = _extras(table)
-    yield ["image", *_coordinate_headings(table.names), *extras]
+    of_points, of_specimens = point_columns(table), specimen_columns(table)
+    details = [heading for word in of_points for heading in _headings(table.names, [word])]
+    yield ["image", *_headings(table.names, "xy"), *of_specimens, *details]
     for index, specimen in enumerate(table.specimens):
-        numbers = map(_number, specimen.points.ravel().tolist())
-        yield [_cell(specimen.image), *numbers, *(cells[index] for cells in extras.values())]
+        yield [
+            cell(specimen.image),
+            *map(spell, specimen.points.ravel().tolist()),
+            *(cells[index] for cells in of_specimens.values()),
+            *(value for cells in of_points.values() for value in cells[index]),
+        ]
 
 
 def _morphoj_label(name: str) -> str:
@@ -182,10 +169,15 @@ def _morphoj_label(name: str) -> str:
 
 
 def _morphoj_rows(table: LandmarkTable) -> Iterable[Sequence[str]]:
-    yield ["ID", *map(_morphoj_label, _coordinate_headings(table.names))]
+    heading = MORPHOJ_HEADING if any(specimen.predicted.any() for specimen in table.specimens) else "ID"
+    yield [heading, *map(_morphoj_label, _headings(table.names, "xy"))]
     for specimen in table.specimens:
-        numbers = (_number(value, MORPHOJ_GAP) for value in specimen.points.ravel().tolist())
-        yield [_morphoj_label(_cell(specimen.image)), *numbers]
+        points = zip(specimen.points.tolist(), specimen.predicted, strict=True)
+        marked = [with_check_digits(*point) if is_predicted else point for point, is_predicted in points]
+        yield [
+            _morphoj_label(cell(specimen.image)),
+            *(spell(value, MORPHOJ_GAP) for point in marked for value in point),
+        ]
 
 
 def _delimited(rows: Iterable[Sequence[str]], delimiter: str) -> str:
@@ -206,10 +198,19 @@ def _notes(table: LandmarkTable, format: OutputFormat, y_axis: YAxis) -> Iterabl
         yield f"{gaps} missing, written as -1 -1. geomorph takes these for gaps only with negNA = TRUE."
     if format == "tps" and table.names != numbered_names(len(table.names)):
         yield f"TPS has no landmark names. Their order is {some_of(table.names, 100)}."
+    if format in ("tps", "morphoj") and (unplaced := _without_a_place(table, format)):
+        yield f"this format has no place for {some_of(unplaced)}. A long or a wide table has."
     if format == "morphoj":
         yield from _morphoj_notes(table, gaps if n_gaps else "", has_scales)
     elif has_scales and unscaled:
         yield f"only some specimens have a scale, so an analysis could mix units. Without one: {some_of(unscaled)}."
+
+
+def _without_a_place(table: LandmarkTable, format: OutputFormat) -> list[str]:
+    kept = ["origin", "predicted_at", "scale"]
+    if format == "tps":
+        kept += ["confidence", "radius", "id", "mirrored", "as_displayed", COMMENT]
+    return [heading for heading in (*specimen_columns(table), *point_columns(table)) if heading not in kept]
 
 
 def _morphoj_notes(table: LandmarkTable, gaps: str, has_scales: bool) -> Iterable[str]:

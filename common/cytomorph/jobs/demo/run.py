@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from cytomorph.dataset import Dataset, Specimen
 from cytomorph.files.disk import write_file
 from cytomorph.files.errors import FileError
-from cytomorph.files.landmarks import LandmarkTable, Specimen, write_landmarks
+from cytomorph.files.landmarks import write_landmarks
 from cytomorph.jobs.demo.knee import demonstrate_knee
 from cytomorph.jobs.demo.settings import DemoSettings
 from cytomorph.jobs.demo.wings import NAMES, Wing, draw_wings
@@ -52,12 +53,12 @@ def _wings(settings: DemoSettings, progress: Progress) -> str:
     result = evaluate(testing, EvaluateSettings(model=model, jobs=settings.jobs))
 
     progress.update("Drawing overlays", 0.98)
-    truth = testing.annotations.read(testing.images.list()).points
+    truth = testing.annotations.read(testing.images.list())
     for image, prediction in result.predictions.items():
         picture = draw_overlay(
             testing.images.read(image),
             prediction.points,
-            reference=truth[image],
+            reference=truth.on(image)[0].points,
             caption="Synthetic wing. Dots: predicted. Rings: true.",
         )
         write_file((out / "overlays" / image.name).with_suffix(".png"), encode_picture(picture, ".png"))
@@ -74,4 +75,4 @@ def save_wings(wings: Sequence[Wing], folder: Path, *, first_number: int = 1) ->
     for name, wing in zip(names, wings, strict=True):
         write_file(folder / name, encode_picture(wing.image, ".jpg"))
     specimens = [Specimen(name, wing.points.round(2)) for name, wing in zip(names, wings, strict=True)]
-    write_landmarks(LandmarkTable(str(folder), NAMES, specimens), folder.with_suffix(".csv"))
+    write_landmarks(Dataset(str(folder), NAMES, specimens), folder.with_suffix(".csv"))

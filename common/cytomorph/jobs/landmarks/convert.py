@@ -1,58 +1,70 @@
-"""Rewrite a landmark file in another format."""
+"""Rewrite landmark files in another format."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cytomorph.errors import CytomorphError
-from cytomorph.files.choices import LandmarkInput, LandmarkOutput
+from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.files.landmarks import LandmarkTable, output_format
+from cytomorph.files.landmarks.merging import merged
+from cytomorph.files.landmarks.pixels import check_inside, in_pixels
 from cytomorph.files.landmarks.reading import read_chosen
-from cytomorph.files.landmarks.table import check_inside
 from cytomorph.files.landmarks.writing import output_y_axis, write_chosen
 from cytomorph.files.names import some_of
 from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.folder.output import Labels, check_output
+from cytomorph.workspace.folder.rotation import settle_rotation
+from cytomorph.workspace.pairing import located, on_images
 from cytomorph.workspace.protocols import Progress
 
 
 def convert(
-    source: LandmarkInput, target: LandmarkOutput, images: Path | None, progress: Progress, *, overwrite: bool = False
+    source: LandmarkInput,
+    target: LandmarkOutput,
+    images: Path | None,
+    progress: Progress,
+    *,
+    overwrite: bool = False,
+    rotation_tags: RotationTags | None = None,
 ) -> LandmarkTable:
-    """Convert every specimen, or none. Images are needed only to turn the y axis, and only their headers are read."""
-    out = check_output(target, source.landmarks, overwrite=overwrite)
-    table = read_chosen(source)
-    for note in table.notes:
-        progress.note(note)
+    """Convert every specimen, or none. Images give the heights that turn the y axis, and their names and units."""
+    out = check_output(target, *source.landmarks or (), overwrite=overwrite)
+    tables = read_chosen(source)
     if images is not None:
-        turns = output_y_axis(output_format(out, target.format), target.out_y_axis, table.y_axis) != table.y_axis
-        table = _matched(table, FolderImages(images, progress), target, progress, turns=turns)
+        y_axis = output_y_axis(output_format(out, target.format), target.out_y_axis, tables[0].y_axis)
+        folder = FolderImages(images, progress, rotation_tags, own=[*(source.landmarks or ()), out])
+        table = _matched(tables, folder, target, turns=any(table.y_axis != y_axis for table in tables))
     elif target.specimens is not None:
         raise CytomorphError("--specimens needs --images, through which the two files are matched.")
     else:
+        table = merged([in_pixels(table, [None] * len(table.specimens)) for table in tables])
         table = replace(table, specimens=[replace(one, scale=one.scale or target.scale) for one in table.specimens])
-    for note in write_chosen(table, target):
+    for note in (*table.notes, *write_chosen(table, target, overwrite=overwrite)):
         progress.note(note)
     return table
 
 
 def _matched(
-    table: LandmarkTable, folder: FolderImages, target: LandmarkOutput, progress: Progress, *, turns: bool
+    tables: Sequence[LandmarkTable], folder: FolderImages, target: LandmarkOutput, *, turns: bool
 ) -> LandmarkTable:
-    labels, matches = Labels(target, folder), folder.match(table)
+    labels, refs = Labels(target, folder), {image.key: image for image in folder.images}
+    tables = [located(table, folder) for table in tables]
+    found = [refs[one.key] for table in tables for one in table.specimens if one.key]
+    # An image that is only mirrored or upside down has the same size either way, so its points stay as they are.
+    if any(folder.is_tagged(image, sideways=True) for image in found):
+        settle_rotation(tables, folder)
+    table = merged([on_images(table, folder) for table in tables])
     specimens = []
-    for given, image in zip(table.specimens, matches, strict=True):
-        specimen = labels.apply(given, image)
-        if image is not None and turns and specimen.is_digitised:
-            header = folder.header(image)
-            specimen = replace(specimen, height=header.height)
-            # A point off its image means that this is not the height it was digitised with.
-            points = (specimen if table.y_axis == "down" else specimen.flipped()).points
-            check_inside(points, table.names, header.width, header.height, f"{table.source}, {image.name}")
+    for given in table.specimens:
+        specimen = labels.apply(given)
+        if given.key is not None:
+            as_displayed = given.as_displayed if folder.as_displayed is None else folder.frame_of(refs[given.key])
+            specimen = replace(specimen, image=refs[given.key].name, as_displayed=as_displayed)
+        if turns:  # A point off its image means that this is not the height it was digitised with.
+            check_inside(specimen if table.y_axis == "down" else specimen.flipped(), table.names, table.source)
         specimens.append(specimen)
-    absent = [specimen.image for specimen, image in zip(table.specimens, matches, strict=True) if image is None]
-    notes = [*labels.notes, *folder.orientation_notes(filter(None, matches))]
-    if absent:
+    notes = [*labels.notes, *(() if folder.as_displayed is None else folder.rotation_notes(found))]
+    if absent := [specimen.image for specimen in specimens if specimen.key is None]:
         notes.append(f"Listed in the landmark file, but not among the images ({len(absent)}): {some_of(absent)}.")
-    for note in notes:
-        progress.note(note)
-    return replace(table, specimens=specimens)
+    return replace(table, specimens=specimens).with_notes(*notes)

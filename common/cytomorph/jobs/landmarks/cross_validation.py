@@ -3,36 +3,33 @@
 from dataclasses import replace
 from functools import partial
 
+from cytomorph.dataset import Dataset
 from cytomorph.jobs.batch import Failure, Step, for_each_image
 from cytomorph.jobs.cluster import sharing_out
-from cytomorph.jobs.landmarks.examples import Examples, fit_detector, read_annotated_image
 from cytomorph.jobs.landmarks.settings import EvaluateSettings
+from cytomorph.jobs.landmarks.training_set import check_folds, fit_detector, read_annotated_image
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.folds import assign_folds
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.workspace.protocols import Annotations, ImageRef, Workspace
+from cytomorph.workspace.protocols import ImageRef, Workspace
 
 Outcome = tuple[dict[ImageRef, Prediction], list[Failure]]
 
 
-def predict_annotated(workspace: Workspace, annotations: Annotations, model: Detector, image: ImageRef) -> Prediction:
-    return model.predict(read_annotated_image(workspace, annotations, image, colour=model.uses_colour_))
+def predict_annotated(workspace: Workspace, dataset: Dataset, model: Detector, image: ImageRef) -> Prediction:
+    return model.predict(read_annotated_image(workspace, dataset, image, colour=model.uses_colour_))
 
 
-def cross_validate(
-    workspace: Workspace, shared: Workspace, annotations: Annotations, examples: Examples, settings: EvaluateSettings
-) -> Outcome:
+def cross_validate(workspace: Workspace, shared: Workspace, dataset: Dataset, settings: EvaluateSettings) -> Outcome:
     """`shared` is the workspace as a cluster's workers see it."""
     assert settings.folds is not None
     folds, progress = settings.folds, workspace.progress
-    examples.check_folds(folds)
+    check_folds(dataset, folds)
     predictions: dict[ImageRef, Prediction] = {}
     failures: list[Failure] = []
     # A cluster's worker takes several folds at once, one on each core. Here one fold at a time takes all cores.
     per_fold = settings.model_copy(update={"jobs": 1}) if settings.scheduler else settings
-    with sharing_out(
-        partial(_test_fold, shared, annotations, examples, per_fold), progress, 1, settings.scheduler
-    ) as run:
+    with sharing_out(partial(_test_fold, shared, dataset, per_fold), progress, 1, settings.scheduler) as run:
         for fold, (made, failed) in enumerate(run(range(folds)), start=1):
             predictions |= made
             failures += failed
@@ -42,20 +39,18 @@ def cross_validate(
     return predictions, failures
 
 
-def _test_fold(
-    workspace: Workspace, annotations: Annotations, examples: Examples, settings: EvaluateSettings, fold: int
-) -> Outcome:
+def _test_fold(workspace: Workspace, dataset: Dataset, settings: EvaluateSettings, fold: int) -> Outcome:
     assert settings.folds is not None
     folds, progress = settings.folds, workspace.progress
-    fold_of_image = assign_folds(len(examples.images), folds, settings.seed)
+    fold_of_image = assign_folds(len(dataset.images), folds, settings.seed)
     start, trained, end = ((fold + part) / folds for part in (0.0, 0.9, 1.0))
     label = f"fold {fold + 1} of {folds}"
-    kept = replace(examples.select(fold_of_image != fold), source=f"{examples.source}, without {label}")
+    kept = replace(dataset.select(fold_of_image != fold), source=f"{dataset.source}, without {label}")
     model = fit_detector(workspace, kept, Step(progress, f"Training, {label}", start, trained), settings)
     return for_each_image(
         workspace,
-        examples.select(fold_of_image == fold).images,
-        partial(predict_annotated, workspace, annotations, model),
+        dataset.select(fold_of_image == fold).images,
+        partial(predict_annotated, workspace, dataset, model),
         Step(progress, f"Testing, {label}", trained, end),
         settings.jobs,
     )

@@ -1,33 +1,39 @@
 """Measure a detector's error against people's points."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from cytomorph.arrays import FloatArray
+from cytomorph.dataset import Dataset, Origin
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import for_workers, share_images
 from cytomorph.jobs.landmarks.cross_validation import cross_validate, predict_annotated
-from cytomorph.jobs.landmarks.examples import (
-    check_examples,
-    read_annotations,
-)
+from cytomorph.jobs.landmarks.label_findings import check_frame
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
 from cytomorph.jobs.landmarks.reporting import write_report
 from cytomorph.jobs.landmarks.settings import EvaluateSettings
+from cytomorph.jobs.landmarks.training_set import (
+    check_images,
+    read_annotations,
+)
 from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.detectors import Detector
+from cytomorph.landmarks.placement import Sample, spread_over
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.scoring import Scores, radial_errors, score_landmarks
 from cytomorph.parallel import worker_count
 from cytomorph.report.scores import error_sentence, score_table
-from cytomorph.workspace.protocols import Annotations, ImageRef, Workspace
+from cytomorph.workspace.protocols import ImageRef, Workspace
 
 CHECKED = 0.02
 WORST_IMAGES_SHOWN = 5
+# In radii.
+FAR = 2
 
 
 @dataclass(frozen=True)
@@ -60,30 +66,34 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
         workspace.artefacts.check_writable(settings.report)
     parts, tested = Parts(workspace), 0.5 if settings.learning_curve else 1.0
     testing = parts.between(CHECKED, tested)
-    shared, annotations = for_workers(testing, settings.scheduler), read_annotations(workspace)
-    notes, curve = annotations.notes, {}
+    dataset, curve = read_annotations(workspace), {}
+    shared = for_workers(testing, settings.scheduler)
+    _note_accepted_points(workspace, dataset)
     if settings.model is None:
-        examples, unusable = check_examples(
-            workspace, annotations, Step(workspace.progress, "Checking images", 0.0, CHECKED), settings
+        checking = Step(workspace.progress, "Checking images", 0.0, CHECKED)
+        dataset, unusable = check_images(
+            workspace, dataset, checking, trust_labels=settings.trust_labels, jobs=settings.jobs
         )
-        predictions, failures = cross_validate(testing, shared, annotations, examples, settings)
-        notes, failures = [*notes, *examples.findings], unusable + failures
+        predictions, failures = cross_validate(testing, shared, dataset, settings)
+        failures = unusable + failures
         if settings.learning_curve:
-            curve = learning_curve(parts.between(tested, 1.0), examples, settings)
+            curve = learning_curve(parts.between(tested, 1.0), dataset, settings)
     else:
         model = model_from_bytes(workspace.artefacts.read(settings.model), settings.model)
-        annotations = _in_model_order(workspace, annotations, model)
-        _note_images_seen_in_training(workspace, annotations, model)
-        work = partial(predict_annotated, shared, annotations, model)
+        dataset = _in_model_order(workspace, dataset, model)
+        _note_images_seen_in_training(workspace, dataset, model)
+        work = partial(predict_annotated, shared, dataset, model)
         step, n_threads = Step(testing.progress, "Predicting"), worker_count(settings.jobs) + shared.images.concurrency
-        predictions, failures = share_images(list(annotations.points), work, step, n_threads, settings.scheduler)
+        predictions, failures = share_images(dataset.images, work, step, n_threads, settings.scheduler)
     if not predictions:
-        raise CytomorphError(f"{annotations.source}: none of the annotated images can be used.")
+        raise CytomorphError(f"{dataset.source}: none of the annotated images can be used.")
 
-    reference = np.stack([annotations.points[image] for image in predictions])
+    reference = np.stack([specimen.points for image in predictions for specimen in dataset.on(image)])
     predicted = np.stack([prediction.points for prediction in predictions.values()])
     radius = np.stack([prediction.radius for prediction in predictions.values()])
-    scores = score_landmarks(predicted, reference, annotations.names, radius=radius, pixel_size=settings.pixel_size)
+    if settings.model is not None and not settings.trust_labels:
+        _check_frame_if_far(workspace, dataset.source, list(predictions), predicted, reference, radius)
+    scores = score_landmarks(predicted, reference, dataset.names, radius=radius, pixel_size=settings.pixel_size)
     errors = np.nanmean(radial_errors(predicted, reference, pixel_size=settings.pixel_size or 1.0), axis=1)
     worst_first = sorted(zip(predictions, errors.tolist(), strict=True), key=lambda pair: -pair[1])
     result = EvaluateResult(scores, dict(worst_first), predictions, failures)
@@ -92,12 +102,12 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
             workspace,
             settings.report,
             list(predictions),
-            notes,
+            dataset.notes,
             failures,
             title="Landmark evaluation",
             headline=result.headline,
             method=f"Cross-validated in {settings.folds} folds." if settings.folds else "",
-            names=annotations.names,
+            names=dataset.names,
             points=predicted,
             reference=reference,
             predictions=list(predictions.values()),
@@ -107,28 +117,53 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     return result
 
 
-def _in_model_order(workspace: Workspace, annotations: Annotations, model: Detector) -> Annotations:
+def _in_model_order(workspace: Workspace, dataset: Dataset, model: Detector) -> Dataset:
     """Match landmarks by name."""
-    given, known = annotations.names, model.names_
+    given, known = dataset.names, model.names_
     unknown = [name for name in given if name not in known]
     absent = [name for name in known if name not in given]
     # Names that differ both ways, such as 0 to 11 against 1 to 12, would pair the wrong landmarks.
     if unknown and absent:
         raise CytomorphError(
-            f"{annotations.source}: its landmarks ({some_of(given)}) are not the model's ({some_of(known)}). "
+            f"{dataset.source}: its landmarks ({some_of(given)}) are not the model's ({some_of(known)}). "
             "Landmarks are matched by name; --names renames those of a file."
         )
     if unknown or absent:
         holder = "the annotations" if unknown else "the model"
         workspace.progress.note(f"Not scored, being only in {holder}: landmark {some_of(unknown or absent)}.")
-    columns = [given.index(name) if name in given else len(given) for name in known]
-    points = {image: np.vstack([row, [np.nan, np.nan]])[columns] for image, row in annotations.points.items()}
-    return replace(annotations, names=known, points={i: row for i, row in points.items() if np.isfinite(row).any()})
+    scored = dataset.reordered(known)
+    # A specimen that has come without points is one whose image cannot be read, which is reported later.
+    return scored.select(
+        [new.is_digitised == old.is_digitised for new, old in zip(scored.specimens, dataset.specimens, strict=True)]
+    )
 
 
-def _note_images_seen_in_training(workspace: Workspace, annotations: Annotations, model: Detector) -> None:
+def _check_frame_if_far(
+    workspace: Workspace,
+    source: str,
+    images: list[ImageRef],
+    predicted: FloatArray,
+    reference: FloatArray,
+    radius: FloatArray,
+) -> None:
+    """Where most points are missed by far, it may be the points that are wrong and not the model."""
+    if np.nanmedian(radial_errors(predicted, reference) - FAR * radius) > 0:
+        chosen = spread_over(len(images))
+        samples = [Sample.of(workspace.images.read(images[i], colour=False), reference[i]) for i in chosen]
+        check_frame(source, [image.name for image in images], samples)
+
+
+def _note_accepted_points(workspace: Workspace, dataset: Dataset) -> None:
+    if count := sum(specimen.origin.count(Origin.ACCEPTED) for specimen in dataset.specimens):
+        workspace.progress.note(
+            f"The reference includes {counted(count, 'accepted prediction')}. These lie where a model put them, so "
+            "the error may be too low. For a true error, test on points that were placed by hand."
+        )
+
+
+def _note_images_seen_in_training(workspace: Workspace, dataset: Dataset, model: Detector) -> None:
     trained_on = model.summary_.get("training_images")
-    seen = [image.name for image in annotations.points if isinstance(trained_on, list) and image.name in trained_on]
+    seen = [image.name for image in dataset.images if isinstance(trained_on, list) and image.name in trained_on]
     if seen:
         workspace.progress.note(
             f"The model was trained on {counted(len(seen), 'image')} of the same name as these ({some_of(seen, 3)}), "

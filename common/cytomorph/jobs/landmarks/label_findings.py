@@ -3,25 +3,52 @@
 from collections.abc import Sequence
 
 from cytomorph.arrays import FloatArray
+from cytomorph.dataset import Dataset
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.names import some_of
 from cytomorph.landmarks.label_checks import find_slips
+from cytomorph.landmarks.placement import UPSIDE_DOWN, Sample, better_frame
 from cytomorph.landmarks.upside_down import find_upside_down
 
 
-def label_findings(
-    source: str, names: Sequence[str], images: Sequence[str], points: FloatArray, looks: Sequence[FloatArray]
-) -> list[str]:
-    """List likely slips. A file that is upside down as a whole is refused, as it could only teach a wrong model."""
+def check_frame(source: str, images: Sequence[str], samples: Sequence[Sample]) -> None:
+    """Refuse points that fit their images far better turned, mirrored or scaled."""
+    if (frame := better_frame(samples)) is None:
+        return
+    if frame == UPSIDE_DOWN:
+        raise _upside_down(source, some_of(images))
+    if frame.scale != 1:
+        how = f"multiplied by about {frame.scale:.2g}"
+        remedy = "Were they scaled to another unit, or the images resized? Use the file and the images as digitised"
+    else:
+        how = "mirrored" if frame.mirrored else "turned by a quarter" if frame.turn.imag else "turned by half"
+        remedy = (
+            "Were the images turned after they were digitised, or is --rotation-tags or --y-axis wrong? "
+            "Use the images as they were shown then"
+        )
+    raise TrainingDataError(
+        f"{source}: its points do not seem to be in the images' pixels, as they fit much better when {how}. "
+        f"{remedy}, or pass --trust-labels if the points are right."
+    )
+
+
+def _upside_down(source: str, images: str) -> TrainingDataError:
+    return TrainingDataError(
+        f"{source}: its y axis seems to be upside down. The points fit {images} much better with y "
+        "counted from the other edge. Give the other --y-axis, or --trust-labels if the points are right."
+    )
+
+
+def label_findings(dataset: Dataset, looks: Sequence[FloatArray], samples: Sequence[Sample]) -> list[str]:
+    """List likely slips. A file that is out of place as a whole is refused, as it could only teach a wrong model."""
+    names, images = dataset.names, [image.name for image in dataset.images]
+    check_frame(dataset.source, images, samples)
     upside_down = find_upside_down(looks)
     turned = [images[index] for index in upside_down.images]
     if upside_down.most:
-        raise TrainingDataError(
-            f"{source}: its y axis seems to be upside down. The points fit {some_of(turned)} much better with y "
-            "counted from the other edge. Give the other --y-axis, or --trust-labels if the points are right."
-        )
+        raise _upside_down(dataset.source, some_of(turned))
     findings = [f"Check {image}: its points seem to be upside down." for image in turned]
-    for image, landmarks in find_slips(points):
+    for image, landmarks in find_slips(dataset.points):
         listed = " and ".join(names[landmark] for landmark in landmarks)
         finding = f"landmarks {listed} seem to be swapped"
         if len(landmarks) == 1:

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from cytomorph.dataset import Dataset
 from cytomorph.errors import TrainingDataError
 from cytomorph.jobs.batch import Step
-from cytomorph.jobs.landmarks.examples import Examples, LazyImages, fit_detector
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings
+from cytomorph.jobs.landmarks.training_set import LazyImages, fit_detector
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.scoring import radial_errors
 from cytomorph.landmarks.training_data import MIN_IMAGES
@@ -18,12 +19,12 @@ _HALVINGS = 4
 
 
 def learning_curve(
-    workspace: Workspace, examples: Examples, settings: TrainSettings | EvaluateSettings
+    workspace: Workspace, dataset: Dataset, settings: TrainSettings | EvaluateSettings
 ) -> dict[int, float]:
     """Test on a quarter of the images, after training on the rest, on half of the rest, and so on. In pixels."""
-    ranks = np.random.default_rng(settings.seed).permutation(len(examples.images))
+    ranks = np.random.default_rng(settings.seed).permutation(len(dataset.images))
     n_kept = len(ranks) * 3 // 4
-    tested = examples.select(ranks >= n_kept)
+    tested = dataset.select(ranks >= n_kept)
     counts = [count for halving in reversed(range(_HALVINGS)) if (count := n_kept >> halving) >= MIN_IMAGES]
     errors = {}
     for number, count in enumerate(counts):
@@ -32,14 +33,14 @@ def learning_curve(
         )
         # A rare landmark may be absent from a small set.
         with suppress(TrainingDataError):
-            model = fit_detector(workspace, examples.select(ranks < count), step, settings)
+            model = fit_detector(workspace, dataset.select(ranks < count), step, settings)
             errors[count] = _mean_error(workspace, model, tested, settings.jobs)
     if not errors:
         workspace.progress.note("There are too few annotated images for a learning curve.")
     return errors
 
 
-def _mean_error(workspace: Workspace, model: Detector, tested: Examples, jobs: int | None) -> float:
+def _mean_error(workspace: Workspace, model: Detector, tested: Dataset, jobs: int | None) -> float:
     images = LazyImages(workspace.images, tested.images, model.uses_colour_)
     points = list(map_in_threads(lambda index: model.predict(images[index]).points, range(len(images)), jobs))
     return float(np.nanmean(radial_errors(np.array(points), tested.points)))

@@ -1,17 +1,19 @@
 """Place a model's landmarks on images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Semaphore
+from typing import Any
 
 import numpy as np
 
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.batch import Failure, Step, for_each_image
+from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import for_workers, share_images
 from cytomorph.jobs.landmarks.image_sizes import size_notes
 from cytomorph.jobs.landmarks.reporting import write_report
+from cytomorph.jobs.landmarks.rotation_tags import follow_rotation_tags
 from cytomorph.jobs.landmarks.settings import PredictSettings
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.prediction import Prediction
@@ -49,15 +51,12 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
         workspace.artefacts.check_writable(settings.report)
     workspace.progress.update("Loading the model", 0.0)
     model = model_from_bytes(workspace.artefacts.read(settings.model), settings.model)
-    shared, images = for_workers(workspace, settings.scheduler), workspace.images.list()
-    step = Step(workspace.progress, "Predicting")
+    follow_rotation_tags(model, workspace)
+    source, images = for_workers(workspace, settings.scheduler).images, workspace.images.list()
+    step, n_cores = Step(workspace.progress, "Predicting"), worker_count(settings.jobs)
     with workspace.annotations.writing(model.names_, keep_flagged=settings.keep_flagged) as save:
-        if workspace.images.concurrency:
-            work = partial(_place_and_save, workspace, model, Semaphore(worker_count(settings.jobs)), save)
-            predictions, failures = for_each_image(workspace, images, work, step, settings.jobs)
-        else:
-            work = partial(_place, shared.images, model)
-            predictions, failures = share_images(images, work, step, settings.jobs, settings.scheduler, save)
+        work, n_threads = _Placing(source, model, Semaphore(n_cores), save), n_cores + source.concurrency
+        predictions, failures = share_images(images, work, step, n_threads, settings.scheduler, work.keep)
     for note in size_notes(model, workspace.images, predictions):
         workspace.progress.note(note)
     predictions = {**workspace.resumed, **predictions}
@@ -82,12 +81,28 @@ def _place(source: ImageSource, model: Detector, image: ImageRef) -> Prediction:
     return model.predict(source.read(image, colour=model.uses_colour_))
 
 
-def _place_and_save(
-    workspace: Workspace, model: Detector, cores: Semaphore, save: SavePrediction, image: ImageRef
-) -> Prediction:
-    """Work on a server's image, in one of many threads, of which most only wait for the network."""
-    pixels = workspace.images.read(image, colour=model.uses_colour_)
-    with cores:
-        prediction = model.predict(pixels)
-    save(image, prediction)
-    return prediction
+@dataclass
+class _Placing:
+    """Works in many threads, of which most may only wait for a network. Each saves its own prediction."""
+
+    source: ImageSource
+    model: Detector
+    cores: Semaphore
+    save: SavePrediction
+    saved: set[ImageRef] = field(default_factory=set)
+
+    def __call__(self, image: ImageRef) -> Prediction:
+        pixels = self.source.read(image, colour=self.model.uses_colour_)
+        with self.cores:
+            prediction = self.model.predict(pixels)
+        self.keep(image, prediction)
+        return prediction
+
+    def keep(self, image: ImageRef, prediction: Prediction) -> None:
+        if image not in self.saved:
+            self.saved.add(image)
+            self.save(image, prediction)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Other processes only predict, and their results are kept as they come back.
+        return partial, (_place, self.source, self.model)

@@ -7,17 +7,20 @@ from importlib.metadata import version
 import numpy as np
 
 from cytomorph.arrays import ByteArray
+from cytomorph.dataset import Dataset
 from cytomorph.files.models import model_to_bytes
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
 from cytomorph.jobs.batch import Failure, Step
-from cytomorph.jobs.landmarks.examples import Examples, check_examples, fit_detector, read_annotations
 from cytomorph.jobs.landmarks.image_sizes import SUMMARY_KEY, SizeRange
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
 from cytomorph.jobs.landmarks.reporting import write_report
+from cytomorph.jobs.landmarks.rotation_tags import rotation_summary
 from cytomorph.jobs.landmarks.settings import TrainSettings
+from cytomorph.jobs.landmarks.training_set import check_images, fit_detector, read_annotations
 from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.parameters import Choice
+from cytomorph.landmarks.placement import spread_over
 from cytomorph.landmarks.scoring import Scores, score_landmarks
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.overlay import contact_sheet, draw_overlay, encode_picture
@@ -66,77 +69,79 @@ def train(
     for name in filter(None, (settings.model, summary_name(settings.model), settings.report)):
         artefacts.check_writable(name)
 
-    annotations = read_annotations(workspace)
-    examples, failures = check_examples(
-        workspace, annotations, Step(progress, "Checking images", 0.0, CHECKED), settings
+    dataset, failures = check_images(
+        workspace,
+        read_annotations(workspace),
+        Step(progress, "Checking images", 0.0, CHECKED),
+        trust_labels=settings.trust_labels,
+        jobs=settings.jobs,
     )
-    artefacts.write(settings.model + OVERLAY_SUFFIX, _annotation_sheet(workspace, examples, settings.jobs))
-    sizes = SizeRange.of(workspace.images, examples.images)
+    artefacts.write(settings.model + OVERLAY_SUFFIX, _annotation_sheet(workspace, dataset, settings.jobs))
+    sizes = SizeRange.of(workspace.images, dataset.images)
     trained = TRAINED / 4 if settings.learning_curve else TRAINED
-    model = fit_detector(workspace, examples, Step(progress, "Training", CHECKED, trained), settings, per_landmark)
-    result = TrainResult(model, examples.images, _held_out_scores(model, examples), failures)
-    notes = [*annotations.notes, *examples.findings]
-    _record_provenance(result, notes)
+    model = fit_detector(workspace, dataset, Step(progress, "Training", CHECKED, trained), settings, per_landmark)
+    result = TrainResult(model, dataset.images, _held_out_scores(model, dataset), failures)
+    _record_provenance(result, dataset)
     model.summary_[SUMMARY_KEY] = sizes.model_dump(mode="json")
 
     progress.update("Saving the model", trained)
     artefacts.write(settings.model, model_to_bytes(model))
-    remarks = [*notes, *(f"Left out: {failure.message}" for failure in failures)]
+    remarks = [*dataset.notes, *(f"Left out: {failure.message}" for failure in failures)]
     artefacts.write(summary_name(settings.model), "\n".join([result.summary, *remarks, ""]).encode(errors="replace"))
     if settings.report:
         remaining = Parts(workspace).between(trained, 1.0)
-        curve = learning_curve(remaining, examples, settings) if settings.learning_curve else {}
-        _write_report(workspace, settings.report, result, examples, notes, curve)
+        curve = learning_curve(remaining, dataset, settings) if settings.learning_curve else {}
+        _write_report(workspace, settings.report, result, dataset, curve)
     progress.update("Trained", 1.0)
     return result
 
 
 def _write_report(
-    workspace: Workspace, name: str, result: TrainResult, examples: Examples, notes: list[str], curve: dict[int, float]
+    workspace: Workspace, name: str, result: TrainResult, dataset: Dataset, curve: dict[int, float]
 ) -> None:
     held_out = result.model.held_out_points_
-    tested = np.isfinite(held_out - examples.points).sum(axis=(1, 2)) > 0
+    tested = np.isfinite(held_out - dataset.points).sum(axis=(1, 2)) > 0
     write_report(
         workspace,
         name,
-        examples.select(tested).images,
-        notes,
+        dataset.select(tested).images,
+        dataset.notes,
         result.failures,
         title="Landmark training",
         headline=result.headline,
         method="Each image is predicted only by the trees that never saw it, so the whole model errs a little less.",
-        names=examples.names,
+        names=dataset.names,
         points=held_out[tested],
-        reference=examples.points[tested],
+        reference=dataset.points[tested],
         learning_curve=curve,
     )
 
 
-def _annotation_sheet(workspace: Workspace, examples: Examples, jobs: int | None) -> bytes:
+def _annotation_sheet(workspace: Workspace, dataset: Dataset, jobs: int | None) -> bytes:
     """Show a few images with their points, since no check sees every misreading."""
-    chosen = np.unique(np.linspace(0, len(examples.images) - 1, SHEET_IMAGES).astype(int))
+    chosen = spread_over(len(dataset), SHEET_IMAGES)
 
     def draw(index: int) -> ByteArray:
-        image = examples.images[index]
-        return draw_overlay(workspace.images.read(image), examples.points[index], caption=image.name, longest_side=640)
+        image = dataset.images[index]
+        return draw_overlay(workspace.images.read(image), dataset.points[index], caption=image.name, longest_side=640)
 
-    return encode_picture(contact_sheet(list(map_in_threads(draw, chosen.tolist(), jobs))), ".jpg")
+    return encode_picture(contact_sheet(list(map_in_threads(draw, chosen, jobs))), ".jpg")
 
 
-def _held_out_scores(model: Detector, examples: Examples) -> Scores | None:
+def _held_out_scores(model: Detector, dataset: Dataset) -> Scores | None:
     held_out = model.held_out_points_
-    if not np.isfinite(held_out - examples.points).any():
+    if not np.isfinite(held_out - dataset.points).any():
         return None
-    return score_landmarks(held_out, examples.points, examples.names)
+    return score_landmarks(held_out, dataset.points, dataset.names)
 
 
-def _record_provenance(result: TrainResult, notes: list[str]) -> None:
+def _record_provenance(result: TrainResult, dataset: Dataset) -> None:
     """Store what is needed to repeat the training. Times and folders stay out, so that equal runs give equal files."""
     result.model.summary_.update(
         training_images=[image.name for image in result.images],
         images_left_out=[failure.image.name for failure in result.failures],
-        notes=notes,
+        notes=list(dataset.notes),
         held_out_scores=None if result.scores is None else asdict(result.scores),
-        exif_orientation="ignored",
+        **rotation_summary(dataset),
         versions={package: version(package) for package in ("cytomorph", "numba", "numpy")},
     )

@@ -15,9 +15,9 @@ from cytomorph.errors import TrainingDataError
 from cytomorph.files.names import counted
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import Run, for_workers, sharing_out
-from cytomorph.jobs.landmarks.examples import LazyImages, check_examples, read_annotations
 from cytomorph.jobs.landmarks.settings import TrainSettings
 from cytomorph.jobs.landmarks.train import TrainResult, summary_name, train
+from cytomorph.jobs.landmarks.training_set import LazyImages, check_folds, check_images, read_annotations
 from cytomorph.jobs.landmarks.trial_record import SUFFIX, TrialRecord
 from cytomorph.jobs.landmarks.tune_settings import TuneSettings
 from cytomorph.jobs.parts import Parts
@@ -82,24 +82,25 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
 
 
 def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, tuple[str, ...], list[Failure]]:
-    """Check the examples. Give the study, a digest of all that its errors depend on, the names, and the bad images."""
-    source, step = for_workers(workspace, settings.scheduler).images, Step(workspace.progress, "Checking images")
-    examples, failures = check_examples(workspace, read_annotations(workspace), step, _training(settings, {}))
-    examples.check_folds(settings.folds)
+    """Check the images. Give the study, a digest of all that its errors depend on, the names, and the bad images."""
+    dataset, step = read_annotations(workspace), Step(workspace.progress, "Checking images")
+    source = for_workers(workspace, settings.scheduler).images
+    dataset, failures = check_images(workspace, dataset, step, trust_labels=settings.trust_labels, jobs=settings.jobs)
+    check_folds(dataset, settings.folds)
     try:
-        points, names = checked_points(len(examples.images), examples.points, examples.names)
+        points, names = checked_points(len(dataset.images), dataset.points, dataset.names)
     except TrainingDataError as error:
-        raise TrainingDataError(f"{examples.source}: {error}") from error
+        raise TrainingDataError(f"{dataset.source}: {error}") from error
 
     def area_and_checksum(image: ImageRef) -> tuple[int, int]:
         pixels = workspace.images.read(image, colour=False)
         return pixels.shape[0] * pixels.shape[1], zlib.crc32(np.ascontiguousarray(pixels).data)
 
-    contents = list(map_in_threads(area_and_checksum, examples.images, settings.jobs))
+    contents = list(map_in_threads(area_and_checksum, dataset.images, settings.jobs))
     side = float(np.sqrt(np.median([area for area, _ in contents])))
     given, images = (
         parse_choice(settings.method, settings.parameters),
-        LazyImages(source, examples.images, colour=False),
+        LazyImages(source, dataset.images, colour=False),
     )
     study = Study(settings.method, settings.preset, given, images, points, side, settings.folds, settings.seed)
     facts = json.dumps([version("cytomorph"), repr(study), contents, points.tolist()])

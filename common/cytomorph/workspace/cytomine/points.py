@@ -1,12 +1,15 @@
 """A project's landmarks as they stand now. One term is one landmark."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import shapely
 
 from cytomorph.arrays import FloatArray
+from cytomorph.dataset import Dataset, Specimen
+from cytomorph.dataset import Origin as PointOrigin
+from cytomorph.files.images import ImageHeader
 from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.names import counted, differ_only_by_number, natural_sorted, some_of
@@ -20,7 +23,7 @@ from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.proofreading.points import CurrentPoint, current_point, is_ambiguous
 from cytomorph.workspace.proofreading.publishing import read_standings
 from cytomorph.workspace.proofreading.rules import Origin, Standing
-from cytomorph.workspace.protocols import Annotations, ImageRef, Progress
+from cytomorph.workspace.protocols import ImageRef, Progress
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,36 @@ class ProjectPoints:
         For each image, its points by term id.
     ambiguous
         A message for each landmark that was left out because one person marked it twice.
+    rejected
+        The images and terms whose prediction a person removed.
     """
 
     project: Project
     terms: dict[int, str]
     points: dict[ImageRef, dict[int, CurrentPoint]]
     ambiguous: list[str]
+    rejected: set[tuple[ImageRef, int]] = field(default_factory=set)
+
+    def dataset(self) -> Dataset:
+        """Give a specimen for each image."""
+        return Dataset(str(self.project), tuple(self.terms.values()), [*map(self._specimen, self.points)])
+
+    def _specimen(self, image: ImageRef) -> Specimen:
+        record, points = self.project.images[int(image.key)], [self.points[image].get(term) for term in self.terms]
+        origins = [
+            point.origin.value if point else "rejected" if (image, term) in self.rejected else None
+            for term, point in zip(self.terms, points, strict=True)
+        ]
+        return Specimen(
+            image.name,
+            self.positions(image).reshape(-1, 2),
+            key=image.key,
+            width=record["width"],
+            height=record["height"],
+            origin=tuple(PointOrigin(origin) if origin else None for origin in origins),
+            confidence=np.array([_score(point, "confidence") for point in points]),
+            radius=np.array([_score(point, "radius") for point in points]),
+        )
 
     def positions(self, image: ImageRef) -> FloatArray:
         """Give (n_landmarks, 2) pixel positions, y down, with NaN for a missing point."""
@@ -96,7 +123,8 @@ def read_points(
         landmarks |= {term for held in standings.values() for term, standing in held.items() if standing.rejected}
     names = _in_order(project, terms or landmarks & project.terms.keys())
 
-    result = ProjectPoints(project, names, {image: {} for image in images}, [])
+    rejected = {(image, term) for image, held in standings.items() for term, one in held.items() if one.rejected}
+    result = ProjectPoints(project, names, {image: {} for image in images}, [], rejected)
     for image, points in found.items():
         for term in (term for term in names if term in points):
             if is_ambiguous(standings[image][term]):
@@ -118,12 +146,11 @@ class PointReader:
     progress: Progress
     terms: Sequence[int | str] = ()
 
-    def read(self, images: Sequence[ImageRef]) -> Annotations:
+    def read(self, images: Sequence[ImageRef]) -> Dataset:
         self.progress.update("Reading annotations", 0.0)
         current = read_points(self.project, images, self.terms, with_predictions=False)
-        points = {image: current.positions(image) for image, points in current.points.items() if points}
-        notes = current.notes() if points else current.ambiguous
-        return Annotations(str(self.project), tuple(current.terms.values()), points, notes)
+        dataset = current.dataset().by_people()
+        return dataset.with_notes(*(current.notes() if dataset.specimens else current.ambiguous))
 
 
 @dataclass(frozen=True)
@@ -133,6 +160,16 @@ class NamedImages:
     project: Project
     images: Sequence[ImageRef]
 
+    def __str__(self) -> str:
+        return str(self.project)
+
+    def header(self, image: ImageRef) -> ImageHeader:
+        record = self.project.images[int(image.key)]
+        return ImageHeader(record["width"], record["height"])
+
+    def slicer_spacing(self, image: ImageRef) -> float | None:
+        return None
+
     def name(self, image: ImageRef) -> str:
         return file_name(self.project.images[int(image.key)])
 
@@ -140,6 +177,12 @@ class NamedImages:
         """Find the image of each specimen."""
         indices = match_images(table, [self.name(image) for image in self.images], root="")
         return [None if index is None else self.images[index] for index in indices]
+
+
+def _score(point: CurrentPoint | None, key: str) -> float:
+    """A model's doubt says nothing of a point that a person has checked."""
+    plan = point.findings[0].plan if point and point.origin is Origin.PREDICTED else None
+    return plan.scores.get(key, np.nan) if plan else np.nan
 
 
 def _is_drawn_as_point(point: CurrentPoint) -> bool:

@@ -1,4 +1,4 @@
-"""People's points from one landmark file, and predictions to another."""
+"""People's points from landmark files, and predictions to another."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,21 +7,29 @@ from pathlib import Path
 
 import numpy as np
 
+from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput
-from cytomorph.files.errors import FileError, LandmarkFileError
-from cytomorph.files.landmarks import LandmarkTable, Specimen
+from cytomorph.files.landmarks import LandmarkTable
+from cytomorph.files.landmarks.marks import DECIMALS
 from cytomorph.files.landmarks.reading import read_chosen
-from cytomorph.files.landmarks.writing import LEAST_CONFIDENCE, write_chosen
+from cytomorph.files.landmarks.table import LEAST_CONFIDENCE
+from cytomorph.files.landmarks.writing import write_chosen
 from cytomorph.files.names import counted, some_of
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.folder.journal import Journal
-from cytomorph.workspace.folder.output import Labels, check_output
-from cytomorph.workspace.pairing import one_for_each_image
-from cytomorph.workspace.protocols import Annotations, ImageRef, Progress, SavePrediction
+from cytomorph.workspace.folder.output import Labels, check_no_corrections, check_output
+from cytomorph.workspace.folder.rotation import settle_rotation, with_rotation_stated
+from cytomorph.workspace.pairing import located, paired, peoples_points
+from cytomorph.workspace.protocols import Progress, SavePrediction
 
-DECIMALS = 3
+
+def read_dataset(source: LandmarkInput, images: FolderImages) -> Dataset:
+    """Read every point, whatever its origin. Afterwards, `images` come turned if the points need that."""
+    tables = [located(table, images) for table in read_chosen(source)]
+    settle_rotation(tables, images)
+    return with_rotation_stated(paired(tables, images), images)
 
 
 class FolderAnnotations:
@@ -39,39 +47,20 @@ class FolderAnnotations:
         self._source = source
         self._target = target
         self._progress = progress
+        self._overwrite = overwrite
         self._journal = journal
         if target.out is not None:
-            check_output(target, overwrite=overwrite)
+            check_no_corrections(check_output(target, overwrite=overwrite))
         self.earlier = journal.read() if journal else {}
         images.finished.update(image.key for image in self.earlier)
 
-    def read(self, images: Sequence[ImageRef]) -> Annotations:
-        table = read_chosen(self._source).without_predictions().without_doubtful(LEAST_CONFIDENCE)
-        table = replace(table, specimens=[specimen for specimen in table.specimens if specimen.is_digitised])
-        if not table.specimens:
-            raise LandmarkFileError(f"{table.source}: none of its specimens has been digitised.")
-        matches = self._images.match(table)
-        specimens = one_for_each_image(table, matches)
-        if not specimens:
-            raise LandmarkFileError(
-                f"{table.source}: none of its images ({some_of([one.image for one in table.specimens], 3)}) is in "
-                f"{self._images.folder}, which holds {some_of([image.name for image in self._images.all], 3)}."
-            )
-        upright = {image: self._with_y_down(table, specimens[image], image) for image in images if image in specimens}
-        findings = {
-            "Listed in the landmark file, but not among the images": [
-                specimen.image for specimen, image in zip(table.specimens, matches, strict=True) if image is None
-            ],
-            "Images without landmarks": [image.name for image in images if image not in specimens],
-            "Points with a confidence are a model's, but are taken as correct": [
-                image.name for image, specimen in upright.items() if specimen.may_be_predicted
-            ],
-        }
-        notes = [f"{what} ({len(names)}): {some_of(names, len(names))}." for what, names in findings.items() if names]
-        points = {image: specimen.points for image, specimen in upright.items()}
-        return Annotations(
-            table.source, table.names, points, [*table.notes, *notes, *self._images.orientation_notes(points)]
-        )
+    def read(self, images: Sequence[ImageRef]) -> Dataset:
+        every = read_dataset(self._source, self._images)
+        dataset = peoples_points(every, self._images)
+        dataset = replace(dataset, specimens=[specimen for image in images for specimen in dataset.on(image)])
+        bare = [image.name for image in images if not dataset.on(image)]
+        note = f"Images without landmarks ({len(bare)}): {some_of(bare, len(bare))}."
+        return dataset.with_notes(note) if bare else dataset
 
     @contextmanager
     def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> Iterator[SavePrediction]:
@@ -96,23 +85,15 @@ class FolderAnnotations:
         if self._journal:
             self._journal.remove()
 
-    def _with_y_down(self, table: LandmarkTable, specimen: Specimen, image: ImageRef) -> Specimen:
-        if table.y_axis == "down":
-            return specimen
-        try:
-            height = self._images.header(image).height
-        except FileError:  # The job will report it, on failing to read the pixels.
-            return replace(specimen, points=np.full_like(specimen.points, np.nan))
-        return replace(specimen, height=height).flipped()
-
     def _write(
         self, out: Path, names: tuple[str, ...], predictions: dict[ImageRef, Prediction], labels: Labels
     ) -> None:
-        images = [image for image in self._images.all if image in predictions]
-        specimens = [labels.apply(self._specimen(image, predictions[image]), image) for image in images]
-        table = LandmarkTable(str(out), names, specimens)
-        notes = write_chosen(table, self._target)
-        for note in (*labels.notes, *self._images.orientation_notes(images), *notes):
+        images = [image for image in self._images.images if image in predictions]
+        specimens = [labels.apply(self._specimen(image, predictions[image])) for image in images]
+        if not any(specimen.mirrored for specimen in specimens):
+            specimens = [replace(specimen, mirrored=None) for specimen in specimens]
+        dataset = with_rotation_stated(Dataset(str(out), names, specimens, labels.notes), self._images)
+        for note in (*dataset.notes, *write_chosen(LandmarkTable.of(dataset), self._target, overwrite=self._overwrite)):
             self._progress.note(note)
 
     def _specimen(self, image: ImageRef, prediction: Prediction) -> Specimen:
@@ -120,8 +101,15 @@ class FolderAnnotations:
             np.round(values.astype(float), DECIMALS)
             for values in (prediction.points, prediction.confidence, prediction.radius)
         )
-        confidence = np.maximum(confidence, LEAST_CONFIDENCE) * prediction.found
-        height = self._images.header(image).height
+        width, height = self._images.size(image)
         return Specimen(
-            image.name, points, height=height, confidence=confidence, radius=radius, mirrored=bool(prediction.mirrored)
+            image.name,
+            points,
+            key=image.key,
+            width=width,
+            height=height,
+            origin=(Origin.PREDICTED,) * len(points),
+            confidence=np.maximum(confidence, LEAST_CONFIDENCE) * prediction.found,
+            radius=radius,
+            mirrored=bool(prediction.mirrored),
         )

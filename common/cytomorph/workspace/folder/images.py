@@ -3,80 +3,130 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from cytomorph.arrays import Image
+from cytomorph.dataset import ImageRef
+from cytomorph.files.choices import RotationTags
 from cytomorph.files.disk import files_below
 from cytomorph.files.errors import FileError
 from cytomorph.files.images import ImageHeader, is_dicom, read_header, read_image
+from cytomorph.files.images.header import apply_orientation
 from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.matching import match_images
-from cytomorph.files.names import IMAGE_SUFFIXES, OVERLAY_SUFFIX, counted, some_of
-from cytomorph.workspace.protocols import ImageRef, Progress
+from cytomorph.files.landmarks.reading import COORDINATE_SUFFIXES
+from cytomorph.files.landmarks.slicer import slicer_spacing
+from cytomorph.files.names import IMAGE_SUFFIXES, OVERLAY_SUFFIX, by_suffix, counted, some_of
+from cytomorph.workspace.protocols import Progress
 
-UNSUPPORTED_SUFFIXES = frozenset(
-    ".arw .avif .cr2 .cr3 .czi .dng .gif .heic .heif .lif .nd2 .nef .orf .pgm .ppm .psd .raw".split()  # noqa: SIM905
-)
+_SIDEWAYS = (5, 6, 7, 8)
 
 
 class FolderImages:
-    """An image's key and name are its path below the folder. `list` leaves out the keys in `finished`."""
+    """An image's key and name are its path below the folder. `list` leaves out the keys in `finished`.
+
+    Images with a rotation tag come turned if `as_displayed`, which is None until something has settled it. The job's
+    `own` files and folders are not reported as passed over.
+    """
 
     concurrency = 0
 
-    def __init__(self, folder: Path, progress: Progress) -> None:
+    def __init__(
+        self, folder: Path, progress: Progress, rotation_tags: RotationTags | None = None, own: Sequence[Path] = ()
+    ) -> None:
         self.folder = folder
         self.finished: set[str] = set()
+        self.as_displayed = None if rotation_tags is None else rotation_tags == "apply"
         self._progress = progress
-        self._headers: dict[ImageRef, ImageHeader] = {}
+        self._own = {path.absolute() for path in own}
+        self._headers: dict[str, ImageHeader] = {}
+
+    def __str__(self) -> str:
+        return str(self.folder)
 
     @cached_property
-    def all(self) -> Sequence[ImageRef]:
-        files = files_below(self.folder)
-        keys = [path.relative_to(self.folder).as_posix() for path in files if _is_image(path)]
-        if others := [path.name for path in files if path.suffix.lower() in UNSUPPORTED_SUFFIXES]:
+    def images(self) -> Sequence[ImageRef]:
+        keys, others = [], []
+        for path in files_below(self.folder):
+            if _is_image(path):
+                keys.append(path.relative_to(self.folder).as_posix())
+            elif not self._is_own(path.absolute()):
+                others.append(path.relative_to(self.folder).as_posix())
+        if others:
             self._progress.note(
-                f"Passed over {counted(len(others), 'file')} of a kind that is not read: {some_of(others)}. "
-                "Save such images as TIFF, PNG or JPEG."
+                f"Passed over {counted(len(others), 'file')} of a kind that is not read as an image: "
+                f"{by_suffix(others)}. Save any images among them as TIFF, PNG or JPEG."
             )
         if not keys:
-            raise FileError(f"{self.folder}: holds no JPEG, PNG, BMP, TIFF or DICOM images.")
+            raise FileError(f"{self.folder}: holds no JPEG, PNG, BMP, TIFF, WebP, JPEG 2000 or DICOM images.")
         return [ImageRef(key, os.fsencode(key).decode(errors="replace")) for key in keys]
 
     def list(self) -> Sequence[ImageRef]:
-        return [image for image in self.all if image.key not in self.finished]
+        return [image for image in self.images if image.key not in self.finished]
+
+    def seen(self, *, as_displayed: bool) -> Self:
+        other = copy(self)
+        other.as_displayed = as_displayed
+        return other
 
     def path(self, image: ImageRef) -> Path:
         return self.folder / image.key
 
+    def name(self, image: ImageRef) -> str:
+        return image.name
+
     def read(self, image: ImageRef, *, colour: bool = True) -> Image:
-        return read_image(self.path(image), colour=colour)
+        pixels = read_image(self.path(image), colour=colour)
+        return apply_orientation(pixels, self.header(image).orientation) if self.as_displayed else pixels
 
     def header(self, image: ImageRef) -> ImageHeader:
-        if image not in self._headers:
-            self._headers[image] = read_header(self.path(image))
-        return self._headers[image]
+        """Its size is that of the image as `read` gives it."""
+        if image.key not in self._headers:
+            self._headers[image.key] = read_header(self.path(image))
+        header = self._headers[image.key]
+        is_turned = self.as_displayed and header.orientation in _SIDEWAYS
+        return replace(header, width=header.height, height=header.width) if is_turned else header
 
     def size(self, image: ImageRef) -> tuple[int, int]:
         header = self.header(image)
         return header.width, header.height
 
-    def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
-        """Find the image of each specimen."""
-        indices = match_images(table, [image.name for image in self.all], self.folder.resolve().name)
-        return [None if index is None else self.all[index] for index in indices]
+    def slicer_spacing(self, image: ImageRef) -> float | None:
+        return slicer_spacing(self.path(image))
 
-    def orientation_notes(self, images: Iterable[ImageRef]) -> Sequence[str]:
-        tagged = []
-        for image in images:
-            with suppress(FileError):  # Reading its pixels will report it.
-                tagged += [image.name] if self.header(image).is_tagged_as_turned else []
-        note = (
-            f"A tag asks viewers to turn {counted(len(tagged), 'image')}: {some_of(tagged)}. As on Cytomine, it is "
-            "ignored, and points refer to the pixels as stored. Points from a program that obeys it will not fit."
-        )
-        return [note] if tagged else []
+    def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
+        indices = match_images(table, [image.name for image in self.images], self.folder.resolve().name)
+        return [None if index is None else self.images[index] for index in indices]
+
+    def is_tagged(self, image: ImageRef, *, sideways: bool = False) -> bool:
+        with suppress(FileError):  # Reading its pixels will report it.
+            header = self.header(image)
+            return header.orientation in _SIDEWAYS if sideways else header.is_tagged_as_turned
+        return False
+
+    def frame_of(self, image: ImageRef) -> bool | None:
+        """Give a specimen's `as_displayed`."""
+        return bool(self.as_displayed) if self.is_tagged(image) else None
+
+    def rotation_notes(self, images: Iterable[ImageRef]) -> Sequence[str]:
+        if not (tagged := [image.name for image in images if self.is_tagged(image)]):
+            return []
+        outcome = {
+            True: "Points refer to them as viewers display them.",
+            False: "Points refer to their pixels as stored.",
+            None: "Points refer to their pixels as stored, as on Cytomine. To view them in a program that obeys the "
+            "tag, pass --rotation-tags apply.",
+        }
+        tags = f"A tag asks viewers to turn {counted(len(tagged), 'image')}: {some_of(tagged)}."
+        return [f"{tags} {outcome[self.as_displayed]}"]
+
+    def _is_own(self, path: Path) -> bool:
+        is_landmark_file = path.suffix.lower() in COORDINATE_SUFFIXES and not self._own.isdisjoint(path.parents)
+        return is_landmark_file or path in self._own or path.name.endswith(OVERLAY_SUFFIX)
 
 
 def _is_image(path: Path) -> bool:

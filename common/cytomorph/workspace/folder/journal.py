@@ -16,12 +16,16 @@ from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.protocols import ImageRef
 
 
+def journal_path(out: Path) -> Path:
+    return out.parent / f"{out.name}.partial"
+
+
 class Journal:
     """A line of JSON for each image. A line counts only while its image, the model and Cytomorph are unchanged."""
 
     def __init__(self, out: Path, model: Path, images: FolderImages) -> None:
-        self.path = out.parent / f"{out.name}.partial"
-        self._run = [version("cytomorph"), *_stamp(model)]
+        self.path = journal_path(out)
+        self._run = [version("cytomorph"), *_stamp(model), images.as_displayed]
         self._images = images
         self._lock = threading.Lock()
 
@@ -30,7 +34,7 @@ class Journal:
             return {}
         with explaining(self.path, "read"):
             lines = self.path.read_bytes().splitlines()
-        images = {image.key: image for image in self._images.all}
+        images = {image.key: image for image in self._images.images}
         predictions = {}
         for line in lines:
             with suppress(ValueError, KeyError, TypeError):  # A line that was cut short is simply predicted again.

@@ -1,16 +1,16 @@
 """What a landmark file that we write needs besides its points."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
+from cytomorph.dataset import Origin, Specimen
 from cytomorph.files.choices import LandmarkOutput
 from cytomorph.files.disk import check_writable
 from cytomorph.files.errors import FileError, LandmarkFileError
-from cytomorph.files.landmarks import LandmarkTable, Specimen, output_format, read_landmarks
-from cytomorph.files.names import some_of
-from cytomorph.workspace.protocols import ImageRef
+from cytomorph.files.landmarks import output_format, read_landmarks
+from cytomorph.files.names import counted, some_of
+from cytomorph.workspace.pairing import NamedImages, located
 
 
 def check_output(target: LandmarkOutput, *inputs: Path | None, overwrite: bool) -> Path:
@@ -25,8 +25,14 @@ def check_output(target: LandmarkOutput, *inputs: Path | None, overwrite: bool) 
     return target.out
 
 
-class NamedImages(Protocol):
-    def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]: ...
+def check_no_corrections(out: Path) -> None:
+    """Running a prediction again must not cost the corrections that were since made in its file."""
+    count = 0
+    with suppress(FileError):
+        specimens = read_landmarks(out, y_axis="down").specimens if out.is_file() else []
+        count = sum(specimen.origin.count(Origin.CORRECTED) for specimen in specimens)
+    if count:
+        raise FileError(f"{out}: holds {counted(count, 'corrected point')}, which would be lost. Choose another name.")
 
 
 class Labels:
@@ -35,19 +41,19 @@ class Labels:
     def __init__(self, target: LandmarkOutput, images: NamedImages) -> None:
         self.notes: list[str] = []
         self._scale = target.scale
-        self._specimens: dict[ImageRef | None, Specimen] = {}
+        self._specimens: dict[str | None, Specimen] = {}
         if target.specimens is None:
             return
-        table = read_landmarks(target.specimens, y_axis="up")
+        table = located(read_landmarks(target.specimens, y_axis="up"), images)
         absent = []
-        for specimen, image in zip(table.specimens, images.match(table), strict=True):
-            if image is None:
+        for specimen in table.specimens:
+            if specimen.key is None:
                 absent.append(specimen.image)
-            elif self._specimens.setdefault(image, specimen).scale != specimen.scale:
-                raise LandmarkFileError(f"{table.source}: gives {image.name} two different scales.")
+            elif self._specimens.setdefault(specimen.key, specimen).scale != specimen.scale:
+                raise LandmarkFileError(f"{table.source}: gives {specimen.image} two different scales.")
         if absent:
             self.notes.append(f"Listed in {target.specimens.name}, but not among the images: {some_of(absent)}.")
 
-    def apply(self, specimen: Specimen, image: ImageRef | None) -> Specimen:
-        given = self._specimens.get(image, specimen)
+    def apply(self, specimen: Specimen) -> Specimen:
+        given = self._specimens.get(specimen.key, specimen)
         return replace(specimen, id=given.id or specimen.id, scale=given.scale or specimen.scale or self._scale)

@@ -4,15 +4,10 @@ import re
 from collections.abc import Iterator
 
 from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import Entry, Parsed, three_dimensional
 from cytomorph.files.landmarks.grid import Row
 from cytomorph.files.landmarks.numbers import is_number_or_gap
-from cytomorph.files.landmarks.records import Parsed, Record, three_dimensional
-from cytomorph.files.landmarks.tables.rows import (
-    Context,
-    image_name,
-    with_points,
-    without_padding,
-)
+from cytomorph.files.landmarks.tables.rows import Context, image_name, without_padding
 from cytomorph.files.names import counted
 
 BARE_NOTE = "Plain lists of x and y are read as ImageJ, ISBI and StereoMorph write them: y counts from the top."
@@ -34,11 +29,11 @@ def read_bare(rows: Iterator[Row], context: Context) -> Parsed:
     first = [row.cells[0] for row in body]
     labelled = not all(map(is_number_or_gap, first))
     if width % 2 and width > 3:
-        pairs = {str(x // 2 + 1): (x, x + 1) for x in range(1, width, 2)}
-        specimens = [
-            with_points(Record(context.at(row), image_name(row, 0, context)), row, pairs, context) for row in body
-        ]
-        return Parsed(specimens, None)
+        specimens = [Entry(context.at(row), image_name(row, 0, context)) for row in body]
+        for specimen, row in zip(specimens, body, strict=True):
+            for x in range(1, width, 2):
+                specimen.add(None, context.point(row, {"x": x, "y": x + 1}))
+        return Parsed(specimens, None, named=False)
     if width > 3:
         raise LandmarkFileError(
             f"{context.at(body[0])}: {width} columns without headings could be 3D points or a table of images. "
@@ -46,8 +41,9 @@ def read_bare(rows: Iterator[Row], context: Context) -> Parsed:
         )
     if width == 3 and not labelled and first not in ([str(i + start) for i in range(len(body))] for start in (0, 1)):
         raise three_dimensional(context.at(body[0]))
-    record = Record(context.source, context.image)
+    entry = Entry(context.source, context.image)
     for row in body:
-        x, y = context.number(row, width - 2), context.number(row, width - 1)
-        record.add(row.cells[0] if labelled else None, x, y, context.at(row))
-    return Parsed([record], "down", labelled, notes)
+        entry.add(
+            row.cells[0] if labelled else None, context.point(row, {"x": width - 2, "y": width - 1}), context.at(row)
+        )
+    return Parsed([entry], "down", labelled, notes, unit="imagej")

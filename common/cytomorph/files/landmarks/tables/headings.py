@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Best first. A column that only identifies the specimen stands for its image when there is no other.
 _SYNONYMS = {
@@ -14,16 +14,30 @@ _SYNONYMS = {
     "y": "y ycoord ycoordinate coordy ypos posy",
     "z": "z zcoord zcoordinate coordz zpos posz",
     "scale": "scale",
-    "confidence": "confidence",
+    "confidence": "confidence likelihood",
     "radius": "radius",
     "origin": "origin",
+    "predicted_at": "predictedat",
+    "mirrored": "mirrored",
+    "as_displayed": "asdisplayed",
+    "group": "group",
+    "unit": "unit units",
+    "width": "imagewidth imgwidth",
+    "height": "imageheight imgheight",
 }
 _IMAGEJ_MEASUREMENTS = (
     "area mean stddev mode min max xm ym perim bx by width height major minor angle circ feret feretx ferety "
     "feretangle minferet intden rawintden median skew kurt ar round solidity length ch frame counter count index"
 )
-_PIXEL_UNIT = re.compile(r"(?:[ _.]|[ _]?[(\[])(?:px|pixels?)[)\]]?$", re.IGNORECASE)
-_IN_LENGTH_UNIT = re.compile(r"[xy][0-9]*[ _.(\[]+(mm|cm|[uµμ]m)[)\]]?", re.IGNORECASE)
+POINT_ROLES = ("confidence", "radius", "origin", "predicted_at")
+_UNITS = {
+    **dict.fromkeys(("px", "pixel", "pixels"), "px"),
+    **dict.fromkeys(("um", "µm", "μm", "micron", "microns"), "um"),
+    **dict.fromkeys(("inch", "inches"), "inch"),
+    "mm": "mm",
+    "cm": "cm",
+}
+_UNIT = re.compile(rf"(?:[ _.]|[ _]?[(\[])({'|'.join(_UNITS)})[)\].]?$", re.IGNORECASE)
 _AXIS_LAST = re.compile(r"(?P<name>.+?)(?P<gap>[ _.-]?)(?P<axis>[xyz])", re.IGNORECASE | re.DOTALL)
 _AXIS_FIRST = re.compile(r"(?P<axis>[xyz])(?P<gap>[ _.-]?)(?P<name>.+)", re.IGNORECASE | re.DOTALL)
 
@@ -31,7 +45,7 @@ Axes = dict[str, list[int]]
 
 
 def plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", _PIXEL_UNIT.sub("", heading).casefold())
+    return re.sub(r"[\W_]", "", _UNIT.sub("", heading).casefold())
 
 
 def is_imagej_measurement(heading: str) -> bool:
@@ -52,14 +66,36 @@ def find_roles(headings: Sequence[str]) -> dict[str, list[int]]:
 
 def find_coordinate_columns(headings: Sequence[str]) -> dict[str, Axes]:
     """Group headings such as X1, Y1 or nose_x, nose_y by landmark. Empty unless some x has its y."""
+    details = [re.fullmatch(rf"(.+)_(?:{'|'.join(POINT_ROLES)})", heading) for heading in headings]
+    named = set(headings)
+    headings = ["" if match and f"{match[1]}_x" in named else one for one, match in zip(headings, details, strict=True)]
     candidates = [_group(headings, pattern) for pattern in (_AXIS_LAST, _AXIS_FIRST)]
     best = max(candidates, key=_count_pairs)
     return best if _count_pairs(best) else {}
 
 
-def find_length_unit(headings: Sequence[str]) -> str | None:
-    """Give the unit of a coordinate heading such as "X1 (mm)"."""
-    return next((match[1] for heading in headings if (match := _IN_LENGTH_UNIT.fullmatch(heading))), None)
+def find_details(headings: Sequence[str], names: Iterable[str]) -> dict[str, dict[str, int]]:
+    """Find what else a wide table says of each landmark, under headings such as nose_origin or confidence1."""
+    columns = {heading.casefold(): index for index, heading in enumerate(headings)}
+    roles = {role: role for role in POINT_ROLES} | {"score": "confidence", "likelihood": "confidence"}
+    return {
+        name: {
+            role: columns[heading]
+            for word, role in roles.items()
+            for heading in map(str.casefold, (f"{name}_{word}", f"{name}.{word}", f"{word}{name}"))
+            if heading in columns
+        }
+        for name in names
+    }
+
+
+def unit_named(word: str) -> str | None:
+    return _UNITS.get(word.strip("()[]").lower())
+
+
+def unit_in(heading: str) -> str | None:
+    """Give the unit of a heading such as "X1 (mm)"."""
+    return unit_named(match[1]) if (match := _UNIT.search(heading)) else None
 
 
 def _count_pairs(landmarks: dict[str, Axes]) -> int:
@@ -70,7 +106,7 @@ def _group(headings: Sequence[str], pattern: re.Pattern[str]) -> dict[str, Axes]
     landmarks: dict[str, Axes] = {}
     evident = set()
     for index, heading in enumerate(headings):
-        if match := pattern.fullmatch(_PIXEL_UNIT.sub("", heading)):
+        if match := pattern.fullmatch(_UNIT.sub("", heading)):
             name = match["name"].strip()
             landmarks.setdefault(name, {}).setdefault(match["axis"].lower(), []).append(index)
             if match["gap"] or name[-1:].isdigit():

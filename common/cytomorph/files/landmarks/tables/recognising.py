@@ -6,12 +6,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import Parsed
 from cytomorph.files.landmarks.grid import DELIMITERS, Row, text_rows, workbook_sheets
 from cytomorph.files.landmarks.numbers import NumberReader, is_number, is_number_or_gap
-from cytomorph.files.landmarks.records import Parsed
 from cytomorph.files.landmarks.tables.bare import read_bare
 from cytomorph.files.landmarks.tables.headings import find_coordinate_columns, find_roles, plain
-from cytomorph.files.landmarks.tables.long import read_long
+from cytomorph.files.landmarks.tables.long import read_long, read_napari
 from cytomorph.files.landmarks.tables.rows import Context, without_padding
 from cytomorph.files.landmarks.tables.wide import read_deeplabcut, read_wide
 from cytomorph.files.names import some_of
@@ -66,6 +66,7 @@ def _parse(start: _Start, rows: Iterable[Row], context: Context) -> Parsed:
     parsed = start.layout(islice(rows, start.skipped, None), context)
     context.numbers.check_unambiguous()
     parsed.notes += context.notes[:10]
+    parsed.unit = context.unit or parsed.unit
     return parsed
 
 
@@ -86,6 +87,8 @@ def _layout_under(row: Row) -> Layout | None:
         return read_deeplabcut
     if {"x", "y"} <= find_roles(row.cells).keys():
         return read_long
+    if {"axis0", "axis1"} <= set(map(plain, row.cells)):
+        return read_napari
     return read_wide if find_coordinate_columns(row.cells) else None
 
 
@@ -106,5 +109,5 @@ def _unrecognised(source: str, rows: list[Row]) -> LandmarkFileError:
         return LandmarkFileError(f"{source}: is empty, or holds no table.")
     return LandmarkFileError(
         f"{source}: is not a landmark file of a known kind; it starts with {','.join(rows[0].cells)[:60]!r}. "
-        "A table needs the headings image, landmark, x, y, or else image, X1, Y1, X2, Y2 and so on, in pixels."
+        "A table needs the headings image, landmark, x, y, or else image, X1, Y1, X2, Y2 and so on."
     )

@@ -1,26 +1,29 @@
 """What the layouts of a table share: its rows of data, and the specimen that each names."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
+from cytomorph.dataset import Origin
 from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import Entry
 from cytomorph.files.landmarks.grid import Row
-from cytomorph.files.landmarks.numbers import NumberReader
-from cytomorph.files.landmarks.records import Record
-from cytomorph.files.landmarks.tables.headings import (
-    find_roles,
-    plain,
-)
+from cytomorph.files.landmarks.marks import Point, read_position
+from cytomorph.files.landmarks.numbers import GAPS, NumberReader
+from cytomorph.files.landmarks.tables.headings import find_roles, plain, unit_in, unit_named
 from cytomorph.files.names import counted
 
+SPECIMEN_ROLES = ("id", "group", "scale", "width", "height", "mirrored", "as_displayed", "unit")
+_TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+_ORIGINS = {origin.value: origin for origin in Origin}
 _SUMMARIES = frozenset({"total", "totals", "sum", "mean", "average", "sd", "min", "max"})
 _REPEATED_AXIS = (
     " Number them, as in X1, Y1, X2, Y2, or, for DeepLabCut's layout, keep bodyparts and coords in the first column."
 )
 
-Pairs = dict[str, tuple[int, int]]
+# The column of each role.
+Columns = Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,33 @@ class Context:
     image: str
     numbers: NumberReader
     notes: list[str] = field(default_factory=list)
+    units: set[str | None] = field(default_factory=set)
 
     def at(self, row: Row) -> str:
         return f"{self.source}, line {row.line}"
 
-    def number(self, row: Row, column: int | None) -> float:
-        return math.nan if column is None else self.numbers.read(row.cells[column], self.at(row))
+    def point(self, row: Row, columns: Columns) -> Point:
+        where, cells, read = self.at(row), row.cells, self.numbers.read
+        x, y = read(cells[columns["x"]], where), read(cells[columns["y"]], where)
+        if len(columns) == 2:
+            return Point(x, y)
+        confidence, radius = (
+            read(cells[columns[role]], where) if role in columns else math.nan for role in ("confidence", "radius")
+        )
+        origin, position = (cells[columns[role]] if role in columns else "" for role in ("origin", "predicted_at"))
+        if origin.casefold() not in _ORIGINS and origin.casefold() not in GAPS:
+            raise LandmarkFileError(f"{where}: the origin {origin[:40]!r} is none of {', '.join(_ORIGINS)}.")
+        return Point(x, y, _ORIGINS.get(origin.casefold()), confidence, radius, read_position(position))
+
+    def note_units(self, header: Row, coordinates: Iterable[int]) -> None:
+        self.units.update(unit_in(header.cells[column]) for column in coordinates)
+
+    @property
+    def unit(self) -> str | None:
+        """The length that the headings or the rows give the coordinates in."""
+        if len(units := self.units - {None}) > 1:
+            raise LandmarkFileError(f"{self.source}: mixes the units {' and '.join(sorted(map(str, units)))}.")
+        return next(iter(units - {"px"}), None)
 
 
 def without_padding(cells: list[str]) -> list[str]:
@@ -58,7 +82,10 @@ def data_rows(rows: Iterator[Row], header: Row, last_needed: int, context: Conte
     """Give the rows of data, as wide as the header."""
     width = len(header.cells)
     for index, row in enumerate(rows):
-        if _is_aside(row, header, last_needed) or (index == 0 and _gives_units(row)):
+        if _is_aside(row, header, last_needed):
+            continue
+        if index == 0 and all(unit_named(cell) or not plain(cell) for cell in row.cells):
+            context.units.update(map(unit_named, row.cells))
             continue
         if row.cells[0].casefold() in _SUMMARIES and plain(header.cells[0]) not in ("landmark", "name", "label"):
             context.notes.append(f"Set aside line {row.line}: {row.cells[0]} is a summary, not a specimen.")
@@ -80,24 +107,42 @@ def _is_aside(row: Row, header: Row, last_needed: int) -> bool:
     )
 
 
-def _gives_units(row: Row) -> bool:
-    return all(plain(cell) in ("", "px", "pixel", "pixels") for cell in row.cells)
-
-
 def image_name(row: Row, column: int, context: Context) -> str:
     if not row.cells[column]:
         raise LandmarkFileError(f"{context.at(row)}: the row names no image.")
     return row.cells[column]
 
 
-def labelled_record(row: Row, image: str, columns: dict[str, int], context: Context) -> Record:
-    identifier = row.cells[columns["id"]] if "id" in columns and "image" in columns else ""
-    scale = context.number(row, columns.get("scale"))
-    return Record(context.at(row), image, identifier or None, scale if scale > 0 else None)
+def without_namesakes(columns: dict[str, int], body: list[Row]) -> dict[str, int]:
+    """A column called origin may say where specimens were caught, and one called unit where they are kept."""
+
+    def is_ours(role: str, column: int) -> bool:
+        cells = {row.cells[column].casefold() for row in body} - GAPS
+        if role in ("mirrored", "as_displayed"):
+            return cells <= _TRUTHS.keys()
+        return not cells or any(cell in _ORIGINS if role == "origin" else unit_named(cell) for cell in cells)
+
+    doubtful = ("origin", "unit", "mirrored", "as_displayed")
+    return {role: column for role, column in columns.items() if role not in doubtful or is_ours(role, column)}
 
 
-def with_points(record: Record, row: Row, pairs: Pairs, context: Context) -> Record:
-    read, where = context.numbers.read, record.where
-    for name, (x, y) in pairs.items():
-        record.add(name, read(row.cells[x], where), read(row.cells[y], where), where)
-    return record
+def describe(entry: Entry, row: Row, columns: Columns, context: Context) -> None:
+    """Take what a row says of its specimen."""
+    for role, column in columns.items():
+        if not (cell := row.cells[column]):
+            continue
+        if role == "unit":
+            context.units.add(unit_named(cell) or cell)
+            continue
+        value: object = cell
+        if role in ("scale", "width", "height"):
+            value = context.numbers.read_size(cell, context.at(row))
+        elif role in ("mirrored", "as_displayed"):
+            value = _TRUTHS.get(cell.casefold())
+        if value is not None and entry.fields.setdefault(role, value) != value:
+            raise LandmarkFileError(f"{context.at(row)}: {entry.image} has another {role} than in the rows above.")
+
+
+def other_columns(header: Row, used: Iterable[int]) -> dict[str, int]:
+    taken = set(used)
+    return {heading: column for column, heading in enumerate(header.cells) if heading and column not in taken}

@@ -1,48 +1,104 @@
-"""Tables with a row for each specimen, DeepLabCut's among them."""
+"""Tables with a row for each specimen, DeepLabCut's and SLEAP's among them."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, zip_longest
+from itertools import zip_longest
 
+from cytomorph.dataset import Origin
 from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals, three_dimensional
 from cytomorph.files.landmarks.grid import Row
-from cytomorph.files.landmarks.records import Parsed, Record, several_animals, three_dimensional
-from cytomorph.files.landmarks.tables.headings import (
-    Axes,
-    find_coordinate_columns,
-    find_length_unit,
-    plain,
-)
+from cytomorph.files.landmarks.marks import MORPHOJ_HEADING, has_check_digits
+from cytomorph.files.landmarks.tables.headings import Axes, find_coordinate_columns, find_details, plain
 from cytomorph.files.landmarks.tables.rows import (
+    SPECIMEN_ROLES,
     Context,
-    Pairs,
     data_rows,
+    describe,
     image_name,
-    labelled_record,
     named_columns,
-    with_points,
+    other_columns,
+    without_namesakes,
 )
-from cytomorph.files.names import some_of
+from cytomorph.files.names import FRAME, some_of, without_image_suffix
+
+# For each landmark, the column of each role.
+Landmarks = dict[str, dict[str, int]]
 
 
 def read_wide(rows: Iterator[Row], context: Context) -> Parsed:
     """Read a row per specimen. Real files of this layout count y from either end."""
     header = next(rows)
-    if unit := find_length_unit(header.cells):
-        raise LandmarkFileError(f"{context.at(header)}: holds lengths in {unit}, not pixel positions.")
-    pairs = _pairs(find_coordinate_columns(header.cells), context.at(header))
-    coordinates = set(chain.from_iterable(pairs.values()))
-    columns = named_columns(header, context)
+    landmarks = _pairs(find_coordinate_columns(header.cells), context.at(header))
+    coordinates = [column for pair in landmarks.values() for column in pair.values()]
+    context.note_units(header, coordinates)
+    body = list(data_rows(rows, header, max(coordinates), context))
+    columns = without_namesakes(named_columns(header, context), body)
     if "landmark" in columns:
         raise LandmarkFileError(f"{context.at(header)}: a table with a landmark column needs the headings x and y.")
-    image_column = next((columns[role] for role in ("image", "id", "label") if role in columns), 0)
-    if image_column in coordinates:
-        raise LandmarkFileError(f"{context.at(header)}: no column names the images. Add one with the heading image.")
+    shared = {role: columns[role] for role in ("origin", "confidence") if role in columns}
+    for name, details in find_details(header.cells, landmarks).items():
+        landmarks[name] |= shared | details
 
-    records = []
-    for row in data_rows(rows, header, max(coordinates), context):
-        record = labelled_record(row, image_name(row, image_column, context), columns, context)
-        records.append(with_points(record, row, pairs, context))
-    return Parsed(records, None)
+    is_sleap = "frameidx" in map(plain, header.cells)
+    images, naming = (_frames if is_sleap else _images)(header, body, columns, context)
+    if {*naming} & {*coordinates}:
+        raise LandmarkFileError(f"{context.at(header)}: no column names the images. Add one with the heading image.")
+    described = {role: columns[role] for role in SPECIMEN_ROLES if role in columns and columns[role] not in naming}
+    used = [*naming, *described.values(), *(column for roles in landmarks.values() for column in roles.values())]
+    others = other_columns(header, used)
+    entries = [_entry(row, image, landmarks, context) for row, image in zip(body, images, strict=True)]
+    for entry, row in zip(entries, body, strict=True):
+        describe(entry, row, described, context)
+        entry.fields["extras"] = {heading: row.cells[column] for heading, column in others.items()}
+    if header.cells[0] == MORPHOJ_HEADING:
+        _mark_if_rounded(entries)
+    return Parsed(entries, "down" if is_sleap else None)
+
+
+def _images(header: Row, body: list[Row], columns: dict[str, int], context: Context) -> tuple[list[str], list[int]]:
+    """Give each row's image, and the columns that name it."""
+    column = next((columns[role] for role in ("image", "id", "label") if role in columns), None)
+    images = [image_name(row, column or 0, context) for row in body]
+    if column is None and len(set(images)) < len(images) and all(without_image_suffix(one) == one for one in images):
+        raise LandmarkFileError(
+            f"{context.at(header)}: no column is called image, and the first does not tell the rows apart. "
+            "Give the column that names the images the heading image."
+        )
+    return images, [column or 0]
+
+
+def _frames(header: Row, body: list[Row], columns: dict[str, int], context: Context) -> tuple[list[str], list[int]]:
+    """SLEAP names a row by its frame, and in some exports by its video, which may be a single image."""
+    headings = [plain(heading) for heading in header.cells]
+    frame = headings.index("frameidx")
+    video = next((headings.index(word) for word in ("videopath", "video") if word in headings), columns.get("image"))
+    videos = ["" if video is None else row.cells[video] for row in body]
+    several = len(set(videos)) > 1
+    images = [
+        path
+        if without_image_suffix(path) != path
+        else f"{path.rpartition('.')[0] or path}/" * several + FRAME + image_name(row, frame, context)
+        for row, path in zip(body, videos, strict=True)
+    ]
+    for image, count in Counter(images).most_common(1):
+        if count > 1:
+            raise several_animals(context.source, f"{count} of SLEAP's instances in {image}")
+    return images, [frame] if video is None else [frame, video]
+
+
+def _mark_if_rounded(entries: list[Entry]) -> None:
+    """Our heading promises predictions. If none has its check digits left, no point is known to be a person's."""
+    if not any(has_check_digits(point) for entry in entries for point in entry.points.values()):
+        for entry in entries:
+            entry.points = {name: point._replace(origin=Origin.PREDICTED) for name, point in entry.points.items()}
+
+
+def _entry(row: Row, image: str, landmarks: Landmarks, context: Context) -> Entry:
+    entry = Entry(context.at(row), image)
+    for name, columns in landmarks.items():
+        entry.add(name, context.point(row, columns))
+    return entry
 
 
 def read_deeplabcut(rows: Iterator[Row], context: Context) -> Parsed:
@@ -55,26 +111,29 @@ def read_deeplabcut(rows: Iterator[Row], context: Context) -> Parsed:
     header = next(rows, parts)
     landmarks: dict[str, Axes] = {}
     for column, (part, axis) in enumerate(zip_longest(parts.cells, map(plain, header.cells), fillvalue="")):
-        if axis in ("x", "y", "z"):
+        if axis in ("x", "y", "z", "likelihood"):
             landmarks.setdefault(part, {}).setdefault(axis, []).append(column)
     if not landmarks or "" in landmarks:
         raise LandmarkFileError(f"{context.at(header)}: each body part needs its name above an x and a y column.")
     pairs = _pairs(landmarks, context.at(header))
-    coordinates = list(chain.from_iterable(pairs.values()))
+    coordinates = [column for pair in pairs.values() for column in pair.values()]
+    for name, axes in landmarks.items():
+        if "likelihood" in axes:
+            pairs[name]["confidence"] = axes["likelihood"][0]
     # The image's path may be split over the leading columns, among which a likelihood may stand.
     path_columns = [column for column in range(min(coordinates)) if parts.cells[column] not in landmarks]
 
-    records = []
+    entries = []
     for row in data_rows(rows, header, max(coordinates), context):
         path = "/".join(filter(None, (row.cells[column] for column in path_columns))) or image_name(row, 0, context)
-        records.append(with_points(Record(context.at(row), path), row, pairs, context))
-    return Parsed(records, "down")
+        entries.append(_entry(row, path, pairs, context))
+    return Parsed(entries, "down")
 
 
-def _pairs(landmarks: dict[str, Axes], where: str) -> Pairs:
+def _pairs(landmarks: dict[str, Axes], where: str) -> Landmarks:
     for name, axes in landmarks.items():
         if "z" in axes:
             raise three_dimensional(where)
         if [len(axes.get(axis, ())) for axis in "xy"] != [1, 1]:
             raise LandmarkFileError(f"{where}: landmark {name} needs one x column and one y column.")
-    return {name: (axes["x"][0], axes["y"][0]) for name, axes in landmarks.items()}
+    return {name: {"x": axes["x"][0], "y": axes["y"][0]} for name, axes in landmarks.items()}

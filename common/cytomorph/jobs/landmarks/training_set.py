@@ -1,0 +1,119 @@
+"""Annotated images, checked and ready to train or test on."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cytomorph.arrays import FloatArray, Image
+from cytomorph.dataset import Dataset
+from cytomorph.errors import TrainingDataError
+from cytomorph.files.landmarks.pixels import check_inside
+from cytomorph.jobs.batch import Failure, Step, for_each_image
+from cytomorph.jobs.landmarks.footprint import announce_footprint
+from cytomorph.jobs.landmarks.label_findings import label_findings
+from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
+from cytomorph.landmarks.cascade.settings import PRESETS
+from cytomorph.landmarks.detectors import Detector, detector_class
+from cytomorph.landmarks.parameters import Choice, parse_choice
+from cytomorph.landmarks.placement import Sample, spread_over
+from cytomorph.landmarks.pyramid import mostly_in_colour
+from cytomorph.landmarks.upside_down import looks_both_ways, specimen_poses
+from cytomorph.workspace.protocols import ImageRef, ImageSource, Workspace
+
+# A note may list thousands of images. The training summary has it whole.
+LONGEST_NOTE = 600
+
+
+@dataclass(frozen=True)
+class LazyImages(Sequence[Image]):
+    """Reads an image each time that it is asked for, so that a training set need not fit in memory."""
+
+    source: ImageSource
+    images: Sequence[ImageRef]
+    colour: bool = True
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return replace(self, images=self.images[index])
+        return self.source.read(self.images[index], colour=self.colour)
+
+
+def check_folds(dataset: Dataset, folds: int) -> None:
+    if folds > len(dataset):
+        raise TrainingDataError(
+            f"{dataset.source}: {folds} folds need as many annotated images, and there are {len(dataset)}."
+        )
+
+
+def read_annotations(workspace: Workspace) -> Dataset:
+    """Read people's points, with one specimen on each image."""
+    dataset = workspace.annotations.read(workspace.images.list())
+    for note in dataset.notes:
+        workspace.progress.note(textwrap.shorten(note, LONGEST_NOTE))
+    if not dataset.specimens:
+        raise TrainingDataError(f"{dataset.source}: none of the images has any landmarks.")
+    return dataset
+
+
+def read_annotated_image(workspace: Workspace, dataset: Dataset, image: ImageRef, *, colour: bool) -> Image:
+    """Read an image, and check that its points lie on it."""
+    pixels = workspace.images.read(image, colour=colour)
+    for specimen in dataset.on(image):
+        check_inside(specimen, dataset.names, dataset.source)
+    return pixels
+
+
+def check_images(
+    workspace: Workspace, dataset: Dataset, step: Step, *, trust_labels: bool, jobs: int | None
+) -> tuple[Dataset, list[Failure]]:
+    """Read every annotated image once, so that a bad one is set aside now and cannot stop the training later.
+
+    Give the specimens that can be used, with the label checks' warnings among their notes.
+    """
+    points, checks = dict(zip(dataset.images, dataset.points, strict=True)), not trust_labels
+    poses = dict(zip(points, specimen_poses(dataset.points), strict=True)) if checks else {}
+    sampled = {dataset.images[index] for index in spread_over(len(dataset))} if checks else set()
+
+    def look_at(image: ImageRef) -> tuple[FloatArray, Sample | None]:
+        pixels = read_annotated_image(workspace, dataset, image, colour=False)
+        sample = Sample.of(pixels, points[image]) if image in sampled else None
+        return looks_both_ways(pixels, points[image], poses.get(image)), sample
+
+    seen, failures = for_each_image(workspace, dataset.images, look_at, step, jobs)
+    if not seen:
+        raise TrainingDataError(f"{dataset.source}: none of the annotated images can be used.")
+    usable = dataset.select([image in seen for image in dataset.images])
+    looks, samples = zip(*seen.values(), strict=True)
+    findings = label_findings(usable, looks, [sample for sample in samples if sample]) if checks else []
+    for finding in findings:
+        workspace.progress.note(finding)
+    return usable.with_notes(*findings), failures
+
+
+def fit_detector(
+    workspace: Workspace,
+    dataset: Dataset,
+    step: Step,
+    settings: TrainSettings | EvaluateSettings,
+    per_landmark: Mapping[str, Choice] | None = None,
+) -> Detector:
+    options: dict[str, Any] = {"preset": settings.preset, "seed": settings.seed}
+    options |= parse_choice(settings.method, settings.parameters)
+    if per_landmark:
+        options["per_landmark"] = per_landmark
+    if settings.pairs:
+        options["symmetric_pairs"] = split_pairs(settings.pairs)
+    detector = detector_class(settings.method)(**options)
+    images = LazyImages(workspace.images, dataset.images)
+    images = replace(images, colour=settings.method == "cascade" and mostly_in_colour(images, range(len(images))))
+    step(0.0)
+    try:
+        if settings.method == "cascade":
+            announce_footprint(PRESETS[settings.preset], len(dataset.names), workspace.progress)
+        return detector.fit(images, dataset.points, dataset.names, n_jobs=settings.jobs, progress=step)
+    except TrainingDataError as error:
+        raise TrainingDataError(f"{dataset.source}: {error}") from error
