@@ -45,7 +45,7 @@ def test_predictions_are_no_reference_until_they_are_accepted(run, study, predic
 
 
 def test_a_correction_on_a_flagged_image_is_kept_and_its_guesses_never_are(run, study):
-    rows = "".join(f"wing-13.jpg,{name},{x},60,0,9,predicted,(50 60)\n" for name, x in (("a", 50), ("b", 120)))
+    rows = "".join(f"wing-13.jpg,{name},{x},60,0,9,predicted,(50000 60000)\n" for name, x in (("a", 50), ("b", 120)))
     Path("p.csv").write_text("image,landmark,x,y,confidence,radius,origin,predicted_at\n" + rows)
     run("landmarks convert --accept-predictions", landmarks="p.csv", images=study.folder / "test", out="p.tps")
     assert re.match(r"LM=2\n-1 -1\n120 \d+\n", Path("p.tps").read_text())

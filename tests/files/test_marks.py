@@ -15,8 +15,7 @@ POINTS = np.array([[101.704, 150.242], [320.518, 40.251], [55.127, 260.983], [40
 PREDICTED = Specimen(
     "a.jpg", POINTS, height=400, origin=(Origin.PREDICTED,) * 4, confidence=np.full(4, 0.9), radius=np.full(4, 2.5)
 )
-# A coordinate, but not its copy in a mark.
-COORDINATE = re.compile(r"(?<![(\d])\d\d+\.\d+(?![\d)])")
+COORDINATE = re.compile(r"\d\d+\.\d+")
 
 
 @pytest.fixture(params=FORMATS)
@@ -34,11 +33,12 @@ def saved(request, tmp_path):
     return saved
 
 
-def test_a_changed_point_is_corrected_and_the_others_stay_predicted(saved):
+@pytest.mark.parametrize("x", ["320.9", "320", "90"])
+def test_a_changed_point_is_corrected_and_the_others_stay_predicted(saved, x):
     assert saved().origin == ("predicted",) * 4
-    specimen = saved(lambda text: re.sub(r"320\.51\d+", "320.9", text, count=1))
+    specimen = saved(lambda text: re.sub(r"320\.51\d+", x, text))
     assert specimen.origin == ("predicted", "corrected", "predicted", "predicted")
-    assert specimen.points[1, 0] == 320.9
+    assert specimen.points[1, 0] == float(x)
     assert np.isnan(specimen.confidence[1])
 
 
@@ -68,8 +68,8 @@ def test_any_mixture_of_origins_keeps_its_predictions_apart(saved):
 
 
 def test_a_prediction_that_was_deleted_is_rejected(read):
-    text = "image,landmark,x,y,origin,predicted_at\na,1,,,predicted,(5 6)\na,2,17,8,rejected,(17 8)\n"
-    text += "a,3,19,9,accepted,(19 9)\n"
+    text = "image,landmark,x,y,origin,predicted_at\na,1,,,predicted,(5000 6000)\na,2,17,8,rejected,(17000 8000)\n"
+    text += "a,3,19,9,accepted,(19000 9000)\n"
     (specimen,) = read(text).specimens
     assert (specimen.origin, specimen.present.tolist()) == (("rejected", "rejected", "accepted"), [False, False, True])
 
@@ -107,7 +107,7 @@ def test_a_tps_mark_is_one_comment_that_no_reader_takes_for_another_line(tmp_pat
 @pytest.mark.parametrize("names", [("1", "2"), ("radius", "origin")])
 def test_tables_lose_no_column(tmp_path, read, names):
     text = "image,landmark,x,y,confidence,radius,id,scale,mirrored,group,site,predicted_at,origin\n"
-    text += f"a.jpg,{names[0]},15,6,0.25,3,k,0.1,FALSE,lake,-3.5,(15 6),predicted\n"
+    text += f"a.jpg,{names[0]},15,6,0.25,3,k,0.1,FALSE,lake,-3.5,(15000 6000),predicted\n"
     text += f"a.jpg,{names[1]},7,8,,,k,0.1,FALSE,lake,-3.5,,corrected\n"
     write_landmarks(read(text), tmp_path / "wide.csv", "wide")
     write_landmarks(read_landmarks(tmp_path / "wide.csv", y_axis="down"), tmp_path / "long.csv")

@@ -110,7 +110,7 @@ def test_a_name_cannot_add_lines_to_a_tps_file(tmp_path):
 
 def test_confidence_radius_and_origin_survive_a_long_table(tmp_path, read):
     text = "image,landmark,x,y,confidence,radius,predicted_at,origin\n"
-    text += "a,1,5,6,0.25,3,(5 6),predicted\na,2,7,8,0.1,2,,accepted\na,3,9,9,,,,placed\n"
+    text += "a,1,5,6,0.25,3,(5000 6000),predicted\na,2,7,8,0.1,2,,accepted\na,3,9,9,,,,placed\n"
     table = read(text)
     write_landmarks(table, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == text

@@ -16,12 +16,14 @@ from cytomorph.landmarks.upside_down import describe_places, likeness_to_others,
 from cytomorph.shapes.pose import Pose, as_complex
 
 MOST_IMAGES = 16
-_LEAST_IMAGES = 5
+_LEAST_IMAGES, _LEAST_LANDMARKS = 5, 4
 _MOST_LANDMARKS = 16
 _LONGEST_SIDE = 1024
 _SCALE_STEP, _LEAST_SCALE, _SCALE_RANGE = 1.03, 1.05, 3.0
-# Points whose surroundings agree this well are on their landmarks. Others' must, to be preferred.
-_GOOD_LIKENESS, _FAIR_LIKENESS = 0.45, 0.2
+# Points whose surroundings agree this well are on their landmarks.
+_GOOD_LIKENESS = 0.45
+# How far chance takes the best of many readings, for one point. It falls with the root of their number.
+_CHANCE = 1.2
 
 
 class Sample(NamedTuple):
@@ -74,14 +76,15 @@ def likeness(samples: Sequence[Sample], references: Sequence[Sample]) -> FloatAr
 
 def better_frame(samples: Sequence[Sample]) -> Frame | None:
     """Find a reading under which the points fit their images far better than as they are."""
-    if len(samples) < _LEAST_IMAGES:
+    n_points = sum(int(np.isfinite(sample.points).sum()) for sample in samples)
+    if len(samples) < _LEAST_IMAGES or len(samples[0].points) < _LEAST_LANDMARKS or not n_points:
         return None
     poses = _poses(samples)
     if (as_given := _agreement(samples, poses, Frame())) > _GOOD_LIKENESS:
         return None
     scores = {frame: _agreement(samples, poses, frame) for frame in _other_frames(samples)}
     best = max(scores, key=scores.__getitem__)
-    return best if scores[best] > max(2 * as_given, _FAIR_LIKENESS) else None
+    return best if scores[best] > max(2 * as_given, max(as_given, 0) + _CHANCE / n_points**0.5) else None
 
 
 def _poses(samples: Sequence[Sample]) -> list[Pose | None]:

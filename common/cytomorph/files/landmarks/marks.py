@@ -62,13 +62,12 @@ def _settled(point: Point, is_converted: bool) -> Point:
 
 
 def _lies_at(point: Point, predicted: Position) -> bool:
-    """A program that saves fewer decimals has not corrected anything."""
-    return all(
-        abs(now - then) < 1e-5
-        or any(
-            now == round(now, decimals) and abs(now - then) < 0.999 / 10**decimals for decimals in range(DECIMALS + 1)
-        )
-        for now, then in zip(point[:2], predicted, strict=True)
+    """A program that rounds coordinates, or cuts them to whole pixels, has not corrected anything."""
+    pairs = list(zip(point[:2], predicted, strict=True))
+    return all(now % 1 == 0 and abs(now - then) < 1 for now, then in pairs) or all(
+        abs(now - then) < 0.6 / 10**DECIMALS
+        or any(now == round(now, decimals) and abs(now - then) < 0.501 / 10**decimals for decimals in range(DECIMALS))
+        for now, then in pairs
     )
 
 
@@ -83,14 +82,14 @@ def _is_converted(points: Sequence[Point]) -> bool:
 
 
 def position_cells(specimen: Specimen) -> list[str]:
-    """Both coordinates share a cell, which makes it text that no spreadsheet rounds."""
-    pairs = zip(specimen.points.tolist(), specimen.predicted, strict=True)
-    return [f"({spell(x)} {spell(y)})" if is_predicted else "" for (x, y), is_predicted in pairs]
+    """Give positions as text in thousandths of a pixel, which neither rounding nor "find and replace" will touch."""
+    pairs = zip((specimen.points * 10**DECIMALS).tolist(), specimen.predicted, strict=True)
+    return [f"({x:z.0f} {y:z.0f})" if is_predicted else "" for (x, y), is_predicted in pairs]
 
 
 def read_position(cell: str) -> Position | None:
-    match = re.fullmatch(r"\((-?[0-9]{1,9}[.,]?[0-9]*) (-?[0-9]{1,9}[.,]?[0-9]*)\)", cell)
-    return None if match is None else (float(match[1].replace(",", ".")), float(match[2].replace(",", ".")))
+    match = re.fullmatch(r"\((-?[0-9]{1,13})\s+(-?[0-9]{1,13})\)", cell)
+    return None if match is None else (int(match[1]) / 10**DECIMALS, int(match[2]) / 10**DECIMALS)
 
 
 def comment_of(specimen: Specimen) -> str:
