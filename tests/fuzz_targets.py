@@ -52,7 +52,7 @@ def landmark_samples():
         samples.TPS.replace(
             "ID=7", "ID=7\nCOMMENT=torn cytomorph: mirrored; predicted (10500 20000) 0.9 2; rejected; end"
         ),
-        "image,X1,Y1,X2,Y2,sex,origin1,origin2,predicted_at1,predicted_at2\na,15,6,7,8,f,predicted,placed,(15000 6000),\n",
+        "image,X1,Y1,X2,Y2,sex,origin1,origin2,predicted_at1\na,15,6,7,8,f,predicted,placed,(15000 6000)\n",
         " ,Label,X,Y,Slice\n1,s:tip:a,15,6,1\n2,s:tip:b,7,8,2\n",
         " ,Label,X,Y\n1,a.jpg:1,15,6\n2,b.jpg,7,8\n",
         "a\t15\t6\t7\t8\nb\t15\t6\tNA\tNA\n",

@@ -128,6 +128,11 @@ def test_points_are_converted_where_the_image_says_how(load, text, pixel_size, u
     assert_allclose(load(text, **options).points[0], CLICKS, atol=0.02)
 
 
+def test_lengths_that_could_be_pixels_are_known_by_becoming_whole_ones(load):
+    assert_allclose(load(tps(CLICKS * 0.37, "SCALE=0.37"), y_axis="down").points[0], CLICKS)
+    assert_allclose(load(tps(CLICKS * 0.36, "SCALE=0.37"), y_axis="down").points[0], CLICKS * 0.36)
+
+
 def test_imagej_is_not_guessed_at_where_pixels_and_lengths_both_fit(load):
     save_calibrated(1.05, "um")
     with pytest.raises(CytomorphError, match="may have measured in px or um"):
@@ -183,6 +188,7 @@ def test_the_images_show_points_that_are_out_of_place(run, study, wings, move, m
         load_dataset(study.folder / "train", landmarks)
     outcome = run("landmarks evaluate", images=study.folder / "train", landmarks=landmarks, model=study.model)
     assert (outcome.code, outcome.out) == (1, "")
+    assert run("landmarks convert", images=study.folder / "train", landmarks=landmarks, out="out.tps").code == 1
 
 
 UNDOING = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}

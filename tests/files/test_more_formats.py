@@ -59,6 +59,7 @@ def imagej(*rows, headings="Label,X,Y"):
             NAMES,
         ),
         (SLEAP, ["frame_0", "frame_7"], NAMES),
+        (SLEAP.replace(",7,", ",7.0,"), ["frame_0", "frame_7"], NAMES),
         (SLEAP.replace("track_0", ""), ["frame_0", "frame_7"], NAMES),
         (
             SLEAP.replace("track,", "video_path,").replace("track_0,0", "a.jpg,0").replace("track_0,7", "b.jpg,0"),

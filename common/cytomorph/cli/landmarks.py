@@ -100,6 +100,7 @@ def convert(
         Path | None, Parameter(help="The folder of images. Needed to turn the y axis, or for other units than pixels.")
     ] = None,
     rotation_tags: Annotated[RotationTags | None, Parameter(help=ROTATION_HELP)] = None,
+    trust_labels: Annotated[bool, Parameter(help="Skip the check that the points fit their images.")] = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> int:
@@ -107,6 +108,14 @@ def convert(
     require(landmarks=source.landmarks, out=target.out)
     from cytomorph.jobs.landmarks.convert import convert
 
-    table = convert(source, target, images, TerminalProgress(), overwrite=overwrite, rotation_tags=rotation_tags)
+    table = convert(
+        source,
+        target,
+        images,
+        TerminalProgress(),
+        overwrite=overwrite,
+        rotation_tags=rotation_tags,
+        trust_labels=trust_labels,
+    )
     contents = f"{counted(len(table.specimens), 'specimen')} with {counted(len(table.names), 'landmark')}"
     return finish(f"Wrote {contents} to {target.out}.", quiet=quiet)

@@ -2,39 +2,39 @@
 
 import math
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals
-from cytomorph.files.landmarks.json_files import Coordinate, Size, validated
+from cytomorph.files.landmarks.json_files import Coordinate, Schema, Size, validated
 from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.names import numbered_names, some_of
 
 
-class _Category(BaseModel, coerce_numbers_to_str=True):
+class _Category(Schema):
     id: str
     name: str | None = None
-    keypoints: list[str] = []
+    keypoints: list[str] = Field(default=[])
 
 
-class _Image(BaseModel, coerce_numbers_to_str=True):
+class _Image(Schema):
     id: str
     file_name: str = Field(min_length=1)
     width: Size = None
     height: Size = None
 
 
-class _Annotation(BaseModel, coerce_numbers_to_str=True):
+class _Annotation(Schema):
     image_id: str
     category_id: str = ""
-    keypoints: list[Coordinate] = []
+    keypoints: list[Coordinate] = Field(default=[])
     score: Coordinate = math.nan
 
 
-class _Dataset(BaseModel):
+class _Dataset(Schema):
     images: list[_Image]
     annotations: list[_Annotation]
-    categories: list[_Category] = []
+    categories: list[_Category] = Field(default=[])
 
 
 def parse_coco(content: object, source: str) -> Parsed:

@@ -38,7 +38,10 @@ class Entry:
 
     def add(self, name: str | None, point: Point, where: str | None = None) -> str:
         """Add a point, and give its name. Without one, it is numbered by its position."""
-        name, where = str(len(self.points) + 1) if name is None else name, where or self.where
+        name, where = (
+            str(len(self.points) + 1) if name is None else unicodedata.normalize("NFC", name),
+            where or self.where,
+        )
         if not name:
             raise LandmarkFileError(f"{where}: a point has no landmark name.")
         if name in self.points:

@@ -3,12 +3,16 @@
 import math
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.numbers import LARGEST
 
 Content = TypeVar("Content")
+
+
+class Schema(BaseModel, coerce_numbers_to_str=True, defer_build=True):
+    """A part of a file. It is built on first use, as most commands read none of these formats."""
 
 
 def _bounded(value: float) -> float:

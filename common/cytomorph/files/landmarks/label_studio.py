@@ -4,12 +4,12 @@ import re
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, Field
 
 from cytomorph.dataset import Origin
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals
-from cytomorph.files.landmarks.json_files import Coordinate, Size, validated
+from cytomorph.files.landmarks.json_files import Coordinate, Schema, Size, validated
 from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.names import without_image_suffix
 
@@ -18,7 +18,7 @@ _KIND = "a Label Studio export"
 _ORIGINS = {"prediction": Origin.ACCEPTED, "prediction-changed": Origin.CORRECTED}
 
 
-class _Keypoint(BaseModel):
+class _Keypoint(Schema):
     x: Coordinate
     y: Coordinate
     keypointlabels: list[str] = Field(min_length=1, max_length=1)
@@ -29,17 +29,17 @@ class _Keypoint(BaseModel):
     parent: str | None = Field(default=None, alias="parentID")
 
 
-class _Annotation(BaseModel):
-    result: list[dict[str, Any]] = []
+class _Annotation(Schema):
+    result: list[dict[str, Any]] = Field(default=[])
     was_cancelled: bool = False
     ground_truth: bool = False
 
 
-class _Task(BaseModel):
+class _Task(Schema):
     data: dict[str, Any]
     annotations: list[_Annotation] = Field(default=[], validation_alias=AliasChoices("annotations", "completions"))
     # An export may give only their ids.
-    predictions: list[_Annotation | int] = []
+    predictions: list[_Annotation | int] = Field(default=[])
 
 
 def parse_label_studio(content: object, source: str) -> Parsed:

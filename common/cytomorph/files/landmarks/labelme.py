@@ -2,22 +2,21 @@
 
 import math
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from cytomorph.files.landmarks.entries import Entry, Parsed, named_twice, several_animals
-from cytomorph.files.landmarks.json_files import Coordinate, Size, validated
+from cytomorph.files.landmarks.json_files import Coordinate, Schema, Size, validated
 from cytomorph.files.landmarks.marks import Point
 
 
-class _Shape(BaseModel, coerce_numbers_to_str=True):
+class _Shape(Schema):
     label: str
     points: list[tuple[Coordinate, Coordinate]]
-    shape_type: str | None = None
     group_id: str | None = None
     score: Coordinate = math.nan
 
 
-class _File(BaseModel):
+class _File(Schema):
     shapes: list[_Shape]
     image: str = Field(default="", alias="imagePath")
     width: Size = Field(default=None, alias="imageWidth")
@@ -27,7 +26,7 @@ class _File(BaseModel):
 def parse_labelme(content: object, source: str, image: str) -> Parsed:
     file = validated(_File, content, source, "labelme's JSON")
     entry = Entry(source, image, width=file.width, height=file.height)
-    points = [shape for shape in file.shapes if shape.shape_type in ("point", None) and len(shape.points) == 1]
+    points = [shape for shape in file.shapes if len(shape.points) == 1]
     groups = {shape.group_id for shape in points} - {None}
     # Some people give each landmark a group of its own.
     if 1 < len(groups) < len(points):

@@ -90,10 +90,8 @@ def _factor(
     if (stretch := _resizing(specimen, header, where)) is not None:
         return stretch, "of images that were resized after they were digitised"
     if unit == "imagej" and header.pixel_size:
-        return _from_imagej(specimen, header, header.pixel_size, where)
-    if unit != "px" and _huddles(specimen.points, header, typical):
-        return _from_unnamed_length(specimen, header, where)
-    return 1.0, ""
+        return _from_imagej(specimen, header, header.pixel_size, typical, where)
+    return (1.0, "") if unit == "px" else _from_unnamed_unit(specimen, header, typical, where)
 
 
 def _from_length(specimen: Specimen, header: ImageHeader | None, unit: str, where: str) -> tuple[float, str]:
@@ -131,17 +129,14 @@ def _resizing(specimen: Specimen, header: ImageHeader, where: str) -> FloatArray
     return stretch
 
 
-def _from_imagej(specimen: Specimen, header: ImageHeader, pixel_size: float, where: str) -> tuple[float, str]:
+def _from_imagej(
+    specimen: Specimen, header: ImageHeader, pixel_size: float, typical: float, where: str
+) -> tuple[float, str]:
     """ImageJ measures a calibrated image in its unit, and does not write down which that is."""
     factors = {"px": 1.0} | {unit: length / pixel_size for unit, length in MILLIMETRES.items()}
     points = specimen.points[specimen.present]
     possible = {unit: factor for unit, factor in factors.items() if _fills(points * factor, header)}
-    # Clicks land on whole or half pixels, unless the view was enlarged.
-    on_grid = {
-        unit: factor
-        for unit, factor in possible.items()
-        if (np.abs(points * factor - np.round(2 * points * factor) / 2) <= min(0.0006 * factor, 0.1)).all()
-    }
+    on_grid = {unit: factor for unit, factor in possible.items() if _lie_on_grid(points, factor, 0.5)}
     likely = on_grid or possible or {"px": 1.0}
     if max(likely.values()) > 1.001 * min(likely.values()):
         raise LandmarkFileError(
@@ -149,17 +144,28 @@ def _from_imagej(specimen: Specimen, header: ImageHeader, pixel_size: float, whe
             "Say which with --unit."
         )
     unit, factor = next(iter(likely.items()))
-    if unit == "px" and _huddles(specimen.points, header, 0.0):
-        return _from_unnamed_length(specimen, header, where)
-    return factor, "" if unit == "px" else f"from ImageJ's {unit}, with the image's calibration"
+    if unit == "px":
+        return _from_unnamed_unit(specimen, header, typical, where)
+    return factor, f"from ImageJ's {unit}, with the image's calibration"
 
 
-def _from_unnamed_length(specimen: Specimen, header: ImageHeader, where: str) -> tuple[float, str]:
+def _lie_on_grid(points: FloatArray, factor: float, step: float) -> bool:
+    """Clicks land on whole or half pixels, unless the view was enlarged. Files give at least three decimals."""
+    return bool((np.abs(points * factor - step * np.round(points * factor / step)) <= min(0.0006 * factor, 0.1)).all())
+
+
+def _from_unnamed_unit(specimen: Specimen, header: ImageHeader, typical: float, where: str) -> tuple[float, str]:
+    """Take coordinates for lengths if they are too small for pixels, or become whole pixels when divided."""
     size, how = specimen.scale, "with the file's scale"
     if size is None:
         size, how = header.pixel_size, "from mm, with the image's calibration"
-    if size and _fills(specimen.points / size, header):
-        return 1 / size, how
+    points, huddles = specimen.points[specimen.present], _huddles(specimen.points, header, typical)
+    if size and _fills(points / size, header):
+        were_clicks = len(points) >= 3 and _lie_on_grid(points, 1 / size, 1) and not _lie_on_grid(points, 1, 0.25)
+        if huddles or were_clicks:
+            return 1 / size, how
+    if not huddles:
+        return 1.0, ""
     raise LandmarkFileError(
         f"{where}: all its landmarks huddle within {np.nanmax(specimen.points):.3g} pixels of a corner of the image, "
         f"which is {header.width} x {header.height}. They look scaled to millimetres or another unit, but must be in "

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.images.calibration import square_size
 from cytomorph.files.landmarks.entries import Entry, Parsed, three_dimensional
-from cytomorph.files.landmarks.json_files import Coordinate, validated
+from cytomorph.files.landmarks.json_files import Coordinate, Schema, validated
 from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.landmarks.numbers import NumberReader
 from cytomorph.files.landmarks.text import numbered_lines
@@ -21,20 +21,20 @@ _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label"
 _FLATNESS = 0.01
 
 
-class _ControlPoint(BaseModel, coerce_numbers_to_str=True):
+class _ControlPoint(Schema):
     label: str = ""
     position: tuple[Coordinate, Coordinate, Coordinate] | str = ""
     status: str = Field(default="defined", alias="positionStatus")
 
 
-class _Markup(BaseModel):
+class _Markup(Schema):
     type: str = "Fiducial"
     system: str = Field(default="LPS", alias="coordinateSystem")
     unit: str | list[str] = Field(default="mm", alias="coordinateUnits")
     points: list[_ControlPoint] = Field(default=[], alias="controlPoints")
 
 
-class _File(BaseModel):
+class _File(Schema):
     markups: list[_Markup]
 
 

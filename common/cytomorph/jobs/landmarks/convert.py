@@ -12,6 +12,7 @@ from cytomorph.files.landmarks.pixels import check_inside, in_pixels
 from cytomorph.files.landmarks.reading import read_chosen
 from cytomorph.files.landmarks.writing import output_y_axis, write_chosen
 from cytomorph.files.names import some_of
+from cytomorph.jobs.landmarks.label_findings import check_frame_on
 from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.folder.output import Labels, check_output
 from cytomorph.workspace.folder.rotation import settle_rotation
@@ -27,6 +28,7 @@ def convert(
     *,
     overwrite: bool = False,
     rotation_tags: RotationTags | None = None,
+    trust_labels: bool = False,
 ) -> LandmarkTable:
     """Convert every specimen, or none. Images give the heights that turn the y axis, and their names and units."""
     out = check_output(target, *source.landmarks or (), overwrite=overwrite)
@@ -34,7 +36,9 @@ def convert(
     if images is not None:
         y_axis = output_y_axis(output_format(out, target.format), target.out_y_axis, tables[0].y_axis)
         folder = FolderImages(images, progress, rotation_tags, own=[*(source.landmarks or ()), out])
-        table = _matched(tables, folder, target, turns=any(table.y_axis != y_axis for table in tables))
+        table = _matched(tables, folder, target)
+        if any(one.y_axis != y_axis for one in tables):
+            _check_places(table.with_y_axis("down"), folder, trust_labels=trust_labels)
     elif target.specimens is not None:
         raise CytomorphError("--specimens needs --images, through which the two files are matched.")
     else:
@@ -45,9 +49,7 @@ def convert(
     return table
 
 
-def _matched(
-    tables: Sequence[LandmarkTable], folder: FolderImages, target: LandmarkOutput, *, turns: bool
-) -> LandmarkTable:
+def _matched(tables: Sequence[LandmarkTable], folder: FolderImages, target: LandmarkOutput) -> LandmarkTable:
     labels, refs = Labels(target, folder), {image.key: image for image in folder.images}
     tables = [located(table, folder) for table in tables]
     found = [refs[one.key] for table in tables for one in table.specimens if one.key]
@@ -61,10 +63,18 @@ def _matched(
         if given.key is not None:
             as_displayed = given.as_displayed if folder.as_displayed is None else folder.frame_of(refs[given.key])
             specimen = replace(specimen, image=refs[given.key].name, as_displayed=as_displayed)
-        if turns:  # A point off its image means that this is not the height it was digitised with.
-            check_inside(specimen if table.y_axis == "down" else specimen.flipped(), table.names, table.source)
         specimens.append(specimen)
     notes = [*labels.notes, *(() if folder.as_displayed is None else folder.rotation_notes(found))]
     if absent := [specimen.image for specimen in specimens if specimen.key is None]:
         notes.append(f"Listed in the landmark file, but not among the images ({len(absent)}): {some_of(absent)}.")
     return replace(table, specimens=specimens).with_notes(*notes)
+
+
+def _check_places(table: LandmarkTable, folder: FolderImages, *, trust_labels: bool) -> None:
+    """Turning y spoils points that are not in their image's pixels."""
+    for specimen in table.specimens:
+        check_inside(specimen, table.names, table.source)
+    is_settled = folder.as_displayed is not None
+    shown = [one for one in table.specimens if one.key and one.is_digitised]
+    if not trust_labels:
+        check_frame_on(folder, [one for one in shown if is_settled or not folder.is_tagged(one.ref)], table.source)

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from cytomorph.arrays import FloatArray
 from cytomorph.dataset import Dataset, Origin
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
@@ -13,7 +12,7 @@ from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import for_workers, share_images
 from cytomorph.jobs.landmarks.cross_validation import cross_validate, predict_annotated
-from cytomorph.jobs.landmarks.label_findings import check_frame
+from cytomorph.jobs.landmarks.label_findings import check_frame_on
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
 from cytomorph.jobs.landmarks.reporting import write_report
 from cytomorph.jobs.landmarks.settings import EvaluateSettings
@@ -23,7 +22,6 @@ from cytomorph.jobs.landmarks.training_set import (
 )
 from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.detectors import Detector
-from cytomorph.landmarks.placement import Sample, spread_over
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.scoring import Scores, radial_errors, score_landmarks
 from cytomorph.parallel import worker_count
@@ -88,11 +86,14 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     if not predictions:
         raise CytomorphError(f"{dataset.source}: none of the annotated images can be used.")
 
-    reference = np.stack([specimen.points for image in predictions for specimen in dataset.on(image)])
+    specimens = [specimen for image in predictions for specimen in dataset.on(image)]
+    reference = np.stack([specimen.points for specimen in specimens])
     predicted = np.stack([prediction.points for prediction in predictions.values()])
     radius = np.stack([prediction.radius for prediction in predictions.values()])
-    if settings.model is not None and not settings.trust_labels:
-        _check_frame_if_far(workspace, dataset.source, list(predictions), predicted, reference, radius)
+    # Where most points are missed by far, it may be the points that are wrong and not the model.
+    is_far = np.nanmedian(radial_errors(predicted, reference) - FAR * radius) > 0
+    if is_far and settings.model and not settings.trust_labels:
+        check_frame_on(workspace.images, specimens, dataset.source)
     scores = score_landmarks(predicted, reference, dataset.names, radius=radius, pixel_size=settings.pixel_size)
     errors = np.nanmean(radial_errors(predicted, reference, pixel_size=settings.pixel_size or 1.0), axis=1)
     worst_first = sorted(zip(predictions, errors.tolist(), strict=True), key=lambda pair: -pair[1])
@@ -136,21 +137,6 @@ def _in_model_order(workspace: Workspace, dataset: Dataset, model: Detector) -> 
     return scored.select(
         [new.is_digitised == old.is_digitised for new, old in zip(scored.specimens, dataset.specimens, strict=True)]
     )
-
-
-def _check_frame_if_far(
-    workspace: Workspace,
-    source: str,
-    images: list[ImageRef],
-    predicted: FloatArray,
-    reference: FloatArray,
-    radius: FloatArray,
-) -> None:
-    """Where most points are missed by far, it may be the points that are wrong and not the model."""
-    if np.nanmedian(radial_errors(predicted, reference) - FAR * radius) > 0:
-        chosen = spread_over(len(images))
-        samples = [Sample.of(workspace.images.read(images[i], colour=False), reference[i]) for i in chosen]
-        check_frame(source, [image.name for image in images], samples)
 
 
 def _note_accepted_points(workspace: Workspace, dataset: Dataset) -> None:

@@ -1,17 +1,20 @@
 """Word what the label checks find, by image."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from cytomorph.arrays import FloatArray
-from cytomorph.dataset import Dataset
+from cytomorph.dataset import Dataset, Specimen
 from cytomorph.errors import TrainingDataError
+from cytomorph.files.errors import FileError
 from cytomorph.files.names import some_of
 from cytomorph.landmarks.label_checks import find_slips
-from cytomorph.landmarks.placement import UPSIDE_DOWN, Sample, better_frame
+from cytomorph.landmarks.placement import UPSIDE_DOWN, Sample, better_frame, spread_over
 from cytomorph.landmarks.upside_down import find_upside_down
+from cytomorph.workspace.protocols import ImageSource
 
 
-def check_frame(source: str, images: Sequence[str], samples: Sequence[Sample]) -> None:
+def _check_frame(source: str, images: Sequence[str], samples: Sequence[Sample]) -> None:
     """Refuse points that fit their images far better turned, mirrored or scaled."""
     if (frame := better_frame(samples)) is None:
         return
@@ -32,6 +35,15 @@ def check_frame(source: str, images: Sequence[str], samples: Sequence[Sample]) -
     )
 
 
+def check_frame_on(images: ImageSource, specimens: Sequence[Specimen], source: str) -> None:
+    """Do the same for a job that does not otherwise look at every image."""
+    samples = []
+    for specimen in (specimens[index] for index in spread_over(len(specimens))):
+        with suppress(FileError):
+            samples.append(Sample.of(images.read(specimen.ref, colour=False), specimen.points))
+    _check_frame(source, [specimen.image for specimen in specimens], samples)
+
+
 def _upside_down(source: str, images: str) -> TrainingDataError:
     return TrainingDataError(
         f"{source}: its y axis seems to be upside down. The points fit {images} much better with y "
@@ -42,7 +54,7 @@ def _upside_down(source: str, images: str) -> TrainingDataError:
 def label_findings(dataset: Dataset, looks: Sequence[FloatArray], samples: Sequence[Sample]) -> list[str]:
     """List likely slips. A file that is out of place as a whole is refused, as it could only teach a wrong model."""
     names, images = dataset.names, [image.name for image in dataset.images]
-    check_frame(dataset.source, images, samples)
+    _check_frame(dataset.source, images, samples)
     upside_down = find_upside_down(looks)
     turned = [images[index] for index in upside_down.images]
     if upside_down.most:

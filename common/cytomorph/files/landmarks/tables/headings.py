@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 # Best first. A column that only identifies the specimen stands for its image when there is no other.
 _SYNONYMS = {
     "image": "image imagename imagefile imagefilename imagepath filename file filepath path img photo picture",
-    "id": "id specimenid specimenname specimen imageid sampleid sample individual ind",
+    "id": "id idwithpredictions specimenid specimenname specimen imageid sampleid sample individual ind",
     "landmark": "landmark landmarkname landmarkid landmarknumber landmarkno lm coordid point pointid keypoint bodypart",
     "label": "label name",
     "x": "x xcoord xcoordinate coordx xpos posx",

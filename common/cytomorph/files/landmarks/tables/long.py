@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from cytomorph.files.choices import YAxis
@@ -19,6 +20,7 @@ from cytomorph.files.landmarks.tables.rows import (
     image_name,
     named_columns,
     other_columns,
+    whole_number,
     without_namesakes,
 )
 from cytomorph.files.names import without_image_suffix
@@ -34,7 +36,7 @@ def read_long(rows: Iterator[Row], context: Context) -> Parsed:
     context.note_units(header, (columns["x"], columns["y"]))
     body = list(data_rows(rows, header, max(columns["x"], columns["y"]), context))
     columns, y_axis = without_namesakes(columns, body), _long_y_axis(header, columns)
-    is_imagej = not {"image", "id", "landmark"} & columns.keys() and header.cells[columns["x"]] == "X"
+    is_imagej = not {"image", "id", "landmark"} & columns.keys()
     spent = _settle_label(header, columns, body)
     if "image" not in columns and "id" in columns:
         columns["image"] = columns.pop("id")
@@ -55,7 +57,8 @@ def read_napari(rows: Iterator[Row], context: Context) -> Parsed:
     if len(axes) > 3 or "shapetype" in map(plain, header.cells):
         raise LandmarkFileError(f"{context.at(header)}: is not one of napari's layers of points on a 2D image.")
     renamed = dict(zip(reversed(axes), "xyz", strict=False))
-    return read_long(chain([Row(header.line, [renamed.get(cell, cell) for cell in header.cells])], rows), context)
+    header = Row(header.line, [renamed.get(cell, cell) for cell in header.cells])
+    return replace(read_long(chain([header], rows), context), unit=None)
 
 
 def _entries(body: list[Row], columns: dict[str, int], others: dict[str, int], context: Context) -> list[Entry]:
@@ -70,7 +73,7 @@ def _entries(body: list[Row], columns: dict[str, int], others: dict[str, int], c
         )
         if (entry := entries.get(image)) is None:
             entry = entries[image] = Entry(where, image)
-        name = _whole_number(row.cells[columns["landmark"]]) if "landmark" in columns else None
+        name = whole_number(row.cells[columns["landmark"]]) if "landmark" in columns else None
         name = entry.add(name, context.point(row, of_point), where)
         describe(entry, row, of_specimen, context)
         for heading, column in others.items():
@@ -99,11 +102,8 @@ def _settle_label(header: Row, columns: dict[str, int], body: list[Row]) -> list
     if not any(labels := [row.cells[column] for row in body]):
         return [column]
     titles = [label.partition(":")[0] for label in labels]
-    are_files = all(
-        without_image_suffix(label) != label or without_image_suffix(title) != title
-        for label, title in zip(labels, titles, strict=True)
-    )
-    are_repeated = min(Counter(titles if header.cells[column] == "Label" else labels).values()) > 1
+    are_files = any(without_image_suffix(name) != name for name in {*labels, *titles})
+    are_repeated = min(Counter(titles if plain(header.cells[column]) == "label" else labels).values()) > 1
     if "image" in columns or not (are_files or (are_repeated and "id" not in columns)):
         columns.setdefault("id" if "landmark" in columns else "landmark", column)
         return []
@@ -161,11 +161,6 @@ def _settle_order(
 
 def _is_imagej_column(heading: str) -> bool:
     return is_imagej_measurement(heading) or plain(heading) in _STACK_POSITIONS
-
-
-def _whole_number(name: str) -> str:
-    """Undo a spreadsheet's turning landmark 7 into 7.0."""
-    return match[1] if name.endswith("0") and (match := re.fullmatch(r"([0-9]+)[.,]0+", name)) else name
 
 
 def _long_y_axis(header: Row, columns: dict[str, int]) -> YAxis | None:

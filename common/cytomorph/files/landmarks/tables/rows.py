@@ -1,6 +1,7 @@
 """What the layouts of a table share: its rows of data, and the specimen that each names."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -111,6 +112,11 @@ def image_name(row: Row, column: int, context: Context) -> str:
     if not row.cells[column]:
         raise LandmarkFileError(f"{context.at(row)}: the row names no image.")
     return row.cells[column]
+
+
+def whole_number(name: str) -> str:
+    """Undo a spreadsheet's turning 7 into 7.0."""
+    return match[1] if name.endswith("0") and (match := re.fullmatch(r"([0-9]+)[.,]0+", name)) else name
 
 
 def without_namesakes(columns: dict[str, int], body: list[Row]) -> dict[str, int]:

@@ -18,6 +18,7 @@ from cytomorph.files.landmarks.tables.rows import (
     image_name,
     named_columns,
     other_columns,
+    whole_number,
     without_namesakes,
 )
 from cytomorph.files.names import FRAME, some_of, without_image_suffix
@@ -51,7 +52,7 @@ def read_wide(rows: Iterator[Row], context: Context) -> Parsed:
     for entry, row in zip(entries, body, strict=True):
         describe(entry, row, described, context)
         entry.fields["extras"] = {heading: row.cells[column] for heading, column in others.items()}
-    if header.cells[0] == MORPHOJ_HEADING:
+    if plain(MORPHOJ_HEADING) in map(plain, header.cells):
         _mark_if_rounded(entries)
     return Parsed(entries, "down" if is_sleap else None)
 
@@ -78,7 +79,7 @@ def _frames(header: Row, body: list[Row], columns: dict[str, int], context: Cont
     images = [
         path
         if without_image_suffix(path) != path
-        else f"{path.rpartition('.')[0] or path}/" * several + FRAME + image_name(row, frame, context)
+        else f"{path.rpartition('.')[0] or path}/" * several + FRAME + whole_number(image_name(row, frame, context))
         for row, path in zip(body, videos, strict=True)
     ]
     for image, count in Counter(images).most_common(1):
