@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from cytomorph.dataset import Dataset, Origin
+from cytomorph.dataset import Dataset
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
@@ -66,7 +66,6 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     testing = parts.between(CHECKED, tested)
     dataset, curve = read_annotations(workspace), {}
     shared = for_workers(testing, settings.scheduler)
-    _note_accepted_points(workspace, dataset)
     if settings.model is None:
         checking = Step(workspace.progress, "Checking images", 0.0, CHECKED)
         dataset, unusable = check_images(
@@ -137,14 +136,6 @@ def _in_model_order(workspace: Workspace, dataset: Dataset, model: Detector) -> 
     return scored.select(
         [new.is_digitised == old.is_digitised for new, old in zip(scored.specimens, dataset.specimens, strict=True)]
     )
-
-
-def _note_accepted_points(workspace: Workspace, dataset: Dataset) -> None:
-    if count := sum(specimen.origin.count(Origin.ACCEPTED) for specimen in dataset.specimens):
-        workspace.progress.note(
-            f"The reference includes {counted(count, 'accepted prediction')}. These lie where a model put them, so "
-            "the error may be too low. For a true error, test on points that were placed by hand."
-        )
 
 
 def _note_images_seen_in_training(workspace: Workspace, dataset: Dataset, model: Detector) -> None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cytomorph.arrays import FloatArray, Image
-from cytomorph.dataset import Dataset
+from cytomorph.dataset import Dataset, Origin
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.landmarks.pixels import check_inside
+from cytomorph.files.names import counted
 from cytomorph.jobs.batch import Failure, Step, for_each_image
 from cytomorph.jobs.landmarks.footprint import announce_footprint
 from cytomorph.jobs.landmarks.label_findings import label_findings
@@ -52,6 +53,11 @@ def check_folds(dataset: Dataset, folds: int) -> None:
 def read_annotations(workspace: Workspace) -> Dataset:
     """Read people's points, with one specimen on each image."""
     dataset = workspace.annotations.read(workspace.images.list())
+    if n_accepted := sum(specimen.origin.count(Origin.ACCEPTED) for specimen in dataset.specimens):
+        dataset = dataset.with_notes(
+            f"The reference includes {counted(n_accepted, 'accepted prediction')}. These lie where a model put them, "
+            "so the error may be too low. For a true error, test on points that were placed by hand."
+        )
     for note in dataset.notes:
         workspace.progress.note(textwrap.shorten(note, LONGEST_NOTE))
     if not dataset.specimens:
