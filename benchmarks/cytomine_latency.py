@@ -13,7 +13,8 @@ from cytomorph.files.models import model_to_bytes
 from cytomorph.jobs.demo.wings import draw_wings
 from cytomorph.landmarks.cascade import VotingCascade
 from cytomorph.launch.commands import Launch
-from cytomorph.launch.landmarks import MODEL_NAME, PredictForm, predict_landmarks
+from cytomorph.launch.landmarks import PredictForm, predict_landmarks
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL
 from cytomorph.workspace.cytomine.connection import Connection
 from cytomorph.workspace.cytomine.project import Project
 
@@ -29,7 +30,7 @@ def serve(pipe: Pipe, generation: str, images: dict[str, bytes], names: tuple[st
     with StandIn(generation) as server:
         lab = StandInLab(server)
         study = lab.new_study(images, names)
-        study.metadata().attach(MODEL_NAME, pipe.recv())
+        study.metadata().attach(LANDMARK_MODEL, pipe.recv())
         server.faults = Faults(latency=latency)
         pipe.send((lab.url, lab.keys["worker"], study.id))
         pipe.recv()

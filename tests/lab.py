@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import pytest
 import shapely
+from bs4 import BeautifulSoup
 
 from cytomorph.workspace.cytomine.connection import Connection, Patience
+from cytomorph.workspace.cytomine.images import file_name
 from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.transport import Keys
@@ -39,9 +42,10 @@ class Silent:
 
 
 class Lab:
-    """Subclasses give `url`, `generation`, `server`, `keys` by account, and `make_project`."""
+    """Subclasses give `url`, `generation`, `server`, `keys` by account, `make_project` and `add_images`."""
 
     short_timeout = 0.4
+    hangs_on_accepting = False
 
     def connect(self, account="worker", patience=QUICK):
         return Connection(self.url, self.keys[account], patience)
@@ -70,9 +74,13 @@ class StandInLab(Lab):
         worker, manager, contributor = (self.users[account]["id"] for account in ACCOUNTS)
         with self.server.lock:
             project = self.server.db.add_project(name, [worker, manager], [contributor], **settings)
-            for image_name, content in images.items():
-                self.server.db.add_image(project["id"], image_name, content, manager)
+        self.add_images(project["id"], images)
         return project["id"]
+
+    def add_images(self, project, images):
+        with self.server.lock:
+            for name, content in images.items():
+                self.server.db.add_image(project, name, content, self.users["manager"]["id"])
 
     def new_job(self, study, account="worker"):
         """Give a project as a running legacy job sees it, and the job."""
@@ -100,7 +108,29 @@ class Study:
     def __init__(self, lab, id):
         self.lab, self.id = lab, id
         self.person = lab.connect("manager")
-        self.images = {image["instanceFilename"]: image for image in Project(self.person, id).images.values()}
+        self.add_images({})
+
+    def add_images(self, images):
+        self.lab.add_images(self.id, images)
+        self.images = {file_name(image): image for image in Project(self.person, self.id).images.values()}
+
+    def configure(self, **settings):
+        self.person.put(f"project/{self.id}.json", self.person.get(f"project/{self.id}.json") | settings)
+
+    def describe(self, text):
+        place = self.metadata()
+        path = f"{place.path}/description.json"
+        self.person.call("PUT" if self.description() else "POST", path, json=place.reference | {"data": text})
+
+    def description(self):
+        return (self.person.find(f"{self.metadata().path}/description.json") or {}).get("data", "")
+
+    def home(self):
+        """The description as a reader sees it."""
+        return " ".join(BeautifulSoup(self.description(), "html.parser").get_text().split())
+
+    def links(self):
+        return [(link.text, link["href"]) for link in BeautifulSoup(self.description(), "html.parser").find_all("a")]
 
     def open(self, account="worker", patience=QUICK):
         return Project(self.lab.connect(account, patience), self.id)
@@ -131,7 +161,7 @@ class Study:
 
     def properties(self, point):
         annotation = self.person.get(f"annotation/{point.id}.json")
-        return {row["key"]: row["value"] for row in Metadata(self.person, annotation).properties()}
+        return {row["key"]: row["value"].lstrip() for row in Metadata(self.person, annotation).properties()}
 
     def draw(self, image, landmark, x, y, by="manager"):
         term = Project(self.person, self.id).term_named(landmark)
@@ -147,6 +177,8 @@ class Study:
         self.person.call("DELETE", f"annotation/{point.id}.json")
 
     def accept(self, point):
+        if self.lab.hangs_on_accepting:
+            pytest.skip("Accepting hangs this server.")
         self.start_review(point.image)
         self.person.call("POST", f"annotation/{point.id}/review.json", json={})
         return max(self.points(point.image, point.landmark, reviewed=True), key=lambda copy: copy.id)
@@ -154,6 +186,9 @@ class Study:
     def validate(self, image):
         self.start_review(image)
         self.person.call("DELETE", f"imageinstance/{self.images[image]['id']}/review.json")
+
+    def take_back_review(self, image):
+        self.person.call("DELETE", f"imageinstance/{self.images[image]['id']}/review.json", params={"cancel": "true"})
 
     def start_review(self, image):
         path = f"imageinstance/{self.images[image]['id']}"

@@ -41,14 +41,15 @@ class RealLab(Lab):
     def __init__(self, settings, relay):
         self.settings, self.server, self.url = settings, relay, relay.url
         self.generation = settings["generation"]
+        self.hangs_on_accepting = self.generation == "current"
         self.keys = {name: Keys(*pair) for name, pair in settings["keys"].items()}
         relay.spared.add(self.keys["manager"].public)
 
     def make_project(self, name, images, settings):
         accounts = {account: Connection(self.settings["host"], keys) for account, keys in self.keys.items()}
 
-        def post(path, by="admin", **body):
-            return accounts[by].call("POST", path, json=body)
+        def post(path, **body):
+            return accounts["admin"].call("POST", path, json=body)
 
         ontology = post("ontology.json", name=name)["data"]["id"]
         project = post("project.json", name=name, ontology=ontology, **settings)["project"]["id"]
@@ -57,11 +58,15 @@ class RealLab(Lab):
             post(f"{member}.json")
             if account != "contributor":
                 post(f"{member}/admin.json")
+        self.add_images(project, images)
+        return project
+
+    def add_images(self, project, images):
+        manager = Connection(self.settings["host"], self.keys["manager"])
         for file in images.items():
             if file not in uploaded:
                 uploaded[file] = self._upload(file)
-            post("imageinstance.json", by="manager", baseImage=uploaded[file], project=project)
-        return project
+            manager.call("POST", "imageinstance.json", json={"baseImage": uploaded[file], "project": project})
 
     def _upload(self, file):
         reply = requests.post(

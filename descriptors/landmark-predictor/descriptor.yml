@@ -33,5 +33,5 @@ outputs:
       derived_from: inputs/image
   table:
     display_name: Names and confidence
-    description: A line for each point, with y counted from the top of the image.
+    description: As many as fit, the least confident first, each with its place among the points.
     type: string

@@ -130,10 +130,10 @@ def test_jpeg_2000_keeps_its_depth(pixels):
 
 
 @pytest.mark.parametrize("format", ["WEBP", "JPEG2000"])
-def test_the_newer_formats_show_transparency_as_white_and_refuse_a_cut(format):
+def test_the_newer_formats_show_transparency_as_black_and_refuse_a_cut(format):
     alpha = np.where(GREY > 100, 0, 255).astype(np.uint8)
     content = pillow_bytes(np.dstack([COLOUR, alpha]), format, lossless=True)
-    assert_array_equal(decode_image(content, "x"), np.where(alpha[..., None] == 0, 255, COLOUR))
+    assert_array_equal(decode_image(content, "x"), np.where(alpha[..., None] == 0, 0, COLOUR))
     with pytest.raises(ImageError, match="damaged"):
         decode_image(content[: len(content) * 4 // 5], "x")
 

@@ -93,10 +93,16 @@ def test_colour_models_come_out_as_grey_or_rgb(mode, format):
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF"])
-def test_transparent_pixels_are_white_whatever_they_hide(format):
+def test_transparent_pixels_are_black_whatever_they_hide(format):
     alpha = np.where(RAMP > 100, 0, 255).astype(np.uint8)
     pixels = decode_image(pillow_bytes(np.dstack([COLOUR, alpha]), format), "x")
-    assert_array_equal(pixels, np.where(alpha[..., None] == 0, 255, COLOUR))
+    assert_array_equal(pixels, np.where(alpha[..., None] == 0, 0, COLOUR))
+
+
+def test_black_ink_on_nothing_is_shown_on_white():
+    alpha = np.where(RAMP > 100, 0, 200).astype(np.uint8)
+    pixels = decode_image(pillow_bytes(np.dstack([np.zeros_like(alpha), alpha]), "PNG"), "x")
+    assert_array_equal(pixels, 255 - alpha)
 
 
 @pytest.mark.parametrize("orientation", [3, 6])

@@ -18,8 +18,8 @@ NAMES = ("base", "left", "shoulder", "tip", "waist", "right")
 
 
 @contextmanager
-def stand_in(generation):
-    with StandIn(generation) as server:
+def stand_in(*kind):
+    with StandIn(*kind) as server:
         yield StandInLab(server)
 
 
@@ -38,6 +38,12 @@ def lab(request):
 @pytest.fixture
 def legacy():
     with stand_in("legacy") as lab:
+        yield lab
+
+
+@pytest.fixture(params=["3.0", "3.2", "3.3"])
+def any_legacy(request):
+    with stand_in("legacy", request.param) as lab:
         yield lab
 
 

@@ -1,6 +1,7 @@
 """The legacy apps, started with the command line that the software router makes from their descriptors."""
 
 import json
+import re
 import threading
 from urllib.parse import parse_qsl, urlsplit
 
@@ -12,6 +13,7 @@ from cytomorph.jobs.settings import Settings
 from cytomorph.launch import legacy as entry
 from cytomorph.launch.commands import App, Command, Outcome
 from cytomorph.launch.descriptors import legacy_descriptor
+from cytomorph.workspace.cytomine.job import JobFiles
 from cytomorph.workspace.cytomine.metadata import Metadata
 from lab import blank_images
 from standin import Faults, router
@@ -40,7 +42,7 @@ def test_the_loop_through_both_apps(legacy, leaves, model, cytomorph, tmp_path):
     training = launch(study, BUILDER, terms=terms, preset="fast").wait()
     assert (training.job["status"], training.job["progress"], training.process.returncode) == (SUCCEEDED, 100, 0)
     assert training.job["statusComment"].startswith("Trained 6 landmarks on 6 images")
-    files = Metadata(study.person, training.job)
+    files = JobFiles(study.person, training.job)
     assert {"landmarks.model", "landmarks.model.summary.txt"} <= {file["filename"] for file in files.files()}
     reports = [call.body for call in legacy.server.calls if call.path == f"job/{training.job['id']}.json" and call.body]
     assert any(0 < report["progress"] < 100 for report in reports)
@@ -67,7 +69,9 @@ def test_the_loop_through_both_apps(legacy, leaves, model, cytomorph, tmp_path):
     study.delete(study.point("leaf8.png", "left"))
     legacy.server.db.remove(legacy.server.db.get(broken))
     second = launch(study, PREDICTOR, flavour="biaflows").wait()
-    assert second.job["statusComment"].endswith("Left as they were: 38 by people, 1 rejected.")
+    assert second.job["statusComment"] == "15 points to proofread on 3 images."
+    assert "38 by people, 1 rejected." in second.log
+    assert "6 of 9 checked" in study.home()
     assert sum(point.user == second.job["userJob"] for point in study.points()) == 15
     retraining = launch(study, BUILDER, flavour="biaflows", preset="fast").wait()
     assert "Points: 36 placed, 2 corrected." in retraining.log
@@ -144,10 +148,35 @@ def test_a_job_on_a_failing_server_uploads_each_point_and_file_once(legacy, leav
     job = launch(study, PREDICTOR).wait().job
     assert job["status"] == SUCCEEDED
     assert len({position[:2] for position in study.positions()}) == len(study.points()) == 18
-    assert [file["filename"].split("-")[0] for file in Metadata(study.person, job).files()] == [
-        "proofreading",
-        "prediction",
-    ]
+    files = legacy.server.db.all("JobData", job["id"])
+    assert [file["filename"] for file in files if file["size"]] == ["proofreading.html", "prediction-report.html"]
+    assert len(files) == 2
+
+
+@pytest.mark.usefixtures("here")
+def test_a_model_that_the_first_release_attached_to_its_job_is_found(any_legacy, leaves, model_file):
+    study = any_legacy.new_study(leaves.only(["leaf6.png"]), leaves.names)
+    project, job = any_legacy.new_job(study)
+    Metadata(project.connection, job).attach("landmarks.model", model_file)
+    job["status"] = SUCCEEDED
+    for form in ({}, {"model": job["id"]}):
+        assert launch(study, PREDICTOR, **form).wait().job["statusComment"] == "6 points to proofread on 1 image."
+
+
+@pytest.mark.usefixtures("here")
+def test_in_a_restricted_project_a_contributor_trains_and_is_told_at_once_about_predicting(legacy, leaves):
+    study = legacy.new_study(leaves.only(leaves.marked), leaves.names, isRestricted=True)
+    for image, points in zip(leaves.marked, leaves.points, strict=False):
+        legacy.server.db.get(study.images[image]["id"])["user"] = legacy.users["contributor"]["id"]
+        for name, point in zip(leaves.names, points, strict=True):
+            study.draw(image, name, *point)
+    training = launch(study, BUILDER, "contributor", preset="fast").wait().job
+    assert JobFiles(study.person, training).files("landmarks.model")
+    legacy.server.calls.clear()
+    job = launch(study, PREDICTOR, "contributor").wait().job
+    assert job["status"] == FAILED
+    assert re.match("Predicting in the restricted project .* takes a project manager", job["statusComment"])
+    assert not any("imageinstance" in call.path for call in legacy.server.calls)
 
 
 @pytest.mark.usefixtures("here")

@@ -3,6 +3,7 @@
 import logging
 from io import BytesIO
 
+import cv2
 import numpy as np
 import pytest
 import requests
@@ -10,6 +11,7 @@ import shapely
 from PIL import Image
 
 from cytomorph.errors import CytomorphError
+from cytomorph.files.images import decode_image
 from cytomorph.workspace.cytomine import images as image_source
 from cytomorph.workspace.cytomine.connection import Connection, Patience
 from cytomorph.workspace.cytomine.coordinates import from_cytomine, to_cytomine
@@ -144,6 +146,17 @@ def test_pixels_arrive_unchanged(lab, account, monkeypatch):
     found, source = read_all(lab.new_study({name: png(pixels) for name, pixels in expected.items()}).open(account))
     np.testing.assert_equal(found, expected)
     assert source.gets_originals == (account == "worker" and lab.generation != "current")
+
+
+@pytest.mark.parametrize("account", ["worker", "contributor"])
+def test_transparency_gives_the_pixels_that_it_gives_in_a_folder(lab, account):
+    rng, files = np.random.default_rng(0), {}
+    for name, dtype in (("cut-out.png", np.uint8), ("deep-cut-out.png", np.uint16)):
+        pixels = rng.integers(np.iinfo(dtype).max + 1, size=(40, 70, 4), dtype=dtype)
+        pixels[:10, :, 3], pixels[-10:, :, 3] = 0, np.iinfo(dtype).max
+        files[name] = cv2.imencode(".png", pixels)[1].tobytes()
+    found, _ = read_all(lab.new_study(files).open(account))
+    np.testing.assert_equal(found, {name: decode_image(content, name) for name, content in files.items()})
 
 
 def test_an_orientation_tag_turns_nothing(lab):

@@ -1,7 +1,9 @@
 """The knee app. Most tests swap the search for a knee for two balls, which the real solver then nudges."""
 
 import csv
+import json
 import re
+from collections import defaultdict
 from functools import cache
 from io import BytesIO, StringIO
 from unittest.mock import Mock
@@ -12,19 +14,22 @@ import shapely
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
+from cytomorph.files import knee_models
 from cytomorph.files.volumes import stack_volume, volume_to_bytes
 from cytomorph.jobs.knee import results, segment, train
 from cytomorph.knee.graphs import GraphSize, KneeGraph
 from cytomorph.knee.scoring import dice
 from cytomorph.knee.segmentation import Findings, Segmentation
+from cytomorph.launch.watch import Memory, serve
 from cytomorph.surfaces.columns import trace_columns
 from cytomorph.surfaces.contact import pair_columns
 from cytomorph.surfaces.volume import Volume, to_canonical
 from cytomorph.workspace.cytomine.errors import CytomineError
+from cytomorph.workspace.cytomine.knee_files import joined_table, table_rows
 from cytomorph.workspace.cytomine.metadata import Metadata
 from drawn_knees import drawn_knee
 from knee_lab import Viewer
-from lab import blank_images
+from lab import blank_images, request
 from meshes import mesh_of_mask
 from standin import router
 from standin.router import FAILED, SUCCEEDED
@@ -160,19 +165,98 @@ def test_what_people_did_survives_and_is_trained_on(lab, ask, scans_seen, labels
         ]
         assert ("femoral cartilage", 5) not in now
         assert femur_width(viewer.labels().values) > 31
-        assert "do not show what people did to 2 outlines" in viewer.verdict
+        assert viewer.verdict == "Side: right. Follows 1 nudge and 2 edited outlines."
+        assert_array_equal(viewer.labels().values, viewer.filled())
     (table,) = map(study.metadata().download, study.metadata().files("knee-measurements.csv"))
     assert [row["scan"] for row in csv.DictReader(StringIO(table.decode()))] == ["knee.ome.tif", "other.ome.tif"]
 
     assert "has been validated" in ask(study, "train knees")
     viewer.review([])
-    assert "Skipped 1 validated image" in ask(study, "refine knees", "knee.ome.tif")
+    assert "Skipped 1 validated image" in ask(study, "segment knees", "knee.ome.tif")
     ask(study, "train knees")
     expected = viewer.labels().values
-    expected[3][expected[3] == 1] = expected[5][expected[5] == 2] = 0
-    expected[3, 10:31, 10:41] = 1
+    assert (expected[3, 10:31, 10:41] == 1).sum() == (expected[3] == 1).sum() == 31 * 21
+    assert not (expected[5] == 2).any()
     assert list(labels_trained_on) == ["knee.ome.tif"]
     assert_array_equal(labels_trained_on["knee.ome.tif"], expected)
+
+
+def test_edits_reach_the_measurements_even_of_a_validated_knee(lab, ask, scans_seen):
+    study = lab.new_study({"knee.ome.tif": stack()})
+    viewer = Viewer(study, "knee.ome.tif")
+
+    def measured():
+        (table,) = map(study.metadata().download, study.metadata().files("knee-measurements.csv"))
+        return int(next(csv.DictReader(StringIO(table.decode())))["voxels"])
+
+    ask(study, "segment knees")
+    before, expected = measured(), viewer.labels().values
+    viewer.delete(viewer.annotations()["tibial cartilage", MIDDLE][0])
+    viewer.review([])
+    outlines = viewer.annotations()
+    serve(lab.connect(), [study.id], print)
+    assert "do not show its last corrections yet" in study.home()
+    assert ask(study, "refine knees").endswith("Refined 1 knee.")
+    assert before - measured() == (expected[MIDDLE] == 4).sum() > 0
+    expected[MIDDLE][expected[MIDDLE] == 4] = 0
+    assert_array_equal(viewer.labels().values, expected)
+    assert viewer.annotations() == outlines
+    assert "do not show" not in study.home()
+    assert "No segmented knee has new" in ask(study, "refine knees")
+
+
+def test_a_nudge_that_validation_cut_off_is_flagged(current, ask, scans_seen):
+    study = current.new_study({"knee.ome.tif": stack()})
+    viewer = Viewer(study, "knee.ome.tif")
+    ask(study, "segment knees")
+    first = viewer.filled()
+    viewer.draw("nudge femur", MIDDLE, NUDGE)
+    viewer.review([])
+    serve(current.connect(), [study.id], print)
+    assert "validated before its last nudges were followed" in study.home()
+    ask(study, "refine knees", "knee.ome.tif")
+    assert viewer.verdict.startswith("FLAGGED")
+    assert_array_equal(viewer.labels().values, first)
+
+
+def test_following_segments_new_knees_and_refines_corrected_ones(lab, scans_seen):
+    study = lab.new_study({"knee.ome.tif": stack(), "flat.ome.tif": plain_stack(scan().values)})
+    viewer, memories = Viewer(study, "knee.ome.tif"), defaultdict(Memory)
+    request(study, "follow knees", rest="0")
+
+    def jobs():
+        log = []
+        assert serve(lab.connect(), [study.id], log.append, memories) == []
+        return [line.split("'")[1] for line in log if line.startswith("Starting")]
+
+    assert [jobs(), jobs()] == [["segment knees"], []]
+    assert "flat.ome.tif: Cytomine does not know its voxel size" in study.home()
+    viewer.draw("nudge femur", MIDDLE, NUDGE)
+    assert [jobs(), jobs()] == [["refine knees"], []]
+    assert femur_width(viewer.filled()) > 31
+
+
+def test_tables_of_different_versions_are_joined_by_heading():
+    rows = table_rows(b"knee,a,b\nold,1,2\n") + table_rows(b'knee,new,a,b\n"x,y",3,4,5\n')
+    assert joined_table(rows) == b'knee,a,b,new\nold,1,2,\n"x,y",4,5,3\n'
+
+
+def test_a_knee_that_the_first_release_segmented_without_file_keys_is_refined(legacy, ask, scans_seen):
+    study = legacy.new_study({"knee.ome.tif": stack()})
+    viewer = Viewer(study, "knee.ome.tif")
+    ask(study, "segment knees")
+    for row in viewer.metadata.properties("@cytomorph.file"):
+        viewer.metadata.delete_property(row)
+    record = json.loads(viewer.metadata.properties("@cytomorph.knee")[0]["value"])
+    viewer.metadata.set_property("@cytomorph.knee", f'{{"format":1,"job":null,"nudges":"{record["nudges"]}"}}')
+    assert "No segmented knee has new" in ask(study, "refine knees")
+    viewer.draw("nudge femur", MIDDLE, NUDGE)
+    assert ask(study, "refine knees").endswith("Refined 1 knee.")
+
+
+@pytest.mark.parametrize("any_legacy", ["3.0"], indirect=True)
+def test_a_server_without_slices_is_named(any_legacy, ask):
+    assert "Knees take 3.2 or later" in ask(any_legacy.new_study({"knee.ome.tif": stack()}), "segment knees")
 
 
 def test_an_outline_left_out_of_a_full_review_is_not_trained_on(current, ask, scans_seen, labels_trained_on):
@@ -234,11 +318,33 @@ def test_a_refinement_that_was_cut_short_is_finished_by_the_next(current, ask, s
     assert_array_equal(viewer.filled(), first)
 
 
-def test_the_projects_model_is_used_unless_the_default_is_asked_for(current, ask, scans_seen):
+def test_a_trained_model_is_used_only_once_it_is_adopted(lab, ask, scans_seen, monkeypatch):
+    study, read = lab.new_study({"knee.ome.tif": stack()}), []
+    monkeypatch.setattr(knee_models, "knee_model_from_bytes", lambda *file: Mock(summary={"knees": 2}))
+    monkeypatch.setattr(segment, "knee_model_from_bytes", lambda content, name: read.append(content) or Mock())
+
+    def model_used(**settings):
+        read.clear()
+        assert ask(study, "segment knees", again="true", **settings).endswith("Segmented 1 knee.")
+        return read
+
+    study.metadata().attach("knee.model", b"first")
+    assert model_used() == []
+    assert "not used until a manager adopts it" in study.home()
+    assert ask(study, "adopt knee model").endswith("from 2 knees.")
+    study.metadata().attach("knee.model", b"second")
+    assert model_used() == [b"first"]
+    assert model_used(model="knee.model") == [b"second"]
+    assert model_used(model="default") == []
+    ask(study, "adopt knee model")
+    study.metadata().delete_property(*study.metadata().properties("cytomorph.model"))
+    assert model_used() == []
+
+
+def test_a_damaged_model_is_not_adopted(current, ask):
     study = current.new_study({"knee.ome.tif": stack()})
     study.metadata().attach("knee.model", b"damaged")
-    assert re.match(r"failed.*knee\.model", ask(study, "segment knees"))
-    assert ask(study, "segment knees", model="default").endswith("Segmented 1 knee.")
+    assert re.match(r"failed.*knee\.model: is not", ask(study, "adopt knee model"))
 
 
 def test_the_modes_of_the_legacy_app(legacy, here, scans_seen, labels_trained_on):

@@ -43,7 +43,7 @@ def test_corrections_survive_and_reach_the_second_model(lab, leaves, cytomorph, 
     assert cytomorph(lab, *importing) == (0, "Added 36 points to 6 images.\n")
     assert ask(study, "train landmarks", preset="fast").startswith("done: train landmarks")
     np.testing.assert_equal(trained_on[0], leaves.points[:6])
-    assert "18 predicted points to proofread" in ask(study, "predict landmarks")
+    assert "18 points to proofread on 3 images" in ask(study, "predict landmarks")
     predicted = [study.point(image, name) for image in leaves.unmarked for name in leaves.names]
     errors = np.linalg.norm([(p.x, p.y) for p in predicted] - leaves.points[6:].reshape(-1, 2), axis=1)
     assert errors.mean() < 3
@@ -52,14 +52,14 @@ def test_corrections_survive_and_reach_the_second_model(lab, leaves, cytomorph, 
     for place, position in moves.items():
         study.move(study.point(*place), *position)
     study.delete(study.point("leaf8.png", "left"))
-    assert "38 by people, 1 rejected" in ask(study, "predict landmarks")
+    assert "15 points to proofread on 3 images" in ask(study, "predict landmarks")
     assert "on 8 images" in ask(study, "train landmarks")
     second = trained_on[1]
     assert np.isfinite(second).all(axis=2).sum() == 38
     np.testing.assert_equal([second[6, 3], second[7, 0]], list(moves.values()))
     stored = study.metadata().download(study.metadata().files("landmarks.model")[-1])
     assert "Points: 36 placed, 2 corrected." in model_from_bytes(stored, "model").summary_["notes"]
-    assert "15 predicted points" in ask(study, "predict landmarks")
+    assert "15 points" in ask(study, "predict landmarks")
 
     assert cytomorph(lab, "cytomine", "export", "--project", study.id, "--out", "out.csv")[0] == 0
     rows = read_rows(tmp_path / "out.csv")
@@ -80,7 +80,7 @@ def test_a_request_on_an_image_is_about_that_image(lab, leaves, model_file, ask)
     study = study_with_model(lab, leaves, model_file)
     assert ask(study, " Predict  Landmarks", "leaf7.png").startswith("done")
     assert {point.image for point in study.points()} == {"leaf7.png"}
-    assert study.metadata("leaf7.png").files()[0]["filename"].startswith("proofreading-")
+    assert [name for name, _ in study.links()] == ["leaf7.png"]
 
 
 def test_a_choice_of_images_holds_for_one_job(lab, leaves, model_file, ask):
@@ -134,7 +134,7 @@ def test_the_landmark_commands_take_a_project(current, leaves, model_file, cytom
     for name in ("landmarks.model", "local.model"):
         code, text = cytomorph(current, "landmarks", "predict", "--project", study.id, "--model", name)
         assert (code, len(study.points())) == (0, 18)
-        assert "18 predicted points to proofread on 3 images" in text
+        assert "18 points to proofread on 3 images" in text
         assert "Placed" not in text
     study.accept(study.point("leaf6.png", "tip"))
     code, text = cytomorph(current, "landmarks", "evaluate", "--project", study.id, "--model", "local.model")
@@ -270,7 +270,30 @@ class TestImport:
 def test_check_passes_a_good_project(lab, cytomorph):
     code, text = cytomorph(lab, "cytomine", "check", "--project", lab.new_study(blank_images(1), ["a"]).id)
     assert code == 0
-    assert all(line.startswith("ok") for line in text.splitlines())
+    notes = [line for line in text.splitlines() if not line.startswith("ok")]
+    assert ["validate without accepting" in note for note in notes] == [True] * (lab.generation == "current")
+
+
+def test_check_names_what_gets_in_a_proofreaders_way(current, cytomorph):
+    study = current.new_study(blank_images(1), customUi={"project-explore-review": {"CONTRIBUTOR_PROJECT": False}})
+    current.server.db.insert("ProjectDefaultLayer", study.id, user=1, hideByDefault=False)
+    text = cytomorph(current, "cytomine", "check", "--project", study.id)[1]
+    assert "contributors need the Review panel" in text
+    assert "sends each move twice" in text
+
+
+def test_download_gives_the_newest_files_and_keeps_them_in_the_folder(lab, cytomorph, tmp_path):
+    study = lab.new_study(blank_images(1))
+    for content in (b"old", b"new"):
+        study.metadata().attach("landmarks.model", content)
+    study.metadata("image0.png").attach("../../up.csv", b"table")
+    assert cytomorph(lab, "cytomine", "download", "--project", study.id, "--out", "files")[0] == 0
+    folder = f"files/{study.images['image0.png']['id']}-image0.png"
+    assert {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == {
+        "files/landmarks.model": b"new",
+        f"{folder}/__.._up.csv": b"table",
+    }
+    assert "already exists" in cytomorph(lab, "cytomine", "download", "--project", study.id, "--out", "files")[1]
 
 
 def test_check_says_what_to_fix(lab, cytomorph):

@@ -20,7 +20,7 @@ from cytomorph.jobs.settings import Settings
 from cytomorph.launch.apps import APPS
 from cytomorph.launch.commands import App, Command
 from cytomorph.launch.descriptors import legacy_descriptor
-from cytomorph.launch.engine import run_task
+from cytomorph.launch.engine import confidence_text, run_task
 from cytomorph.launch.generated import generated_files
 from cytomorph.launch.legacy import parse_arguments
 
@@ -83,11 +83,18 @@ def test_the_task_writes_points_with_y_up(leaves, model, model_file, tmp_path, c
     points = [json.loads((out / "landmarks" / str(index)).read_text())["coordinates"] for index in range(6)]
     expected = model.predict(leaves.pixels[6]).points * (1, -1) + (0.5, len(leaves.pixels[6]) - 0.5)
     np.testing.assert_allclose(points, expected, atol=0.001)
-    assert [line.split(":")[0] for line in (out / "table").read_text().splitlines()] == list(leaves.names)
+    assert {item.split()[0] for item in (out / "table").read_text().split(", ")} == set(leaves.names)
 
     (tmp_path / "image").write_bytes(b"not a picture")
     assert run_task(tmp_path, out, tmp_path / "model") == 1
     assert "is not a JPEG" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["tip", "\N{GRINNING FACE}" * 300], ids=["short", "long"])
+def test_the_tasks_text_fits_and_starts_with_the_least_confident_point(name):
+    text = confidence_text([name] * 100, [0.9] * 99 + [0.25])
+    assert len(text.encode()) <= 255
+    assert re.fullmatch(r"\S+ \(#100\) 0\.25.* and \d+ more", text)
 
 
 def test_each_legacy_bundle_builds_its_own_app(tmp_path):

@@ -12,6 +12,8 @@ from cytomorph.files.landmarks import LandmarkTable, Specimen
 from cytomorph.jobs.cytomine.importing import import_landmarks
 from cytomorph.workspace.cytomine.annotations import LEDGER_KEY, ImageAnnotations
 from cytomorph.workspace.cytomine.images import choose_images
+from cytomorph.workspace.cytomine.job import JobFiles
+from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.points import read_points
 from cytomorph.workspace.proofreading.marks import Mark, Slot
 from cytomorph.workspace.proofreading.publishing import Publication
@@ -29,9 +31,28 @@ def test_predictions_are_labelled_and_open_with_the_image(study):
     predict(project, 5.25)
     assert study.positions() == row(5.25)
     assert study.properties(study.point(IMAGE, "b")) == {"landmark": "b", "confidence": "0.8", "radius": "1"}
-    assert project.has_default_layer()
+    (layer,) = project.default_layers().values()
+    assert layer["hideByDefault"] == (study.lab.generation == "current")
     assert [row["value"] for row in study.metadata().properties("@DEFAULT_PROPERTY")] == ["landmark"]
     assert len({term["color"] for term in project.terms.values()}) == 3
+
+
+def test_a_label_is_padded_so_that_it_stands_beside_its_point(current):
+    study = current.new_study(blank_images(1), NAMES)
+    predict(study.open(), 5)
+    (label,) = Metadata(study.person, study.person.get(f"annotation/{study.points()[0].id}.json")).properties(
+        "landmark"
+    )
+    assert label["value"] == "\xa0" * 6 + "a"
+
+
+def test_a_visible_layer_of_ours_is_hidden_once_where_layers_overlap(current):
+    study = current.new_study(blank_images(1), NAMES)
+    layer = current.server.db.insert("ProjectDefaultLayer", study.id, user=current.users["worker"]["id"])
+    for is_hidden_afterwards in (True, False):
+        layer["hideByDefault"] = False
+        predict(study.open(), 5)
+        assert layer["hideByDefault"] == is_hidden_afterwards
 
 
 def test_repeating_a_prediction_changes_nothing(study):
@@ -48,7 +69,7 @@ def test_only_untouched_predictions_are_replaced(study):
     for y in (7, 8):
         headline = predict(study.open(), y)
         assert study.positions() == [(IMAGE, "a", 11, 6), *row(y, "c")]
-    assert headline == "1 predicted point to proofread on 1 image. Left as they were: 1 by people, 1 rejected."
+    assert headline == "1 point to proofread on 1 image."
     assert origins(study) == {"a": ("corrected", 11), "c": ("predicted", 30)}
     assert training_set(study).names == ("a",)
 
@@ -79,7 +100,7 @@ def test_reviewed_points_stay_and_a_validated_image_is_skipped(study):
     assert study.positions() == row(5, "ab") + row(7, "c")
     assert origins(study) == {"a": ("accepted", 10), "b": ("corrected", 22), "c": ("predicted", 30)}
     study.validate(IMAGE)
-    assert "Skipped 1 validated image" in predict(study.open(), 9)
+    assert predict(study.open(), 9) == "0 points to proofread on 0 images."
     assert study.positions() == row(5, "ab") + row(7, "c")
     assert origins(study).keys() == {"a", "b"}
 
@@ -160,7 +181,7 @@ def test_a_prediction_given_another_term_is_a_correction(study):
 
 def test_a_flagged_image_loses_its_predictions_without_rejecting_them(study):
     predict(study.open(), 5)
-    assert "No specimen was found in 1 image" in predict(study.open(), 7, found=False)
+    assert "No specimen in 1 image" in predict(study.open(), 7, found=False)
     assert study.positions() == []
     predict(study.open(), 7)
     assert study.positions() == row(7)
@@ -190,15 +211,11 @@ def test_two_points_by_one_person_are_named_and_left_out(study):
     assert annotations.notes[-1].startswith("image0.png: one person placed two points for landmark a")
 
 
-def test_the_list_leads_to_the_least_confident_point_first(lab):
-    images = blank_images(2)
-    study = lab.new_study(images | {"a'b.png": images[IMAGE]}, NAMES)
-    predict(study.open(), 5)
-    (file,) = study.metadata().files()
-    links = re.findall(r'href="(.*?)">(.*?)<', study.metadata().download(file).decode())
-    image, point = study.images["image1.png"]["id"], study.point("image1.png", "c").id
-    assert links[0] == (f"{lab.url}/#/project/{study.id}/image/{image}/annotation/{point}", "image1.png")
-    assert [name for _, name in links[1:]] == ["a&#39;b.png", IMAGE]
+def test_the_status_counts_only_the_images_that_have_something_to_proofread(lab):
+    study = lab.new_study(blank_images(2), NAMES)
+    for name in NAMES:
+        study.draw(IMAGE, name, 5, 5)
+    assert predict(study.open(), 5) == "3 points to proofread on 1 image."
 
 
 @pytest.mark.parametrize(("text", "message"), [('{"format":2}', "newer Cytomorph"), ("{", "damaged")])
@@ -278,6 +295,29 @@ class TestLegacyJobs:
         assert origins(study) == {}
         study.accept(study.point(IMAGE, "a"))
         assert origins(study) == {"a": ("accepted", 9)}
+
+    def test_points_keep_their_names_and_confidence_on_every_version(self, any_legacy):
+        study = any_legacy.new_study(blank_images(1), NAMES)
+        self.run(study, 5)
+        assert [study.properties(point) for point in study.points()] == [
+            {"landmark": name, "confidence": confidence, "radius": "1"}
+            for name, confidence in zip(NAMES, ("0.9", "0.8", "0.7"), strict=True)
+        ]
+
+    def test_validating_approves_the_newest_job(self, study):
+        for y in (5, 7):
+            self.run(study, y)
+        study.validate(IMAGE)
+        assert (self.current_y(study), training_set(study).names) == ([[7, 7, 7]], NAMES)
+
+    def test_a_jobs_page_has_the_list_with_the_least_confident_point_first(self, legacy):
+        images = blank_images(2)
+        study = legacy.new_study(images | {"a'b.png": images[IMAGE]}, NAMES)
+        files = JobFiles(study.person, self.run(study, 5))
+        links = re.findall(r'href="(.*?)">(.*?)<', files.download(*files.files()).decode())
+        image, point = study.images["image1.png"]["id"], study.point("image1.png", "c").id
+        assert links[0][0] == f"{legacy.url}/#/project/{study.id}/image/{image}/annotation/{point}?action=review"
+        assert [name for _, name in links] == ["image1.png", "a&#39;b.png", IMAGE]
 
     def test_quotes_in_a_name_reach_its_label(self, legacy):
         name = 'the "tip" \\ 2'

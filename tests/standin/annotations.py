@@ -31,6 +31,8 @@ def clipped(wkt, image):
 def inline_properties(db, body):
     if db.generation != "legacy":
         return dict(body.get("properties", {}))
+    if db.is_before("3.2"):
+        return {}
     return {row["key"]: json.loads(f'"{row["value"]}"') for row in body.get("properties", [])}
 
 
@@ -100,6 +102,7 @@ def editable(db, call, id):
 def move(db, call, id):
     annotation = editable(db, call, id)
     annotation.update(location=clipped(call.body["location"], db.get(annotation["image"])), updated=str(now()))
+    db.log(call.user, "EditCommand", annotation, {"newAnnotation": annotation})
     return {"annotation": annotation}
 
 
@@ -133,14 +136,21 @@ def remove_term(db, call, id, term):
 def start_review(db, call, id):
     image = db.read(call.user, id, "ImageInstance")
     db.require_editor(call.user, image, image["user"])
-    image.update(inReview=True, reviewUser=call.user["id"])
+    image.update(inReview=not image["reviewed"], reviewUser=call.user["id"], reviewStart=str(now()))
     return {"imageinstance": image}
 
 
 @route("DELETE", "imageinstance/#/review.json")
 def validate(db, call, id):
     image = db.read(call.user, id, "ImageInstance")
-    image.update(inReview=False, reviewed=True, reviewStop=str(now()))
+    if image["reviewUser"] != call.user["id"]:
+        raise HttpError(400, "Only the reviewer can end a review")
+    if call.query.get("cancel") != "true":
+        image.update(inReview=False, reviewed=True, reviewStop=str(now()))
+    elif image["reviewed"]:
+        image.update(inReview=True, reviewed=False, reviewStop=None)
+    else:
+        image.update(inReview=False, reviewUser=None, reviewStart=None)
     return {"imageinstance": image}
 
 
@@ -153,12 +163,14 @@ def accept(db, call, id):
     original["reviewed"] = True
     fields = {key: value for key, value in original.items() if key != "class"} | {"term": list(original["term"])}
     copy = db.insert("ReviewedAnnotation", image["id"], **fields, parentIdent=id, reviewUser=call.user["id"])
+    db.log(call.user, "AddCommand", copy)
     return {"reviewedannotation": copy}
 
 
 @route("GET", "project/#/commandhistory.json")
 def history(db, call, id):
     db.read(call.user, id, "Project")
-    start, end, user = (int(call.query[key]) for key in ("startDate", "endDate", "user"))
-    rows = [row for row in db.history if (row["project"], row["user"]) == (id, user) and start < row["created"] < end]
+    start, end = int(call.query.get("startDate", 0)), float(call.query.get("endDate", "inf"))
+    rows = [row for row in db.history if row["project"] == id and start < row["created"] < end]
+    rows = [row for row in rows if call.query.get("user") in (None, str(row["user"]))]
     return listing(call, rows[::-1])["collection"]

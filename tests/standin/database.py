@@ -17,6 +17,8 @@ PACKAGES = {
     "ImageInstance": "image",
     "SliceInstance": "image",
     "Job": "processing",
+    "JobData": "processing",
+    "Description": "meta",
     "Property": "meta",
     "AttachedFile": "meta",
 }
@@ -43,9 +45,18 @@ def now():
     return int(time.time() * 1000)
 
 
+def on_black(pixels):
+    if pixels.shape[2:] != (4,):
+        return pixels
+    return (pixels[..., :3].astype(int) * pixels[..., 3:] // np.iinfo(pixels.dtype).max).astype(pixels.dtype)
+
+
 class Database:
-    def __init__(self, generation):
+    def __init__(self, generation, version):
         self.generation = generation
+        self.version = version
+        # The accounts that have each image open in the viewer.
+        self.viewers = defaultdict(list)
         self.records = {}
         self.blobs = {}
         self.descriptions = {}
@@ -53,6 +64,9 @@ class Database:
         self.roles = {}
         self._ids = itertools.count(1000)
         self._children = defaultdict(dict)
+
+    def is_before(self, version):
+        return self.generation == "legacy" and self.version < version
 
     def insert(self, kind, parent=None, **fields):
         prefix = "be.cytomine" if self.generation == "legacy" else "be.cytomine.domain"
@@ -98,11 +112,13 @@ class Database:
             with tifffile.TiffFile(BytesIO(content)) as tiff:
                 planes, ome = tiff.asarray(), tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
         elif planes is None:
-            planes = [cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)]
+            planes = [on_black(cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED))]
         height, width = planes[0].shape[:2]
         size = {"width": width, "height": height, "depth": len(planes), "zoom": 2, "duration": 1, "channels": 1}
         size |= {f"physicalSize{axis}": ome.get("Pixels", {}).get(f"PhysicalSize{axis}") for axis in "XYZ"}
-        review = {"reviewed": False, "inReview": False, "reviewUser": None, "reviewStop": None}
+        review = {"reviewed": False, "inReview": False, "reviewUser": None, "reviewStart": None, "reviewStop": None}
+        if self.is_before("3.2"):
+            size = {"width": width, "height": height, "depth": 2}
         image = self.insert(
             "ImageInstance", project, project=project, instanceFilename=name, user=user, **size, **review
         )
@@ -137,13 +153,23 @@ class Database:
         self.role(user, record)
         return record
 
+    def shown(self, user, image):
+        """An image's record. In a blind project only managers are told its file's name, each generation in its way."""
+        if not self.project_of(image)["blindMode"]:
+            return image | {"blindedName": None, "filename": image["instanceFilename"]}
+        number, is_manager = str(image["id"] + 50_000), self.role(user, image) == "manager"
+        name = image["instanceFilename"] if is_manager else None
+        listed = number if is_manager and self.generation == "current" else name
+        return image | {"blindedName": number, "instanceFilename": listed, "filename": name}
+
     def require_manager(self, user, record):
         if self.role(user, record) != "manager":
             raise HttpError(403, "You must be a manager of this project")
 
     def require_editor(self, user, record, owner):
+        """The owner is compared with a job's own account, and not with its launcher's."""
         project = self.project_of(record)
-        is_foreign = owner not in (user["id"], user.get("user"))
+        is_foreign = owner != user["id"]
         if project["isReadOnly"] or (project["isRestricted"] and is_foreign):
             self.require_manager(user, record)
         self.role(user, record)

@@ -1,4 +1,4 @@
-"""Routes for properties and attached files."""
+"""Routes for properties, descriptions and attached files."""
 
 from standin.database import HttpError
 from standin.routing import add_each, listing, route
@@ -10,8 +10,8 @@ def writable(db, call, id):
     owner = db.get(id)
     if owner is db.project_of(owner):
         db.require_manager(call.user, owner)
-    elif not owner["class"].endswith("Job"):
-        db.require_editor(call.user, owner, owner["user"])
+    else:
+        db.require_editor(call.user, owner, owner.get("user"))
     return owner
 
 
@@ -58,6 +58,27 @@ def image_keys(db, call):
     return listing(call, sorted({row["key"] for image in images for row in db.all("Property", image["id"])}))
 
 
+@route("GET", f"{DOMAIN}/description.json")
+def description(db, call, id):
+    if not (rows := db.all("Description", db.read(call.user, id)["id"])):
+        raise HttpError(404, "Description not found")
+    return rows[0]
+
+
+@route("POST", f"{DOMAIN}/description.json")
+def add_description(db, call, id):
+    if db.all("Description", writable(db, call, call.body["domainIdent"])["id"]):
+        raise HttpError(409, "There is a description already")
+    return {"description": db.insert("Description", id, **call.body)}
+
+
+@route("PUT", f"{DOMAIN}/description.json")
+def edit_description(db, call, id):
+    writable(db, call, call.body["domainIdent"])
+    (row := description(db, call, id))["data"] = call.body["data"]
+    return {"description": row}
+
+
 @route("GET", f"{DOMAIN}/attachedfile.json")
 def files(db, call, id):
     return listing(call, db.all("AttachedFile", db.read(call.user, id)["id"]))
@@ -69,6 +90,8 @@ def attach(db, call):
     if call.query["domainClassName"] != owner["class"]:
         raise HttpError(500, "No such class")
     fields = {"filename": call.query["filename"], "key": call.query.get("key"), "domainIdent": owner["id"]}
+    if db.is_before("3.3"):
+        del fields["key"]
     file = db.insert("AttachedFile", owner["id"], **fields)
     db.blobs[file["id"]] = call.body["files[]"]
     return file

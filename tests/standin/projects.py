@@ -1,4 +1,4 @@
-"""Routes for accounts, projects, terms, images and legacy jobs."""
+"""Routes for accounts, projects, terms and images."""
 
 import cv2
 import numpy as np
@@ -26,9 +26,24 @@ def projects(db, call):
     return listing(call, [project for project in db.all("Project") if call.user["id"] in db.roles[project["id"]]])
 
 
-@route("GET", "(?:project|imageinstance|job)/#.json")
+@route("GET", "(?:project|job)/#.json")
 def record(db, call, id):
-    return db.read(call.user, id, "Project", "ImageInstance", "Job")
+    return db.read(call.user, id, "Project", "Job")
+
+
+@route("GET", "imageinstance/#.json")
+def image(db, call, id):
+    return db.shown(call.user, db.read(call.user, id, "ImageInstance"))
+
+
+@route("GET", "imageinstance/#/online.json")
+def viewers(db, call, id):
+    return {"users": db.viewers[db.read(call.user, id, "ImageInstance")["id"]]}
+
+
+@route("GET", "custom-ui/project/#.json")
+def shown_panels(db, call, id):
+    return db.read(call.user, id, "Project").get("customUi", {})
 
 
 @route("PUT", "project/#.json")
@@ -59,6 +74,13 @@ def add_default_layer(db, call, id):
     return {"projectdefaultlayer": db.insert("ProjectDefaultLayer", id, **call.body)}
 
 
+@route("PUT", "project/#/defaultlayer/#.json")
+def edit_default_layer(db, call, project, id):
+    db.require_manager(call.user, db.get(project, "Project"))
+    db.get(id, "ProjectDefaultLayer").update(call.body)
+    return {"projectdefaultlayer": db.get(id)}
+
+
 @route("GET", "project/#/term.json")
 def project_terms(db, call, id):
     page = terms(db, call, db.read(call.user, id, "Project")["ontology"])
@@ -72,6 +94,7 @@ def terms(db, call, id):
     rows = sorted(db.all("Term", db.get(id, "Ontology")["id"]), key=lambda term: term["name"])
     if db.generation != "current":
         return listing(call, rows)
+    rows = [row | {"ontologyId": id} for row in rows]
     size, page = min(int(call.query.get("size", 20)), 2000), int(call.query.get("page", 0))
     return {"collection": rows[page * size : (page + 1) * size], "size": len(rows), "perPage": size}
 
@@ -86,7 +109,7 @@ def add_term(db, call):
 
 @route("GET", "project/#/imageinstance.json")
 def images(db, call, id):
-    rows = db.all("ImageInstance", db.read(call.user, id, "Project")["id"])[::-1]
+    rows = [db.shown(call.user, row) for row in db.all("ImageInstance", db.read(call.user, id, "Project")["id"])[::-1]]
     if db.generation == "current":
         rows = [row | {"reviewed": True, "inReview": False} if row["inReview"] else row for row in rows]
     return listing(call, rows, IMAGES_PER_PAGE)
@@ -94,6 +117,8 @@ def images(db, call, id):
 
 @route("GET", "imageinstance/#/sliceinstance.json")
 def slices(db, call, id):
+    if db.is_before("3.2"):
+        raise HttpError(404, "No such route")
     return listing(call, db.all("SliceInstance", db.read(call.user, id, "ImageInstance")["id"])[::-1])
 
 
@@ -126,54 +151,7 @@ def window(db, call, id, x, y, width, height):
         raise HttpError(400, "Too large an output")
     if np.greater((y + height, x + width), db.blobs[plane["id"]].shape[:2]).any():
         raise HttpError(500, "The window passes the edge of the image")
-    return cv2.imencode(".png", db.blobs[plane["id"]][y : y + height, x : x + width])[1].tobytes()
-
-
-@route("GET", "software.json", only=["legacy"])
-def all_software(db, call):
-    return listing(call, db.all("Software"))
-
-
-@route("GET", "software/#.json", only=["legacy"])
-def software(db, call, id):
-    return db.get(id, "Software")
-
-
-@route("GET", "job.json", only=["legacy"])
-def jobs(db, call):
-    rows = [job for job in db.all("Job") if job["project"] == db.read(call.user, call.query["project"])["id"]]
-    for field in ("status", "softwareName"):
-        if allowed := call.query.get(f"{field}[in]"):
-            rows = [job for job in rows if str(job[field]) in allowed.split(",")]
-    return listing(call, rows[::-1])
-
-
-@route("POST", "job.json", only=["legacy"])
-def add_job(db, call):
-    return {"job": db.add_job(db.read(call.user, call.body["project"])["id"], call.body["software"], call.user)}
-
-
-@route("POST", "jobparameter.json", only=["legacy"])
-def add_job_parameter(db, call):
-    return {"jobparameter": db.insert("JobParameter", call.body["job"], **call.body)}
-
-
-@route("PUT", "job/#.json", only=["legacy"])
-def edit_job(db, call, id):
-    job = db.read(call.user, id, "Job")
-    if not {"project", "software"} <= call.body.keys() or len(call.body.get("statusComment") or "") > 255:
-        raise HttpError(400, "Not a whole, valid job")
-    job.update({field: call.body.get(field, 0) for field in ("status", "progress", "statusComment")})
-    return {"job": job}
-
-
-@route("DELETE", "job/#/alldata.json", only=["legacy"])
-def wipe_job(db, call, id):
-    job = db.get(id, "Job")
-    db.require_manager(call.user, job)
-    for image in db.all("ImageInstance", job["project"]):
-        for annotation in db.all("AlgoAnnotation", image["id"]):
-            if annotation["user"] == job["userJob"]:
-                db.remove(annotation)
-    job["dataDeleted"] = True
-    return {}
+    pixels = db.blobs[plane["id"]][y : y + height, x : x + width]
+    if db.generation == "legacy" and pixels.dtype == np.uint16 and call.query.get("bits") != "max":
+        pixels = (pixels >> 8).astype(np.uint8)
+    return cv2.imencode(".png", pixels)[1].tobytes()

@@ -12,14 +12,14 @@ from urllib.parse import parse_qsl, urlsplit
 
 from requests_toolbelt import MultipartDecoder
 
-from standin import annotations, metadata, projects  # noqa: F401  (They register their routes.)
+from standin import annotations, jobs, metadata, projects  # noqa: F401  (They register their routes.)
 from standin.database import Call, Database, HttpError
 from standin.faults import Faults
 from standin.routing import Reply, dispatch
 
 
 class StandIn(ThreadingHTTPServer):
-    """Serves while open.
+    """Serves while open. A legacy server plays `version`: 3.0, 3.2, or 3.3 for one whose attached files have keys.
 
     Attributes
     ----------
@@ -32,11 +32,11 @@ class StandIn(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, generation):
+    def __init__(self, generation, version="3.2"):
         super().__init__(("127.0.0.1", 0), Handler)
         self.generation = generation
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.db = Database(generation)
+        self.db = Database(generation, version)
         self.lock = threading.RLock()
         self.faults = Faults()
         self.before = lambda call: None

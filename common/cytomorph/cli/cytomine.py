@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
@@ -70,6 +71,22 @@ def export(
 
 
 @app.command(sort_key=4)
+def download(
+    *,
+    project: ProjectId,
+    out: Annotated[Path, Parameter(help="The folder to write to.")],
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> int:
+    """Copy the project's newest models, reports and knee results to a folder."""
+    from cytomorph.jobs.cytomine.downloading import download_files
+
+    with TerminalProgress(quiet=quiet) as progress:
+        paths = download_files(open_project(project), out, progress, overwrite=overwrite)
+    return finish(f"Wrote {counted(len(paths), 'file')} to {out}.", quiet=quiet)
+
+
+@app.command(sort_key=5)
 def watch(
     *,
     project: Annotated[Sequence[int], Parameter(help="May be repeated. By default, all of the account's.")] = (),
@@ -97,7 +114,7 @@ def watch(
     return 0
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def bundle(*, settings: Flat[BundleSettings] = DEFAULT_BUNDLE, overwrite: Overwrite = False) -> int:
     """Write what a server wants uploaded: a zip for each legacy app or, with --model, an App Engine task."""
     from cytomorph.launch.bundle import bundle

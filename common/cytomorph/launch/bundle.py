@@ -16,7 +16,7 @@ from cytomorph.launch.apps import APPS
 from cytomorph.launch.bundle_settings import BundleSettings
 from cytomorph.launch.descriptors import legacy_descriptor
 from cytomorph.launch.engine import task_descriptor
-from cytomorph.launch.landmarks import MODEL_NAME
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL
 
 TASK_TARGET = "landmark-task"
 BUILD_FILES = ("pyproject.toml", "README.md", "LICENSE")
@@ -45,8 +45,8 @@ def _task_context(settings: BundleSettings, model: Path, overwrite: bool) -> str
     content = read_file(model, MAX_MODEL_BYTES)
     model_from_bytes(content, str(model))
     folder = settings.out / TASK_TARGET
-    check_writable(folder / MODEL_NAME, overwrite=overwrite)
-    for name, data in (_context(settings.source, TASK_TARGET) | {MODEL_NAME: content}).items():
+    check_writable(folder / LANDMARK_MODEL, overwrite=overwrite)
+    for name, data in (_context(settings.source, TASK_TARGET) | {LANDMARK_MODEL: content}).items():
         write_file(folder / name, data)
     tag, archive = _tag(settings), str(settings.out / "task.tar")
     task = ["--namespace", settings.namespace, "--task-version", settings.task_version]

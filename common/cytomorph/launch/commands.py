@@ -45,11 +45,15 @@ Images = Annotated[
 
 @dataclass(frozen=True)
 class Launch:
-    """Where a command runs. Its files go to `owner`, a job or an image, or else to the project."""
+    """Where a command runs. Its files go to `owner`, a job or an image, or else to the project.
+
+    A job that `is_unasked` comes as a surprise to people, so it keeps off the images that they are working on.
+    """
 
     project: Project
     progress: Progress
     owner: Json | None = None
+    is_unasked: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,25 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import shapely
 import yaml
 
 from cytomorph.errors import CytomorphError
+from cytomorph.files.names import some_of
 from cytomorph.launch.kernels import prepare_kernel_cache
-from cytomorph.launch.landmarks import MODEL_NAME, PREDICTOR
+from cytomorph.launch.landmarks import PREDICTOR
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL
 from cytomorph.workspace.cytomine.coordinates import to_cytomine
+from cytomorph.workspace.cytomine.metadata import SHORT_TEXT
 from cytomorph.workspace.proofreading.marks import DECIMALS
 
 SCHEMA = (
     "https://raw.githubusercontent.com/cytomine/cytomine/main/app-engine/src/main/resources/schemas/tasks/task.v0.json"
 )
-INPUTS, OUTPUTS, MODEL = Path("/inputs"), Path("/outputs"), Path("/app", MODEL_NAME)
+INPUTS, OUTPUTS, MODEL = Path("/inputs"), Path("/outputs"), Path("/app", LANDMARK_MODEL)
 
 
 def task_descriptor(namespace: str, version: str) -> str:
@@ -46,7 +50,7 @@ def task_descriptor(namespace: str, version: str) -> str:
             },
             "table": {
                 "display_name": "Names and confidence",
-                "description": "A line for each point, with y counted from the top of the image.",
+                "description": "As many as fit, the least confident first, each with its place among the points.",
                 "type": "string",
             },
         },
@@ -74,15 +78,22 @@ def _predict(inputs: Path, outputs: Path, model_file: Path) -> None:
     prediction = model.predict(pixels)
     if not prediction.found:
         raise CytomorphError("nothing in this image looks like the specimens that the model was trained on.")
-    lines = []
     for index, (name, (x, y)) in enumerate(zip(model.names_, prediction.points.tolist(), strict=True)):
         point = to_cytomine(shapely.Point(x, y), len(pixels))
         geometry = {"type": "Point", "coordinates": [round(point.x, DECIMALS), round(point.y, DECIMALS)]}
         write_file(outputs / "landmarks" / str(index), json.dumps(geometry).encode())
         doubt = f"confidence {prediction.confidence[index]:.2f}, radius {prediction.radius[index]:.1f}"
-        lines.append(f"{name}: x {x:.2f}, y {y:.2f}, {doubt}")
-    write_file(outputs / "landmarks" / "array.yml", f"size: {len(lines)}\n".encode())
-    write_file(outputs / "table", "\n".join(lines).encode())
+        print(f"{name}: x {x:.2f}, y {y:.2f}, {doubt}")
+    write_file(outputs / "landmarks" / "array.yml", f"size: {len(model.names_)}\n".encode())
+    write_file(outputs / "table", confidence_text(model.names_, prediction.confidence.tolist()).encode())
+
+
+def confidence_text(names: Sequence[str], confidence: Sequence[float]) -> str:
+    """The engine cannot store a longer text than `SHORT_TEXT`, and then never finishes the run."""
+    order = sorted(range(len(names)), key=confidence.__getitem__)
+    items = [f"{names[index][:40]} (#{index + 1}) {confidence[index]:.2f}" for index in order]
+    texts = (some_of(items, count) for count in range(len(items), 0, -1))
+    return next(text for text in texts if len(text.encode()) <= SHORT_TEXT)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,16 @@ from pydantic import Field
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted
 from cytomorph.jobs.knee.settings import RefineSettings, SegmentSettings, TrainSettings
+from cytomorph.jobs.settings import Settings
 from cytomorph.launch.commands import IMAGE_PICKER, App, Command, Launch, Outcome, job_picker, job_settings
-from cytomorph.workspace.cytomine.artefacts import AttachedFiles, MirroredFiles
+from cytomorph.workspace.cytomine.artefacts import (
+    KNEE_MODEL,
+    AttachedFiles,
+    MirroredFiles,
+    adopt_knee_model,
+    adopted_knee_model,
+)
+from cytomorph.workspace.cytomine.attempts import record_failures
 from cytomorph.workspace.protocols import ArtefactStore
 
 if TYPE_CHECKING:
@@ -18,14 +26,13 @@ if TYPE_CHECKING:
     from cytomorph.workspace.cytomine.knees import CytomineKnees
 
 APP_NAME = "knee-segmenter"
-MODEL_NAME = "knee.model"
 BUILT_IN = "default"
 
 Stacks = Annotated[
     tuple[int | str, ...],
     Field(
         title="Images",
-        description="Leave empty to segment the stacks without a result, to refine those whose nudges have changed, "
+        description="Leave empty to segment the stacks without a result, to refine those that people have corrected, "
         "or to train on the validated ones.",
     ),
     IMAGE_PICKER,
@@ -34,7 +41,8 @@ Model = Annotated[
     int | str | None,
     Field(
         title="Model",
-        description="The training to segment with. Leave empty for the newest, or the built-in model if there is none.",
+        description="The training to segment with, or to adopt. Leave empty to segment with the adopted model or else "
+        "the built-in one, and to adopt the newest.",
     ),
     job_picker(APP_NAME),
 ]
@@ -55,8 +63,12 @@ class RefineForm(RefineSettings):
     images: Stacks = ()
 
 
+class AdoptForm(Settings):
+    model: Model = None
+
+
 class TrainForm(TrainSettings):
-    model: str = MODEL_NAME
+    model: str = KNEE_MODEL
     images: Stacks = ()
 
 
@@ -66,13 +78,13 @@ def segment_knees(launch: Launch, form: SegmentForm, local: ArtefactStore | None
     from cytomorph.workspace.cytomine.knees import KneesToSegment
     from cytomorph.workspace.knees import KneeWorkspace
 
-    job, name = (form.model, MODEL_NAME) if isinstance(form.model, int) else (None, form.model)
+    job, name = (form.model, KNEE_MODEL) if isinstance(form.model, int) else (None, form.model)
     files = AttachedFiles(launch.project, launch.owner, source=job)
     if name == BUILT_IN:
         name = None
-    elif name is None and files.find(MODEL_NAME):
-        name, local = MODEL_NAME, None
-        launch.progress.note(f"Segmenting with the project's newest {MODEL_NAME}.")
+    elif name is None and (adopted := adopted_knee_model(launch.project)):
+        name, local, files.pinned[KNEE_MODEL] = KNEE_MODEL, None, adopted
+        launch.progress.note("Segmenting with the model that the project has adopted.")
     knees = KneesToSegment(launch.project, form.images, again=form.again)
     workspace = KneeWorkspace(knees, MirroredFiles(local, files) if local else files, launch.progress)
     return _outcome(segment(workspace, job_settings(SegmentSettings, form, model=name)), knees, launch)
@@ -84,8 +96,8 @@ def refine_knees(launch: Launch, form: RefineForm) -> Outcome:
     from cytomorph.workspace.knees import KneeWorkspace
 
     knees, files = KneesToRefine(launch.project, form.images), AttachedFiles(launch.project, launch.owner)
-    if not (knees.list() or knees.n_validated):
-        return Outcome("No segmented knee has new nudges. Draw a point or a line with one of the 'nudge' terms.")
+    if not knees.list():
+        return Outcome("No segmented knee has new nudges or edited outlines.")
     result = refine(KneeWorkspace(knees, files, launch.progress), job_settings(RefineSettings, form))
     return _outcome(result, knees, launch)
 
@@ -100,14 +112,29 @@ def train_knees(launch: Launch, form: TrainForm, local: ArtefactStore | None = N
         examples = ProofreadKnees(launch.project, form.images, Path(folder))
         artefacts = MirroredFiles(local, files) if local else files
         result = train(examples, artefacts, launch.progress, job_settings(TrainSettings, form))
-    return Outcome(result.headline, result.failures)
+    return Outcome(f"{result.headline} It is not used until a manager adopts it.", result.failures)
+
+
+def adopt_model(launch: Launch, form: AdoptForm) -> Outcome:
+    from cytomorph.files.knee_models import knee_model_from_bytes
+
+    if form.model == BUILT_IN:
+        adopt_knee_model(launch.project, None)
+        return Outcome("Knees are now segmented with the built-in model.")
+    job, name = (form.model, KNEE_MODEL) if isinstance(form.model, int) else (None, form.model or KNEE_MODEL)
+    file = AttachedFiles(launch.project, source=job).require(name)
+    n_knees = knee_model_from_bytes(file.download(), name).summary.get("knees")
+    adopt_knee_model(launch.project, file)
+    return Outcome(f"Knees are now segmented with this {name}" + (f", from {n_knees} knees." if n_knees else "."))
 
 
 def _outcome(result: "KneeResults", knees: "CytomineKnees", launch: Launch) -> Outcome:
+    record_failures(launch.project, ((failure.image, failure.message) for failure in result.failures))
     if result.failures and not result.knees:
         raise CytomorphError(f"{counted(len(result.failures), 'image')} failed. {result.failures[0].message}")
     if result.knees:
-        knees.attach_measurements(launch.owner if launch.project.connection.user["algo"] else None)
+        job = launch.owner if launch.project.connection.user["algo"] else None
+        knees.attach_measurements(AttachedFiles(launch.project, job))
     skipped = f" Skipped {counted(knees.n_validated, 'validated image')}." if knees.n_validated else ""
     return Outcome(result.headline + skipped, result.failures)
 
@@ -116,9 +143,10 @@ SEGMENT = Command("segment knees", SegmentForm, segment_knees, per_image=True, h
 REFINE = Command("refine knees", RefineForm, refine_knees, per_image=True)
 # The form has one box for `costs` and one for `model`, and they are those of segmenting.
 TRAIN = Command("train knees", TrainForm, train_knees, hidden=frozenset({"jobs", "model", "costs", "credit"}))
+ADOPT = Command("adopt knee model", AdoptForm, adopt_model)
 
 SEGMENTER = App(
     APP_NAME,
     "Outlines femur, tibia and their cartilage in knee MRI, corrects them by your nudges, and learns from the result.",
-    (SEGMENT, REFINE, TRAIN),
+    (SEGMENT, REFINE, TRAIN, ADOPT),
 )

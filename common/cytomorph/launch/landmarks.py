@@ -7,10 +7,10 @@ from pydantic import Field
 from cytomorph.errors import CytomorphError
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
 from cytomorph.launch.commands import App, Command, Images, Launch, Outcome, Picker, job_picker, job_settings
-from cytomorph.workspace.cytomine.artefacts import AttachedFiles
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles
+from cytomorph.workspace.cytomine.attempts import record_failures
 from cytomorph.workspace.cytomine.workspaces import predicting_workspace, training_workspace
 
-MODEL_NAME = "landmarks.model"
 BUILDER_NAME = "landmark-model-builder"
 
 Terms = Annotated[
@@ -26,7 +26,7 @@ Model = Annotated[
 
 
 class TrainForm(TrainSettings):
-    model: str = MODEL_NAME
+    model: str = LANDMARK_MODEL
     report: str = "training-report.html"
     images: Images = ()
     terms: Terms = ()
@@ -34,7 +34,7 @@ class TrainForm(TrainSettings):
 
 class PredictForm(PredictSettings):
     # A legacy job's id, or the name of an attached file.
-    model: Model = MODEL_NAME  # type: ignore[assignment]
+    model: Model = LANDMARK_MODEL  # type: ignore[assignment]
     images: Images = ()
 
 
@@ -51,11 +51,12 @@ def train_landmarks(launch: Launch, form: TrainForm) -> Outcome:
 def predict_landmarks(launch: Launch, form: PredictForm) -> Outcome:
     from cytomorph.jobs.landmarks.predict import predict
 
-    job, name = (form.model, MODEL_NAME) if isinstance(form.model, int) else (None, form.model)
+    job, name = (form.model, LANDMARK_MODEL) if isinstance(form.model, int) else (None, form.model)
     files = AttachedFiles(launch.project, launch.owner, source=job)
-    workspace, store = predicting_workspace(files, launch.progress, form.images)
+    workspace, store = predicting_workspace(files, launch.progress, form.images, spares_busy=launch.is_unasked)
     report = "prediction-report.html" if files.is_writable else None
     result = predict(workspace, job_settings(PredictSettings, form, model=name, report=report))
+    record_failures(launch.project, ((one.image, one.message) for one in result.failures), store.newest_model)
     if result.failures and not result.predictions:
         raise CytomorphError(f"No image could be predicted. {result.failures[0].message}")
     return Outcome(store.headline, result.failures)

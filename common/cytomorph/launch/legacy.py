@@ -14,6 +14,7 @@ from cytomorph.launch.kernels import prepare_kernel_cache
 from cytomorph.launch.status import StatusProgress
 from cytomorph.workspace.cytomine.connection import Connection
 from cytomorph.workspace.cytomine.errors import RefusedError
+from cytomorph.workspace.cytomine.home import announce_done
 from cytomorph.workspace.cytomine.job import JobStatus, LegacyJob
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.transport import Keys
@@ -72,9 +73,11 @@ def _run_and_report(
     # Whatever forbids this will stop the job below, with a clearer message.
     with suppress(RefusedError):
         report(JobStatus.RUNNING, "Starting", 0)
+    title = f"{app.name}, {inputs['mode']}" if "mode" in inputs else app.name
     try:
         with StatusProgress(partial(report, JobStatus.RUNNING), log) as progress:
-            outcome = _run(app, inputs, Launch(Project(connection, project), progress, job.record if job else None))
+            launch = Launch(Project(connection, project), progress, job.record if job else None)
+            outcome = _run(app, inputs, launch)
     except CytomorphError as error:
         message = str(error)
     except KeyboardInterrupt:
@@ -86,6 +89,7 @@ def _run_and_report(
         # Only a successful job's results count, so a few bad images must not fail it.
         log(outcome)
         report(JobStatus.SUCCEEDED, str(outcome), 100)
+        announce_done(launch.project, title, str(outcome))
         return 1 if outcome.failures else 0
     log(f"Failed: {message}", file=sys.stderr)
     report(JobStatus.FAILED, message)

@@ -16,13 +16,17 @@ def inverted(pixels: Array) -> Array:
     return pixels.max() - (pixels - pixels.min())
 
 
-def over_white(colour: Image, alpha: Array) -> Image:
-    """Show an image on white, since the colours under transparent pixels are arbitrary."""
+def flattened(colour: Image, alpha: Array) -> Image:
+    """Show an image on black, exactly as Cytomine's image server does, which gives out no transparency.
+
+    A drawing in black ink would vanish, so that is shown on white.
+    """
     white = white_level(colour)
     if alpha.min() >= white or not alpha.any():  # A channel of zeros is padding, not transparency.
         return colour
-    opacity = (alpha if colour.ndim == 2 else alpha[..., None]) / np.float32(white)
-    return _rounded_like(colour * opacity + np.float32(white) * (1 - opacity), colour)
+    alpha = alpha if colour.ndim == 2 else alpha[..., None]
+    on_black = (colour.astype(float) * alpha / white).astype(colour.dtype)
+    return on_black if on_black.any() else on_black + (white - alpha).astype(colour.dtype)
 
 
 def cmyk_to_rgb(inks: Array) -> Image:

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageFile
 from cytomorph.arrays import Array
 from cytomorph.files.errors import ImageError
 from cytomorph.files.images.calibration import scanned_size
-from cytomorph.files.images.colour import cmyk_to_rgb, over_white
+from cytomorph.files.images.colour import cmyk_to_rgb, flattened
 from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader
 
 # Pillow's names for the formats, by their first two bytes.
@@ -73,7 +73,7 @@ def _decode_jpeg_2000(content: bytes) -> Array:
         raise ImageError(f"has {pixels.shape[2]} channels. Save it as grey or RGB.")
     if _open(BytesIO(content)).mode == "CMYK":
         return cmyk_to_rgb(pixels)
-    return over_white(pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3], pixels[..., -1])
+    return flattened(pixels[..., 0] if pixels.shape[2] == 2 else pixels[..., :3], pixels[..., -1])
 
 
 def _decode_with_opencv(content: bytes) -> Array:
@@ -85,7 +85,7 @@ def _decode_with_opencv(content: bytes) -> Array:
     if pixels.shape[2] == 3:
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     is_grey = _open(BytesIO(content)).mode == "LA"
-    return over_white(pixels[..., 0] if is_grey else pixels[..., 2::-1], pixels[..., 3])
+    return flattened(pixels[..., 0] if is_grey else pixels[..., 2::-1], pixels[..., 3])
 
 
 def _open(file: BinaryIO) -> ImageFile.ImageFile:

@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TIFF
 from cytomorph.arrays import Array
 from cytomorph.files.errors import ImageError
 from cytomorph.files.images.calibration import calibrated_size, scanned_size
-from cytomorph.files.images.colour import cmyk_to_rgb, inverted, over_white
+from cytomorph.files.images.colour import cmyk_to_rgb, flattened, inverted
 from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader
 from cytomorph.files.images.tiff_layout import ome_description, picture_pages
 from cytomorph.files.limits import MAX_IMAGE_BYTES, MEGABYTE
@@ -98,4 +98,4 @@ def _to_grey_or_rgb(channels: Array, page: tifffile.TiffPage) -> Array:
     else:
         model = getattr(page.photometric, "name", page.photometric)
         raise ImageError(f"has {channels.shape[2]} channels in the {model} colour model. Save it as grey or RGB.")
-    return over_white(colour, channels[..., n_colours]) if has_alpha else colour
+    return flattened(colour, channels[..., n_colours]) if has_alpha else colour

@@ -11,9 +11,15 @@ from cytomorph.files.names import counted, some_of
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import Connection, Generation
 from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, pixel_count
-from cytomorph.workspace.cytomine.project import DEFAULT_PROPERTY, Project
+from cytomorph.workspace.cytomine.project import Project
 
 _PROJECTS_AT_ONCE = 4
+PANELS = {
+    "project-information-tab": "the Information tab",
+    "project-explore-review": "the Review panel",
+    "project-tools-move": "the Move tool",
+    "project-tools-delete": "the Delete tool",
+}
 LAUNCHING = {
     Generation.LEGACY: "legacy (3.x or BIAFLOWS). Launch the apps from the Analysis tab, or run `cytomine watch`.",
     Generation.SPRING: "4.x or 5.x. Run `cytomine watch` to launch jobs from the web UI.",
@@ -49,7 +55,7 @@ def check(connection: Connection, project: int | None) -> Iterator[Diagnosis]:
 def _check_project(connection: Connection, id: int) -> Iterator[Diagnosis]:
     try:
         project = Project(connection, id)
-        for part in (_rights, _layers, _terms, _pixels):
+        for part in (_rights, _layers, _panels, _terms, _accepting, _pixels):
             yield from part(project)
     except CytomorphError as error:
         yield Diagnosis("fix", str(error))
@@ -76,10 +82,35 @@ def _layers(project: Project) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "fix", f"Contributors cannot see predictions, as {owners}' layers are hidden. Untick that in Configuration."
         )
-    elif project.has_default_layer() and project.metadata.properties(DEFAULT_PROPERTY):
-        yield Diagnosis("ok", "This account's layer opens with each image, with a label beside each point.")
+    elif project.layers_overlap and not all(layer["hideByDefault"] for layer in project.default_layers().values()):
+        yield Diagnosis(
+            "note",
+            "With a second layer visible, this server's viewer sends each move twice and shows an error. Under "
+            "Configuration, tick 'Hide layer by default' for each default layer. All annotations are shown even so.",
+        )
     else:
-        yield Diagnosis("ok", "No layer is hidden. A manager's first prediction makes this one open with each image.")
+        yield Diagnosis("ok", "No layer is kept from contributors, so they will see the predictions.")
+
+
+def _panels(project: Project) -> Iterator[Diagnosis]:
+    shown = project.connection.find(f"custom-ui/project/{project.id}.json") or {}
+    if hidden := [name for key, name in PANELS.items() if not shown.get(key, {}).get("CONTRIBUTOR_PROJECT", True)]:
+        yield Diagnosis("note", f"To proofread, contributors need {some_of(hidden)}. Allow that under Configuration.")
+
+
+def _accepting(project: Project) -> Iterator[Diagnosis]:
+    """Trying it would hang the server. But a month before the fault came, terms began to be listed in another form."""
+    if project.connection.generation is not Generation.CURRENT:
+        return
+    if project.terms and not any("ontologyId" in term for term in project.terms.values()):
+        yield Diagnosis("ok", "This server is older than the fault by which accepting an annotation hangs it.")
+        return
+    age = "is from late March 2026 or after" if project.terms else "may be one"
+    yield Diagnosis(
+        "note",
+        f"Accepting an annotation hangs servers built since 23 April 2026, and this one {age}. That cannot be tested "
+        "safely, so tell users to validate without accepting. If it hangs, restart its core service.",
+    )
 
 
 def _terms(project: Project) -> Iterator[Diagnosis]:

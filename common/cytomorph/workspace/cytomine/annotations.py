@@ -14,6 +14,7 @@ from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.proofreading import ledger
 from cytomorph.workspace.proofreading.ledger import Author, Entry, Fact, Stamp
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, as_text
+from cytomorph.workspace.proofreading.publishing import read_standings
 from cytomorph.workspace.proofreading.store import Activity
 
 # The web UI hides keys that start with @.
@@ -58,13 +59,16 @@ class ImageAnnotations:
     def is_validated(self) -> bool:
         return bool(self._connection.get(f"imageinstance/{self._image['id']}.json").get("reviewed"))
 
+    def is_in_use(self) -> bool:
+        """Ask afresh whether a person has begun to proofread the image, or has it open with annotations on it."""
+        path, standings = f"imageinstance/{self._image['id']}", read_standings(self).values()
+        if self._connection.get(f"{path}.json").get("inReview") or any(one.is_touched for one in standings):
+            return True
+        is_annotated = any(standing.people or standing.predictions for standing in standings)
+        return is_annotated and self._project.is_on_screen(self._image["id"])
+
     def annotations(self) -> list[Annotation]:
-        query = {"project": self._project.id, "image": self._image["id"]}
-        query |= dict.fromkeys(("showBasic", "showMeta", "showWKT", "showTerm"), "true")
-        with_jobs = {"includeAlgo": "true"} if self._connection.generation is Generation.LEGACY else {}
-        rows = self._connection.collection("annotation.json", **query, **with_jobs)
-        rows += self._connection.collection("annotation.json", **query, reviewed="true")
-        return [self._parse(row) for row in rows]
+        return [self._parse(row) for row in annotation_rows(self._project, image=self._image["id"])]
 
     def annotation(self, id: int) -> Annotation | None:
         row = self._connection.find(f"annotation/{id}.json")
@@ -134,6 +138,22 @@ class ImageAnnotations:
         self._failures = 0
         return self._parse(reply["annotation"]) if "location" in (reply.get("annotation") or {}) else None
 
+    def complete(self, uploads: Sequence[tuple[Annotation, Mark]]) -> None:
+        """Add the properties that servers before 3.2 drop from an upload. The last upload tells whether they did."""
+        if self._connection.generation is not Generation.LEGACY:
+            return
+
+        def missing(annotation: Annotation, mark: Mark) -> tuple[Metadata, dict[str, str]]:
+            kind = "AlgoAnnotation" if annotation.by_job else "UserAnnotation"
+            place = Metadata(self._connection, {"class": f"be.cytomine.ontology.{kind}", "id": annotation.id})
+            present = {row["key"] for row in place.properties()}
+            return place, {key: text for key, text in _properties_of(mark).items() if key not in present}
+
+        if uploads and _properties_of(uploads[-1][1]) and missing(*uploads[-1])[1]:
+            for place, texts in itertools.starmap(missing, uploads):
+                for key, text in texts.items():
+                    place.add_properties(key, [text[:SHORT_TEXT]])
+
     def _history(self, stamp: Stamp) -> Iterator[Json]:
         path = f"project/{self._project.id}/commandhistory.json"
         query = {
@@ -167,7 +187,7 @@ class ImageAnnotations:
         )
 
     def _body(self, mark: Mark) -> Json:
-        texts = {**mark.labels, **{key: f"{score:g}" for key, score in mark.scores.items()}}
+        texts = _properties_of(mark)
         properties: object = texts
         if self._connection.generation is Generation.LEGACY:
             # These servers paste the value between the quotes of a JSON text.
@@ -182,6 +202,19 @@ class ImageAnnotations:
             "maxPoint": MAX_VERTICES,
         }
         return body if mark.slot.slice is None else body | {"slice": mark.slot.slice}
+
+
+def annotation_rows(project: Project, **query: object) -> list[Json]:
+    """List the annotations of people and of legacy jobs, and then the reviewed copies."""
+    connection = project.connection
+    query |= {"project": project.id} | dict.fromkeys(("showBasic", "showMeta", "showWKT", "showTerm"), "true")
+    with_jobs = {"includeAlgo": "true"} if connection.generation is Generation.LEGACY else {}
+    originals = connection.collection("annotation.json", **query, **with_jobs)
+    return originals + connection.collection("annotation.json", **query, reviewed="true")
+
+
+def _properties_of(mark: Mark) -> dict[str, str]:
+    return {**mark.labels, **{key: f"{score:g}" for key, score in mark.scores.items()}}
 
 
 def _annotation_commands(history: Iterable[Json]) -> Iterator[tuple[str, Json]]:

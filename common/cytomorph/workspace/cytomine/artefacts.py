@@ -1,13 +1,44 @@
-"""Models and reports as attached files: on the job where there is one, and otherwise on the project."""
+"""Models and reports as files on the server: a legacy job's where there is one, and otherwise the project's."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
+from zipfile import is_zipfile
+
+from pydantic import BaseModel
 
 from cytomorph.workspace.cytomine.connection import Json
 from cytomorph.workspace.cytomine.errors import CytomineError
+from cytomorph.workspace.cytomine.job import JobFiles
 from cytomorph.workspace.cytomine.metadata import Metadata
-from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.cytomine.project import JOB_CLASS, Project
 from cytomorph.workspace.protocols import ArtefactStore
+
+LANDMARK_MODEL = "landmarks.model"
+KNEE_MODEL = "knee.model"
+ADOPTION_KEY = "@cytomorph.knee-model"
+# Version 0.1.0 attached one of these for every prediction job.
+DATED_LIST = re.compile(r"proofreading-[\d-]+\.html")
+
+
+def is_model(content: bytes) -> bool:
+    """Users choose a model's name, but of all that we write only models are zip archives."""
+    return is_zipfile(BytesIO(content))
+
+
+class StoredFile(NamedTuple):
+    place: Metadata | JobFiles
+    record: Json
+
+    @property
+    def id(self) -> int:
+        return self.record["id"]
+
+    def download(self) -> bytes:
+        return self.place.download(self.record)
 
 
 class AttachedFiles:
@@ -15,33 +46,90 @@ class AttachedFiles:
 
     def __init__(self, project: Project, owner: Json | None = None, source: int | None = None) -> None:
         self.project = project
-        self._owner = Metadata(project.connection, owner or project.record)
+        self._owner = owner or project.record
         self._source = source
+        # Files that are read in place of the newest of their name.
+        self.pinned: dict[str, StoredFile] = {}
+        self.has_new_model = False
+
+    @property
+    def is_on_job(self) -> bool:
+        return self._owner["class"] == JOB_CLASS
 
     @property
     def is_writable(self) -> bool:
-        return self._owner.owner is not self.project.record or self.project.is_manager
+        return self._owner is not self.project.record or self.project.is_manager
 
     def check_writable(self, name: str) -> None:
         if not self.is_writable:
             raise self.project.needs_manager(f"Attaching {name} to {self.project}")
 
     def write(self, name: str, content: bytes) -> None:
-        self._owner.attach(name, content)
+        """Earlier models stay. Anything else replaces our earlier file of its name."""
+        connection = self.project.connection
+        if self.is_on_job:
+            JobFiles(connection, self._owner).attach(name, content)
+            return
+        place = Metadata(connection, self._owner)
+        if is_model(content):
+            place.attach(name, content)
+            self.has_new_model = True
+        else:
+            lists = [file["filename"] for file in place.our_files() if DATED_LIST.fullmatch(file["filename"])]
+            place.replace_files({name: content}, outdated=lists)
 
     def read(self, name: str) -> bytes:
-        if file := self.find(name):
-            return self._owner.download(file)
+        return self.require(name).download()
+
+    def require(self, name: str) -> StoredFile:
+        if file := self.pinned.get(name) or self.find(name):
+            return file
         if self._source is not None:
             raise CytomineError(f"Job {self._source} has no model ({name}). Choose a training job that succeeded.")
         raise CytomineError(f"There is no model ({name}) attached to {self.project}. Train one first.")
 
-    def find(self, name: str) -> Json | None:
-        project = self.project
-        jobs = [job for job in reversed(project.successful_jobs.values()) if self._source in (None, job["id"])]
-        of_job = next(filter(None, (Metadata(project.connection, job).files(name) for job in jobs)), [])
-        of_project = project.metadata.files(name) if self._source is None else []
-        return max(of_job + of_project, key=lambda file: file["id"], default=None)
+    def find(self, name: str) -> StoredFile | None:
+        of_jobs = ([StoredFile(place, file) for file in place.files(name)] for place in self.job_places())
+        files = next(filter(None, of_jobs), [])
+        if self._source is None:
+            files += [StoredFile(self.project.metadata, file) for file in self.project.metadata.files(name)]
+        return max(files, key=lambda file: file.id, default=None)
+
+    def job_places(self) -> Iterator[Metadata | JobFiles]:
+        """Give the places that hold the files of successful jobs, newest first. Version 0.1.0 attached them."""
+        for job in reversed(self.project.successful_jobs.values()):
+            if self._source in (None, job["id"]):
+                yield JobFiles(self.project.connection, job)
+                yield Metadata(self.project.connection, job)
+
+
+class Adoption(BaseModel):
+    """The knee model that a manager has made the project's default: a file of this legacy job, or of the project."""
+
+    file: int
+    job: int | None = None
+
+
+def adopt_knee_model(project: Project, file: StoredFile | None) -> None:
+    """Without a file, go back to the built-in model."""
+    if not project.is_manager:
+        raise project.needs_manager(f"Choosing the knee model of {project}")
+    if file:
+        project.metadata.set_record(ADOPTION_KEY, Adoption(file=file.id, job=file.record.get("job")))
+    else:
+        for row in project.metadata.properties(ADOPTION_KEY):
+            project.metadata.delete_property(row)
+
+
+def adopted_knee_model(project: Project) -> StoredFile | None:
+    if (adoption := project.metadata.record(ADOPTION_KEY, Adoption)) is None:
+        return None
+    for place in (project.metadata, *AttachedFiles(project, source=adoption.job).job_places()):
+        if record := next((file for file in place.files() if file["id"] == adoption.file), None):
+            return StoredFile(place, record)
+    raise CytomineError(
+        f"The knee model that {project} adopted has been deleted. Adopt another, or the model named default."
+    )
 
 
 @dataclass(frozen=True)

@@ -111,9 +111,9 @@ class Connection:
             size = size if page else len(fresh)
         raise UnavailableError(f"{self.url} sent only part of the list {path}. It may have changed meanwhile.")
 
-    def download(self, path: str) -> bytes:
+    def download(self, path: str, **query: Any) -> bytes:
         # Legacy servers redirect to their image server. The signature is not passed on to another host.
-        return self.retry(lambda: self._send("GET", path, allow_redirects=True).content)
+        return self.retry(lambda: self._send("GET", path, params=query, allow_redirects=True).content)
 
     def put(self, path: str, body: Json) -> Any:
         return self.retry(lambda: self.call("PUT", path, json=body))
@@ -126,20 +126,20 @@ class Connection:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
 
-    def create(self, path: str, exists: Callable[[], object], **options: Any) -> None:
-        """Post something once. After a failure it is sent again only if `exists` does not find it."""
+    def create(self, path: str, exists: Callable[[], Any], **options: Any) -> Any:
+        """Post something once, and give the reply. After a failure, what `exists` finds stands for it."""
         tries = itertools.count()
 
-        def attempt() -> None:
-            if not (next(tries) and exists()):
-                self.call("POST", path, **options)
+        def attempt() -> Any:
+            return (next(tries) and exists()) or self.call("POST", path, **options)
 
         try:
-            self.retry(attempt)
+            return self.retry(attempt)
         except RefusedError:
             # Another worker may have been first.
-            if not exists():
-                raise
+            if found := exists():
+                return found
+            raise
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         """Send one request, never repeated, and give its JSON."""

@@ -20,6 +20,8 @@ from cytomorph.workspace.cytomine.errors import CytomineError, RefusedError, Una
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.protocols import ImageRef, WorkspaceLostError
 
+# As the web UI shows it before the number that stands for an image.
+BLIND = "[BLIND]"
 TILE = 4096
 TILES_AT_ONCE = 3
 PIXELS_IN_FLIGHT = 200_000_000
@@ -30,17 +32,25 @@ CACHE_BYTES = 1_000 * MEGABYTE
 def image_ref(image: Json) -> ImageRef:
     """Name an image as every member may see it. In a blind project, only managers are told the file's name."""
     blinded = image.get("blindedName")
-    return ImageRef(str(image["id"]), f"[BLIND] {blinded}" if blinded else file_name(image))
+    return ImageRef(str(image["id"]), f"{BLIND} {blinded}" if blinded else file_name(image))
 
 
 def file_name(image: Json) -> str:
     """Give the name that this account is told. It is for the user's own computer, never for the server."""
-    return str(image.get("instanceFilename") or image.get("blindedName") or image["id"])
+    name, blinded = image.get("instanceFilename"), image.get("blindedName")
+    # Current servers blind that field for managers too.
+    if blinded and str(name) == str(blinded):
+        name = (image.get("filename") or "").rpartition("/")[2]
+    return str(name or blinded or image["id"])
+
+
+def knows_slices(image: Json) -> bool:
+    """Before Cytomine knew slices, `depth` counted zoom levels and there was no `zoom`."""
+    return "zoom" in image
 
 
 def is_stack(image: Json) -> bool:
-    # Before Cytomine knew slices, `depth` counted zoom levels and there was no `zoom`.
-    return "zoom" in image and (image.get("depth") or 1) * (image.get("duration") or 1) > 1
+    return knows_slices(image) and (image.get("depth") or 1) * (image.get("duration") or 1) > 1
 
 
 def pixel_count(image: Json) -> int:
@@ -136,10 +146,13 @@ class CytomineImages:
         return pixels
 
     def _windows(self, source: str, record: Json, image: ImageRef) -> Image:
+        # Legacy servers cut a window to 8 bits unless asked not to.
+        depth = {"bits": "max"} if self._connection.generation is Generation.LEGACY else {}
+
         def window(corner: tuple[int, int]) -> Image:
             x, y = corner
             width, height = min(TILE, record["width"] - x), min(TILE, record["height"] - y)
-            content = self._connection.download(f"{source}/window-{x}-{y}-{width}-{height}.png")
+            content = self._connection.download(f"{source}/window-{x}-{y}-{width}-{height}.png", **depth)
             pixels = decode_image(content, image.name)
             if pixels.shape[:2] != (height, width):
                 raise ImageError(f"{image.name}: the server sent it at reduced size, which would misplace every point.")

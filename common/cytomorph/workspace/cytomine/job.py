@@ -1,11 +1,15 @@
-"""The record of a legacy job, whose calls the official client has dropped."""
+"""The record and the files of a legacy job, whose calls the official client has dropped."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import IntEnum
 
 from cytomorph.workspace.cytomine.connection import Connection, Generation, Json
 from cytomorph.workspace.cytomine.metadata import shorten
 from cytomorph.workspace.cytomine.transport import Keys
+
+# The job's page shows this beside each file.
+FILE_COMMENT = "Cytomorph"
 
 
 class JobStatus(IntEnum):
@@ -48,3 +52,36 @@ class LegacyJob:
         if percent is not None:
             self.record["progress"] = percent
         self.connection.put(f"job/{self.record['id']}.json", self.record)
+
+
+@dataclass(frozen=True)
+class JobFiles:
+    """The files that a job's page lists. Unlike attached files, a contributor's job may add them when restricted."""
+
+    connection: Connection
+    job: Json
+
+    def files(self, name: str | None = None) -> list[Json]:
+        """List whole files, oldest first."""
+        return [row for row in self._rows(name) if row.get("size") is not None]
+
+    def attach(self, name: str, content: bytes) -> None:
+        def empty_file() -> Json | None:
+            return next(({"jobdata": row} for row in self._rows(name) if row.get("size") is None), None)
+
+        body = {"job": self.job["id"], "key": FILE_COMMENT, "filename": name}
+        path = f"jobdata/{self.connection.create('jobdata.json', empty_file, json=body)['jobdata']['id']}/upload"
+        self.connection.retry(lambda: self.connection.call("POST", path, files={"files[]": ("file", content)}))
+
+    def download(self, file: Json) -> bytes:
+        return self.connection.download(f"jobdata/{file['id']}/download")
+
+    def our_files(self, name: str | None = None) -> list[Json]:
+        return [file for file in self.files(name) if file["key"] == FILE_COMMENT]
+
+    def delete_file(self, file: Json) -> None:
+        self.connection.delete(f"jobdata/{file['id']}.json")
+
+    def _rows(self, name: str | None) -> list[Json]:
+        rows = self.connection.collection(f"job/{self.job['id']}/jobdata.json")
+        return sorted((row for row in rows if name in (None, row["filename"])), key=lambda row: row["id"])

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from cytomorph.files.names import some_of
 from cytomorph.files.volumes import Scan, read_volume, write_volume
 from cytomorph.knee.labels import NAMES
@@ -10,7 +12,7 @@ from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import working_on
-from cytomorph.workspace.cytomine.knee_shapes import fill_outlines
+from cytomorph.workspace.cytomine.knee_shapes import knee_terms, lay_outlines
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.stacks import CytomineStacks, choose_stacks
 from cytomorph.workspace.proofreading.publishing import read_standings
@@ -30,12 +32,11 @@ class ProofreadKnees:
             raise CytomineError(
                 f"No stack of {project} has been validated. Validate those that you have proofread, or choose them."
             )
-        terms = {label: project.term_named(name) for label, name in NAMES.items()}
-        if missing := [NAMES[label] for label, term in terms.items() if term is None]:
+        self._terms = knee_terms(project, NAMES)
+        if missing := [name for label, name in NAMES.items() if label not in self._terms]:
             raise CytomineError(f"The ontology of {project} has no term {some_of(missing)}. Segment the knees first.")
         self._project, self._folder = project, folder
         self._stacks = CytomineStacks(project, images)
-        self._terms = {label: term for label, term in terms.items() if term is not None}
 
     def list(self) -> Sequence[ImageRef]:
         return self._stacks.list()
@@ -51,7 +52,7 @@ class ProofreadKnees:
         scan, slices = self.read_scan(image).volume, self._stacks.slice_ids(image)
         with working_on(self._project, image) as row:
             standings = read_standings(ImageAnnotations(self._project, row, per_slice=True))
-        return Volume(fill_outlines(standings, slices, self._terms, scan.values.shape), scan.affine)
+        return Volume(lay_outlines(np.zeros(scan.values.shape, np.uint8), standings, slices, self._terms), scan.affine)
 
     def _kept(self, name: str, fetch: Callable[[], Volume]) -> Volume:
         path = self._folder / name

@@ -1,79 +1,97 @@
 """What hangs on a segmented stack: the result's files, a line that sums it up, and a record that it is whole."""
 
-from collections.abc import Collection, Mapping
+import csv
+from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from cytomorph.workspace.cytomine.connection import Json
 from cytomorph.workspace.cytomine.errors import CytomineError
-from cytomorph.workspace.cytomine.metadata import CHECKSUM_PREFIX, Metadata, shorten
+from cytomorph.workspace.cytomine.knee_shapes import Corrections
+from cytomorph.workspace.cytomine.metadata import Metadata, has_checksum, record_among, shorten
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.knees import OPTIONAL_FILES
 
 VERDICT_KEY = "knee"
 RECORD_KEY = "@cytomorph.knee"
 FORMAT_VERSION = 1
+FLAGGED = "FLAGGED"
+UNFOLLOWED_NUDGES = "It was validated before its last nudges were followed. Unvalidate it and refine, or delete them."
+TABLE_FILE = "knee-measurements.csv"
 
 
-class Record(BaseModel):
+class ResultRecord(BaseModel):
     """
     Attributes
     ----------
     job
         The legacy job in whose layer the outlines lie.
     nudges
-        A digest of the nudges that the result follows.
+        A digest of the nudges that the result follows. It is empty while the result is being replaced.
+    edits
+        A digest of the edited outlines that its files show, if there are any.
     """
 
     format: int = FORMAT_VERSION
     job: int | None
     nudges: str
+    edits: str = ""
+
+    @classmethod
+    def among(cls, properties: Sequence[Json]) -> "ResultRecord | None":
+        record = record_among(properties, RECORD_KEY, cls)
+        if record and record.format > FORMAT_VERSION:
+            raise CytomineError("it was segmented by a newer Cytomorph. Upgrade to work on it.")
+        return record
+
+    def is_whole(self, project: Project) -> bool:
+        """An interrupted replacement is not a result, nor are the outlines of a legacy job that failed or was wiped."""
+        return bool(self.nudges) and (self.job is None or self.job in project.successful_jobs)
+
+    def is_outdated(self, project: Project, corrections: Corrections, *, is_validated: bool) -> bool:
+        """A validated knee's outlines stay, so only its files can fall behind."""
+        if self.edits != corrections.edit_digest:
+            return True
+        return not is_validated and (self.nudges != corrections.nudge_digest or not self.is_whole(project))
 
 
 class KneeFiles:
     def __init__(self, project: Project, image: Json) -> None:
         self._metadata = Metadata(project.connection, image)
 
-    def record(self) -> Record | None:
-        """Give the record of the newest whole result."""
-        if not (rows := self._metadata.properties(RECORD_KEY)):
-            return None
-        try:
-            record = Record.model_validate_json(rows[0]["value"])
-        except ValidationError:
-            return None
-        if record.format > FORMAT_VERSION:
-            raise CytomineError("it was segmented by a newer Cytomorph. Upgrade to work on it.")
-        return record
+    def record(self) -> ResultRecord | None:
+        """Give the record of the newest result."""
+        return ResultRecord.among(self._metadata.properties())
 
     def read(self, name: str) -> bytes | None:
-        files = _our_files(self._metadata, name)
-        return self._metadata.download(files[-1]) if files else None
+        """Where files have no key, those of version 0.1.0 are known by their name alone."""
+        files = self._metadata.files(name)
+        ours = [file for file in files if has_checksum(file)] or [file for file in files if "key" not in file]
+        return self._metadata.download(ours[-1]) if ours else None
 
     def begin(self) -> None:
         """Show that outlines and files may disagree, until `finish`."""
         self._metadata.set_property(VERDICT_KEY, "Unfinished. If no job is running, run the last one again.")
         if record := self.record():
-            self._metadata.set_property(RECORD_KEY, record.model_copy(update={"nudges": ""}).model_dump_json())
+            self._metadata.set_record(RECORD_KEY, record.model_copy(update={"nudges": ""}))
 
-    def finish(self, files: Mapping[str, bytes], verdict: str, record: Record) -> None:
+    def finish(self, files: Mapping[str, bytes], verdict: str, record: ResultRecord) -> None:
         """Earlier versions of the files go: a state is megabytes, and the nudges that made it are annotations."""
-        replace_files(self._metadata, files, outdated=OPTIONAL_FILES)
+        self._metadata.replace_files(files, outdated=OPTIONAL_FILES)
         self._metadata.set_property(VERDICT_KEY, shorten(verdict))
-        self._metadata.set_property(RECORD_KEY, record.model_dump_json())
+        self._metadata.set_record(RECORD_KEY, record)
 
 
-def replace_files(place: Metadata, files: Mapping[str, bytes], outdated: Collection[str] = ()) -> None:
-    """Attach files, and then delete our earlier ones of these or the `outdated` names."""
-    for name, content in files.items():
-        place.attach(name, content)
-    ours = _our_files(place)
-    newest = {file["filename"]: file for file in ours if file["filename"] in files}
-    for file in ours:
-        if file["filename"] in (*files, *outdated) and file is not newest.get(file["filename"]):
-            place.delete_file(file)
+def table_rows(table: bytes) -> list[dict[str, str]]:
+    rows = csv.DictReader(StringIO(table.decode(errors="replace")), restval="")
+    return [{heading: row[heading] for heading in rows.fieldnames or ()} for row in rows]
 
 
-def _our_files(place: Metadata, name: str | None = None) -> list[Json]:
-    """A file that a person attached has no checksum, whatever its name."""
-    return [file for file in place.files(name) if (file.get("key") or "").startswith(CHECKSUM_PREFIX)]
+def joined_table(rows: Iterable[Mapping[str, str]]) -> bytes:
+    """Match columns by their headings, which differ between versions."""
+    rows, text = list(rows), StringIO()
+    writer = csv.DictWriter(text, dict.fromkeys(heading for row in rows for heading in row), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()

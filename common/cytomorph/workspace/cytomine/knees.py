@@ -13,44 +13,50 @@ from cytomorph.knee.nudges import Nudge
 from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
+from cytomorph.workspace.cytomine.artefacts import AttachedFiles
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Json
 from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import working_on
-from cytomorph.workspace.cytomine.knee_files import KneeFiles, Record, replace_files
-from cytomorph.workspace.cytomine.knee_shapes import NUDGE_NAMES, Stroke, digest, find_strokes, outline_marks
-from cytomorph.workspace.cytomine.metadata import Metadata
+from cytomorph.workspace.cytomine.knee_files import (
+    FLAGGED,
+    TABLE_FILE,
+    UNFOLLOWED_NUDGES,
+    KneeFiles,
+    ResultRecord,
+    joined_table,
+    table_rows,
+)
+from cytomorph.workspace.cytomine.knee_shapes import NUDGE_NAMES, Corrections, lay_outlines, outline_marks
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.publisher import Publisher
 from cytomorph.workspace.cytomine.stacks import CytomineStacks, choose_stacks
-from cytomorph.workspace.knees import LABELS_FILE, MEASUREMENTS_FILE, REPORT_FILE, KneeStore, KneeSummary
+from cytomorph.workspace.knees import LABELS_FILE, MEASUREMENTS_FILE, KneeStore, KneeSummary
+from cytomorph.workspace.proofreading.publishing import read_standings
 from cytomorph.workspace.protocols import ImageRef
 
-TABLE_FILE = "knee-measurements.csv"
+# The viewer covers half of what lies under an outline with its colour. Dark colours keep the scan's contrast.
+COLOURS = dict(zip(NAMES.values(), ("#301800", "#004C00", "#001838", "#4C004C"), strict=True))
 
 
 class CytomineKnees(KneeStore):
-    """Validated images are left out, and counted in `n_validated`."""
+    """A validated image's outlines are never changed."""
 
     def __init__(self, project: Project, chosen: Sequence[int | str]) -> None:
         project.require_writable()
-        images = choose_stacks(project, chosen)
         self._project = project
-        self._images = [image for image in images if not project.images[int(image.key)].get("reviewed")]
+        self._images = choose_stacks(project, chosen)
         self._stacks = CytomineStacks(project, self._images)
-        self._terms = dict(zip(NAMES, project.ensure_terms([*NAMES.values()]), strict=True))
+        self._terms = dict(zip(NAMES, project.ensure_terms([*NAMES.values()], COLOURS), strict=True))
         self._nudge_terms = dict(zip(NUDGE_NAMES, project.ensure_terms([*NUDGE_NAMES.values()]), strict=True))
-        self._digests: dict[ImageRef, str] = {}
-        self.n_validated = len(images) - len(self._images)
+        self._followed: dict[ImageRef, Corrections] = {}
+        self.n_validated = 0
         project.show_our_layer()
 
     def list(self) -> Sequence[ImageRef]:
         return self._images
 
     def is_done(self, image: ImageRef) -> bool:
-        """An interrupted replacement is not a result, nor are the outlines of a legacy job that failed or was wiped."""
-        with working_on(self._project, image) as row:
-            record = KneeFiles(self._project, row).record()
-        return bool(record and record.nudges and (record.job is None or record.job in self._project.successful_jobs))
+        return bool((record := self._record(image)) and record.is_whole(self._project))
 
     def read_file(self, image: ImageRef, name: str) -> bytes:
         with working_on(self._project, image) as row:
@@ -59,49 +65,66 @@ class CytomineKnees(KneeStore):
         return content
 
     def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
-        strokes = self._strokes(image)
-        self._digests[image] = digest(strokes)
-        if not strokes:
+        self._followed[image] = self._corrections(image)
+        if not (strokes := self._followed[image].strokes):
             return []
         slices, grid = self._stacks.slice_ids(image), self._grid(image)
         with working_on(self._project, image):
             return [nudge for stroke in strokes for nudge in stroke.nudges(slices, grid)]
 
-    def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
-        marks = outline_marks(labels.values, self._stacks.slice_ids(image), self._terms)
-        with working_on(self._project, image) as row:
-            attached, annotations = KneeFiles(self._project, row), self._annotations(row)
-            if annotations.is_validated():
-                raise CytomineError("was validated while the job ran, so it is left as it is.")
-            attached.begin()
-        with Publisher(self._project, self._terms.values(), per_slice=True) as publisher:
-            publisher.publish(image, marks)
-        n_kept = sum(bool(slot.people or slot.rejected) for slot in publisher.standings.get(image, {}).values())
-        with working_on(self._project, image):
-            record = Record(job=annotations.author.job, nudges=self._digests[image])
-            attached.finish(files, _verdict(summary, n_kept), record)
+    def with_edits(self, image: ImageRef, labels: Volume) -> Volume:
+        decided, is_validated = self._followed[image].decided, self._is_validated(image)
+        if not decided and not is_validated:
+            return labels
+        beneath = np.zeros_like(labels.values) if is_validated else labels.values
+        return replace(labels, values=lay_outlines(beneath, decided, self._stacks.slice_ids(image), self._terms))
 
-    def attach_measurements(self, job: Json | None) -> None:
-        """Attach one table of all the project's knees to a legacy job, or else to the project if we may."""
+    def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
+        followed, earlier = self._followed.pop(image), self._record(image)
+        if earlier and self._is_validated(image):
+            record = earlier.model_copy(update={"edits": followed.edit_digest})
+        else:
+            job = self._replace_outlines(image, labels)
+            record = ResultRecord(job=job, nudges=followed.nudge_digest, edits=followed.edit_digest)
+        verdict = _verdict(summary, len(followed.edits), follows_nudges=record.nudges == followed.nudge_digest)
+        with working_on(self._project, image) as row:
+            KneeFiles(self._project, row).finish(files, verdict, record)
+
+    def attach_measurements(self, files: AttachedFiles) -> None:
+        """Store one table of all the project's knees, if we may."""
 
         def read(image: ImageRef) -> bytes:
             with working_on(self._project, image) as row:
                 return KneeFiles(self._project, row).read(MEASUREMENTS_FILE) or b""
 
-        project = self._project
-        if not (job or project.is_manager):
-            return
-        if tables := [*filter(None, map_in_threads(read, choose_stacks(project, ()), CONCURRENCY))]:
-            heading = tables[0].partition(b"\n")[0] + b"\n"
-            joined = heading + b"".join(table.removeprefix(heading) for table in tables)
-            replace_files(Metadata(project.connection, job or project.record), {TABLE_FILE: joined})
+        if files.is_writable:
+            tables = map_in_threads(read, choose_stacks(self._project, ()), CONCURRENCY)
+            files.write(TABLE_FILE, joined_table(row for table in tables for row in table_rows(table)))
+
+    def _replace_outlines(self, image: ImageRef, labels: Volume) -> int | None:
+        """Give the legacy job in whose layer they now lie."""
+        marks = outline_marks(labels.values, self._stacks.slice_ids(image), self._terms)
+        with working_on(self._project, image) as row:
+            if (annotations := self._annotations(row)).is_validated():
+                raise CytomineError("was validated while the job ran, so it is left as it is.")
+            KneeFiles(self._project, row).begin()
+        with Publisher(self._project, self._terms.values(), per_slice=True) as publisher:
+            publisher.publish(image, marks)
+        return annotations.author.job
 
     def _annotations(self, row: Json) -> ImageAnnotations:
         return ImageAnnotations(self._project, row, per_slice=True)
 
-    def _strokes(self, image: ImageRef) -> Sequence[Stroke]:
+    def _is_validated(self, image: ImageRef) -> bool:
+        return bool(self._project.images[int(image.key)].get("reviewed"))
+
+    def _record(self, image: ImageRef) -> ResultRecord | None:
         with working_on(self._project, image) as row:
-            return find_strokes(self._annotations(row).annotations(), self._nudge_terms)
+            return KneeFiles(self._project, row).record()
+
+    def _corrections(self, image: ImageRef) -> Corrections:
+        with working_on(self._project, image) as row:
+            return Corrections(read_standings(self._annotations(row)), self._terms, self._nudge_terms)
 
     @abstractmethod
     def _grid(self, image: ImageRef) -> Volume:
@@ -109,10 +132,12 @@ class CytomineKnees(KneeStore):
 
 
 class KneesToSegment(CytomineKnees):
-    """The chosen stacks, or else those without a result, or with `again` all."""
+    """The chosen stacks, or else those without a result, or with `again` all. Validated ones are only counted."""
 
     def __init__(self, project: Project, chosen: Sequence[int | str] = (), *, again: bool = False) -> None:
         super().__init__(project, chosen)
+        self.n_validated = sum(map(self._is_validated, self._images))
+        self._images = [image for image in self._images if not self._is_validated(image)]
         self._again = again or bool(chosen)
         self._grids: dict[ImageRef, Volume] = {}
 
@@ -129,7 +154,7 @@ class KneesToSegment(CytomineKnees):
 
 
 class KneesToRefine(CytomineKnees):
-    """The chosen stacks, or else those whose nudges have changed since their result was made.
+    """The chosen stacks, or else those whose nudges or edits have changed since their result was made.
 
     They keep the grid that they were segmented on, even if somebody has edited their resolution since.
     """
@@ -137,7 +162,7 @@ class KneesToRefine(CytomineKnees):
     def __init__(self, project: Project, chosen: Sequence[int | str] = ()) -> None:
         super().__init__(project, chosen)
         if not chosen:
-            is_due = map_in_threads(self._has_other_nudges, self._images, CONCURRENCY)
+            is_due = map_in_threads(self._is_outdated, self._images, CONCURRENCY)
             self._images = [image for image, due in zip(self._images, is_due, strict=True) if due]
 
     def read_scan(self, image: ImageRef) -> Scan:
@@ -147,16 +172,15 @@ class KneesToRefine(CytomineKnees):
     def _grid(self, image: ImageRef) -> Volume:
         return scan_from_bytes(self.read_file(image, LABELS_FILE), f"{image.name}/{LABELS_FILE}").volume
 
-    def _has_other_nudges(self, image: ImageRef) -> bool:
-        with working_on(self._project, image) as row:
-            record = KneeFiles(self._project, row).record()
-        return record is not None and (record.nudges != digest(self._strokes(image)) or not self.is_done(image))
+    def _is_outdated(self, image: ImageRef) -> bool:
+        if (record := self._record(image)) is None:
+            return False
+        return record.is_outdated(self._project, self._corrections(image), is_validated=self._is_validated(image))
 
 
-def _verdict(summary: KneeSummary, n_kept: int) -> str:
-    sentences = [f"Side: {summary.side}.", f"Follows {counted(summary.n_nudges, 'nudge')}."]
-    if n_kept:
-        sentences.append(f"The attached files do not show what people did to {counted(n_kept, 'outline')}.")
-    if summary.warnings:
-        sentences = [f"FLAGGED, see {REPORT_FILE}.", *sentences, *summary.warnings]
-    return " ".join(sentences)
+def _verdict(summary: KneeSummary, n_edits: int, *, follows_nudges: bool) -> str:
+    followed = [counted(summary.n_nudges, "nudge")] if follows_nudges else []
+    followed += [counted(n_edits, "edited outline")] if n_edits else []
+    warnings = summary.warnings if follows_nudges else (UNFOLLOWED_NUDGES, *summary.warnings)
+    sentences = [f"Side: {summary.side}.", *([f"Follows {' and '.join(followed)}."] if followed else [])]
+    return " ".join([f"{FLAGGED}.", *sentences, *warnings] if warnings else sentences)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from functools import cached_property
 
 import shapely
 
@@ -11,65 +11,87 @@ from cytomorph.arrays import FloatArray
 from cytomorph.files.names import counted, some_of
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.report.queue import Doubt, queue_page
-from cytomorph.workspace.cytomine.artefacts import AttachedFiles
+from cytomorph.workspace.cytomine.annotations import ImageAnnotations
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles
+from cytomorph.workspace.cytomine.attempts import record_attempt
 from cytomorph.workspace.cytomine.coordinates import to_cytomine
 from cytomorph.workspace.cytomine.errors import CytomineError
+from cytomorph.workspace.cytomine.images import working_on
 from cytomorph.workspace.cytomine.points import PointReader
 from cytomorph.workspace.cytomine.publisher import Publisher
 from cytomorph.workspace.proofreading.marks import Mark, Slot
-from cytomorph.workspace.proofreading.rules import Standing
+from cytomorph.workspace.proofreading.rules import Standing, least_confident
 from cytomorph.workspace.protocols import ImageRef, SavePrediction
 
-# The property that the viewer draws beside each point.
+# The property that the viewer draws at each point.
 LABEL_KEY = "landmark"
+QUEUE_FILE = "proofreading.html"
+NO_SPECIMEN = "No specimen was found."
 
 
 def landmark_mark(term: int, name: str, position: FloatArray, height: int, **scores: float) -> Mark:
     point = to_cytomine(shapely.Point(position), height)
-    return Mark(Slot(term), point, {key: round(float(score), 4) for key, score in scores.items()}, {LABEL_KEY: name})
+    # The viewer centres a label on its point. A space is half as wide as a letter.
+    label = "\N{NO-BREAK SPACE}" * min(4 + 2 * len(name), 100) + name
+    return Mark(Slot(term), point, {key: round(float(score), 4) for key, score in scores.items()}, {LABEL_KEY: label})
 
 
 @dataclass(kw_only=True)
 class CytomineLandmarks(PointReader):
-    """After `writing`, `standings` holds what each predicted image now has."""
+    """After `writing`, `standings` holds what each predicted image now has.
+
+    With `spares_busy`, an image that somebody is working on is left as it is.
+    """
 
     files: AttachedFiles
     n_validated: int = 0
+    spares_busy: bool = False
     flagged: set[ImageRef] = field(default_factory=set)
-    standings: dict[ImageRef, dict[str, Standing]] = field(default_factory=dict)
+    standings: dict[ImageRef, dict[Slot, Standing]] = field(default_factory=dict)
+
+    @cached_property
+    def newest_model(self) -> int | None:
+        file = AttachedFiles(self.project).find(LANDMARK_MODEL)
+        return file.id if file else None
 
     @contextmanager
     def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> Iterator[SavePrediction]:
-        project = self.project
-        terms = self._terms_named(names)
+        project, terms, model = self.project, self._terms_named(names), self.newest_model
         project.show_our_layer(LABEL_KEY)
 
         def save(image: ImageRef, prediction: Prediction) -> None:
-            is_kept, height = prediction.found or keep_flagged, project.images[int(image.key)]["height"]
-            publisher.publish(image, _marks(prediction, terms, height) if is_kept else [])
+            is_kept = prediction.found or keep_flagged
+            with working_on(project, image) as record:
+                if self.spares_busy and ImageAnnotations(project, record).is_in_use():
+                    return
+            publisher.publish(image, _marks(prediction, terms, record["height"]) if is_kept else [])
+            with working_on(project, image):
+                record_attempt(project, image, model, "" if is_kept else NO_SPECIMEN)
             if not is_kept:
                 self.flagged.add(image)
 
         with Publisher(project, terms) as publisher:
             yield save
-        for image, standings in publisher.standings.items():
-            self.standings[image] = {terms[slot.term]: standing for slot, standing in standings.items()}
-        self._attach_queue([doubt for image in self.standings if (doubt := self._doubt(image))])
+        self.standings = publisher.standings
+        self._note_what_stayed()
+        if self.files.is_on_job:
+            doubts = filter(None, map(self._doubt, self.standings))
+            self.files.write(QUEUE_FILE, queue_page(project.record["name"], doubts))
 
     @property
     def headline(self) -> str:
+        counts = [sum(bool(standing.prediction) for standing in held.values()) for held in self.standings.values()]
+        headline = f"{counted(sum(counts), 'point')} to proofread on {counted(sum(map(bool, counts)), 'image')}."
+        return f"{headline} No specimen in {counted(len(self.flagged), 'image')}." if self.flagged else headline
+
+    def _note_what_stayed(self) -> None:
         every = [standing for standings in self.standings.values() for standing in standings.values()]
-        waiting = sum(standing.prediction is not None for standing in every)
         kept = sum(bool(standing.people) for standing in every)
         rejected = sum(standing.rejected and not standing.people for standing in every)
-        sentences = [f"{counted(waiting, 'predicted point')} to proofread on {counted(len(self.standings), 'image')}."]
         if kept or rejected:
-            sentences.append(f"Left as they were: {kept:,} by people, {rejected:,} rejected.")
-        if self.flagged:
-            sentences.append(f"No specimen was found in {counted(len(self.flagged), 'image')}.")
+            self.progress.note(f"Points left as they were: {kept:,} by people, {rejected:,} rejected.")
         if self.n_validated:
-            sentences.append(f"Skipped {counted(self.n_validated, 'validated image')}.")
-        return " ".join(sentences)
+            self.progress.note(f"Skipped {counted(self.n_validated, 'validated image')}.")
 
     def _terms_named(self, names: Sequence[str]) -> dict[int, str]:
         ids = {name: self.project.term_named(name) for name in names}
@@ -81,25 +103,12 @@ class CytomineLandmarks(PointReader):
         return {id: name for name, id in ids.items() if id is not None}
 
     def _doubt(self, image: ImageRef) -> Doubt | None:
-        standings, found = self.standings[image], image not in self.flagged
-        waiting = [
-            (prediction.plan.scores.get("confidence", 0.0), name, prediction.annotation.id)
-            for name, standing in standings.items()
-            if (prediction := standing.prediction) and prediction.plan
-        ]
-        if found and waiting:
-            confidence, name, id = min(waiting)
-            return Doubt(image.name, self.project.viewer_link(int(image.key), id), name, confidence, len(waiting))
-        is_marked = any(standing.people for standing in standings.values())
-        return None if found or is_marked else Doubt(image.name, self.project.viewer_link(int(image.key)))
-
-    def _attach_queue(self, doubts: list[Doubt]) -> None:
-        name = f"proofreading-{datetime.now(UTC):%Y-%m-%d-%H%M%S}.html"
-        if not self.files.is_writable:
-            self.progress.note("No proofreading list was attached: that takes a project manager.")
-        elif self.standings:
-            self.files.write(name, queue_page(self.project.record["name"], doubts))
-            self.progress.note(f"The attached file {name} lists the least confident images first.")
+        project, standings = self.project, self.standings[image]
+        if waiting := least_confident(standings):
+            link = project.viewer_link(int(image.key), waiting.annotation, for_review=True)
+            return Doubt(image.name, link, project.terms[waiting.term]["name"], waiting.confidence, waiting.n_waiting)
+        is_open = image in self.flagged and not any(standing.people for standing in standings.values())
+        return Doubt(image.name, project.viewer_link(int(image.key))) if is_open else None
 
 
 def _marks(prediction: Prediction, terms: dict[int, str], height: int) -> list[Mark]:

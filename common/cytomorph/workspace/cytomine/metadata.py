@@ -1,15 +1,22 @@
 """The properties and attached files of a project, an image or a job."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from cytomorph.workspace.cytomine.connection import Connection, Json
+from pydantic import BaseModel, ValidationError
+
+from cytomorph.workspace.cytomine.connection import Connection, Generation, Json
 from cytomorph.workspace.cytomine.errors import CytomineError, RefusedError, UnavailableError
 
 # Older servers keep property values and job comments in a column of this width.
 SHORT_TEXT = 255
 CHECKSUM_PREFIX = "sha256:"
+# Up to 3.2, attached files have no key. One such property for each then holds its id and its checksum.
+FILE_KEY = "@cytomorph.file"
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def shorten(text: str) -> str:
@@ -25,7 +32,7 @@ class Metadata:
 
     def properties(self, key: str | None = None) -> list[Json]:
         """List properties, oldest first. Keys can repeat."""
-        rows = self.connection.collection(f"{self._path}/property.json")
+        rows = self.connection.collection(f"{self.path}/property.json")
         return sorted((row for row in rows if key in (None, row["key"])), key=lambda row: row["id"])
 
     def add_properties(self, key: str, values: Sequence[str]) -> None:
@@ -38,7 +45,7 @@ class Metadata:
             body = [self._property(key, value) for value in missing]
             try:
                 # Only a single property gets a refusal of its own.
-                self.connection.call("POST", f"{self._path}/property.json", json=body if len(body) > 1 else body[0])
+                self.connection.call("POST", f"{self.path}/property.json", json=body if len(body) > 1 else body[0])
             except (RefusedError, UnavailableError):
                 stored = {row["value"] for row in self.properties(key)}
                 missing[:] = [value for value in missing if value not in stored]
@@ -55,46 +62,92 @@ class Metadata:
         for row in rows[1:]:
             self.delete_property(row)
         if rows and rows[0]["value"] != value:
-            self.connection.put(f"{self._path}/property/{rows[0]['id']}.json", rows[0] | {"value": value})
+            self.connection.put(f"{self.path}/property/{rows[0]['id']}.json", rows[0] | {"value": value})
 
     def delete_property(self, row: Json) -> None:
-        self.connection.delete(f"{self._path}/property/{row['id']}.json")
+        self.connection.delete(f"{self.path}/property/{row['id']}.json")
+
+    def record(self, key: str, kind: type[Model]) -> Model | None:
+        return record_among(self.properties(), key, kind)
+
+    def set_record(self, key: str, record: BaseModel) -> None:
+        self.set_property(key, record.model_dump_json())
 
     def files(self, name: str | None = None) -> list[Json]:
-        """List attached files, oldest first. Names can repeat."""
-        rows = self.connection.collection(f"{self._path}/attachedfile.json")
-        return sorted((row for row in rows if name in (None, row["filename"])), key=lambda row: row["id"])
+        """List attached files, oldest first. Names can repeat. Those that we attached have a checksum as their key."""
+        rows = self.connection.collection(f"{self.path}/attachedfile.json")
+        rows = sorted((row for row in rows if name in (None, row["filename"])), key=lambda row: row["id"])
+        if all("key" in row for row in rows):
+            return rows
+        keys = dict(row["value"].partition(" ")[::2] for row in self.properties(FILE_KEY))
+        return [row | {"key": keys[str(row["id"])]} if str(row["id"]) in keys else row for row in rows]
 
     def attach(self, name: str, content: bytes) -> None:
         """Make `content` the newest file of this name. Earlier versions stay."""
-        checksum = _checksum(content)
+        checksum, earlier = _checksum(content), self.files(name)
+        if earlier and earlier[-1].get("key") == checksum:
+            return
 
-        def is_newest() -> bool:
-            return [row.get("key") for row in self.files(name)[-1:]] == [checksum]
+        def is_ours(row: Json) -> bool:
+            return row["key"] == checksum if "key" in row else self.download(row) == content
 
-        if not is_newest():
-            query = self._reference | {"filename": name, "key": checksum}
-            self.connection.create("attachedfile.json", is_newest, params=query, files={"files[]": ("file", content)})
+        def arrived() -> Json | None:
+            return next((row for row in self.files(name) if row not in earlier and is_ours(row)), None)
+
+        query = self.reference | {"filename": name, "key": checksum}
+        reply = self.connection.create("attachedfile.json", arrived, params=query, files={"files[]": ("file", content)})
+        if "key" not in reply:
+            self.add_properties(FILE_KEY, [f"{reply['id']} {checksum}"])
 
     def delete_file(self, file: Json) -> None:
         self.connection.delete(f"attachedfile/{file['id']}.json")
+        if self.connection.generation is Generation.LEGACY:
+            for row in self.properties(FILE_KEY):
+                if row["value"].startswith(f"{file['id']} "):
+                    self.delete_property(row)
 
     def download(self, file: Json) -> bytes:
         content = self.connection.download(f"attachedfile/{file['id']}/download")
-        if (file.get("key") or "").startswith(CHECKSUM_PREFIX) and file["key"] != _checksum(content):
+        if has_checksum(file) and file["key"] != _checksum(content):
             raise CytomineError(f"The attached file {file['filename']} is not what was uploaded. Make it again.")
         return content
 
+    def our_files(self, name: str | None = None) -> list[Json]:
+        """A file that a person attached has no checksum, whatever its name."""
+        return [file for file in self.files(name) if has_checksum(file)]
+
+    def replace_files(self, files: Mapping[str, bytes], outdated: Collection[str] = ()) -> None:
+        """Attach files, and then delete our earlier ones of these or the `outdated` names."""
+        for name, content in files.items():
+            self.attach(name, content)
+        ours = self.our_files()
+        newest = {file["filename"]: file for file in ours if file["filename"] in files}
+        for file in ours:
+            if file["filename"] in (*files, *outdated) and file is not newest.get(file["filename"]):
+                self.delete_file(file)
+
     @property
-    def _path(self) -> str:
+    def path(self) -> str:
         return f"domain/{self.owner['class']}/{self.owner['id']}"
 
     @property
-    def _reference(self) -> Json:
+    def reference(self) -> Json:
         return {"domainClassName": self.owner["class"], "domainIdent": self.owner["id"]}
 
     def _property(self, key: str, value: str) -> Json:
-        return self._reference | {"key": key, "value": value}
+        return self.reference | {"key": key, "value": value}
+
+
+def record_among(properties: Sequence[Json], key: str, kind: type[Model]) -> Model | None:
+    """Read what `set_record` stored. One that is damaged counts as absent."""
+    try:
+        return next((kind.model_validate_json(row["value"]) for row in properties if row["key"] == key), None)
+    except ValidationError:
+        return None
+
+
+def has_checksum(file: Json) -> bool:
+    return (file.get("key") or "").startswith(CHECKSUM_PREFIX)
 
 
 def _checksum(content: bytes) -> str:

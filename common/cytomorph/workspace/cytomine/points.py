@@ -7,8 +7,7 @@ import numpy as np
 import shapely
 
 from cytomorph.arrays import FloatArray
-from cytomorph.dataset import Dataset, Specimen
-from cytomorph.dataset import Origin as PointOrigin
+from cytomorph.dataset import Dataset, Origin, Specimen
 from cytomorph.files.images import ImageHeader
 from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.matching import match_images
@@ -22,7 +21,7 @@ from cytomorph.workspace.cytomine.images import file_name, is_stack, working_on
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.proofreading.points import CurrentPoint, current_point, is_ambiguous
 from cytomorph.workspace.proofreading.publishing import read_standings
-from cytomorph.workspace.proofreading.rules import Origin, Standing
+from cytomorph.workspace.proofreading.rules import Standing
 from cytomorph.workspace.protocols import ImageRef, Progress
 
 
@@ -54,7 +53,7 @@ class ProjectPoints:
     def _specimen(self, image: ImageRef) -> Specimen:
         record, points = self.project.images[int(image.key)], [self.points[image].get(term) for term in self.terms]
         origins = [
-            point.origin.value if point else "rejected" if (image, term) in self.rejected else None
+            point.origin if point else Origin.REJECTED if (image, term) in self.rejected else None
             for term, point in zip(self.terms, points, strict=True)
         ]
         return Specimen(
@@ -63,7 +62,7 @@ class ProjectPoints:
             key=image.key,
             width=record["width"],
             height=record["height"],
-            origin=tuple(PointOrigin(origin) if origin else None for origin in origins),
+            origin=tuple(origins),
             confidence=np.array([_score(point, "confidence") for point in points]),
             radius=np.array([_score(point, "radius") for point in points]),
         )

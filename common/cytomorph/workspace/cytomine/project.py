@@ -1,7 +1,7 @@
 """A project: its images, terms and legacy jobs, and what our account may do in it."""
 
 import colorsys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from http import HTTPStatus
@@ -15,6 +15,8 @@ from cytomorph.workspace.cytomine.metadata import Metadata
 
 JOB_CLASS = "be.cytomine.processing.Job"
 DEFAULT_PROPERTY = "@DEFAULT_PROPERTY"
+# One for each account whose layer has been set up, so that what a manager changes afterwards stays.
+LAYER_KEY = "@cytomorph.layer"
 
 
 class Project:
@@ -65,12 +67,13 @@ class Project:
 
     def may_edit(self, owner: int | None) -> bool:
         """Tell whether we may change an annotation, or an image's properties, that `owner` added."""
-        is_ours = owner in (self.person, self.connection.user["id"])
+        is_ours = owner == self.connection.user["id"]
         return self.mode == "classic" or self.is_manager or (self.mode == "restricted" and is_ours)
 
     def require_writable(self) -> None:
-        if not self.may_edit(self.person):
-            raise self.needs_manager(f"Annotating the read-only {self}")
+        """A legacy job's account owns no image, not even those of whoever launched it."""
+        if not self.may_edit(None if self.connection.user["algo"] else self.person):
+            raise self.needs_manager(f"Predicting in the {self.mode} {self}")
 
     @contextmanager
     def turn_to_write(self) -> Iterator[bool]:
@@ -89,13 +92,20 @@ class Project:
         )
 
     @cached_property
-    def images(self) -> dict[int, Json]:
-        def checked(image: Json) -> Json:
-            # Current servers list an image as validated as soon as its review starts. Its own record is right.
-            return self.connection.get(f"imageinstance/{image['id']}.json") if image.get("reviewed") else image
+    def listed_images(self) -> list[Json]:
+        """Current servers list an image as validated as soon as its review starts. `images` is right."""
+        return self.connection.collection(f"project/{self.id}/imageinstance.json")
 
-        listed = self.connection.collection(f"project/{self.id}/imageinstance.json")
-        return {image["id"]: image for image in map_in_threads(checked, listed, CONCURRENCY)}
+    @cached_property
+    def images(self) -> dict[int, Json]:
+        return {image["id"]: image for image in map_in_threads(self.whole_record, self.listed_images, CONCURRENCY)}
+
+    def whole_record(self, listed: Json) -> Json:
+        return self.connection.get(f"imageinstance/{listed['id']}.json") if listed.get("reviewed") else listed
+
+    def is_on_screen(self, image: int) -> bool:
+        """Tell whether somebody has had the image open in the last half minute."""
+        return bool(self.connection.get(f"imageinstance/{image}/online.json")["users"])
 
     @cached_property
     def terms(self) -> dict[int, Json]:
@@ -112,8 +122,8 @@ class Project:
             raise CytomineError(f"The ontology of {self} has {len(alike)} terms named {name!r}. Rename all but one.")
         return alike[0] if alike else None
 
-    def ensure_terms(self, names: Sequence[str]) -> list[int]:
-        """Give the ids of these terms, making those that are missing, each in a colour of its own."""
+    def ensure_terms(self, names: Sequence[str], colours: Mapping[str, str] | None = None) -> list[int]:
+        """Give the ids of these terms, making those that are missing, by default each in a colour of its own."""
         if not self.record.get("ontology"):
             raise CytomineError(f"There is no ontology in {self}. Choose one on its Information tab; it may be empty.")
 
@@ -123,7 +133,8 @@ class Project:
 
         for name in names:
             if self.term_named(name) is None:
-                body = {"name": name, "color": _colour(len(self.terms)), "ontology": self.record["ontology"]}
+                colour = colours[name] if colours else _colour(len(self.terms))
+                body = {"name": name, "color": colour, "ontology": self.record["ontology"]}
                 self.connection.create("term.json", lambda name=name: look_again(name), json=body)  # type: ignore[misc]
                 if look_again(name) is None:
                     raise CytomineError(f"{self.username} may not add the term {name!r} to the ontology of {self}.")
@@ -141,25 +152,46 @@ class Project:
             if job["status"] == JobStatus.SUCCEEDED and not job.get("dataDeleted")
         }
 
-    def has_default_layer(self) -> bool:
-        layers = self.connection.collection(f"project/{self.id}/defaultlayer.json")
-        return any(layer["user"] == self.connection.user["id"] for layer in layers)
+    def default_layers(self) -> dict[int, Json]:
+        """The layers that the viewer adds to a user's own, by account."""
+        return {layer["user"]: layer for layer in self.connection.collection(f"project/{self.id}/defaultlayer.json")}
+
+    @property
+    def layers_overlap(self) -> bool:
+        """In current viewers every visible layer shows everybody's annotations, so two send each move twice."""
+        return self.connection.generation is Generation.CURRENT
 
     def show_our_layer(self, label_key: str | None = None) -> None:
-        """Have the viewer open our layer and draw this property beside each annotation, unless a manager chose else."""
+        """Have the viewer show our annotations, with this property beside each, unless a manager chose else."""
         if not self.is_manager:
             return
-        user = self.connection.user
+        properties, user = self.metadata.properties(), self.connection.user
+        is_set_up = any((row["key"], row["value"]) == (LAYER_KEY, str(user["id"])) for row in properties)
         # A job's account cannot be a default layer.
-        if not user["algo"] and not self.has_default_layer():
-            body = {"project": self.id, "user": user["id"], "hideByDefault": False}
-            self.connection.create(f"project/{self.id}/defaultlayer.json", self.has_default_layer, json=body)
-        if label_key and not self.metadata.properties(DEFAULT_PROPERTY):
+        if not user["algo"] and not is_set_up:
+            self._add_default_layer(user["id"])
+            self.metadata.add_properties(LAYER_KEY, [str(user["id"])])
+        if label_key and not any(row["key"] == DEFAULT_PROPERTY for row in properties):
             self.metadata.set_property(DEFAULT_PROPERTY, label_key)
 
-    def viewer_link(self, image: int, annotation: int | None = None) -> str:
-        link = f"{self.connection.url}/#/project/{self.id}/image/{image}"
-        return link if annotation is None else f"{link}/annotation/{annotation}"
+    def _add_default_layer(self, user: int) -> None:
+        """Even a hidden layer gives the viewer its labels."""
+        path, hidden = f"project/{self.id}/defaultlayer", {"hideByDefault": self.layers_overlap}
+        if (layer := self.default_layers().get(user)) is None:
+            body = {"project": self.id, "user": user} | hidden
+            self.connection.create(f"{path}.json", lambda: user in self.default_layers(), json=body)
+        elif self.layers_overlap:
+            self.connection.put(f"{path}/{layer['id']}.json", layer | hidden)
+
+    def relative_link(self, image: int, annotation: int | None = None, *, for_review: bool = False) -> str:
+        """Give a link to the viewer from any page of the web UI, whose address may not be the API's."""
+        route = f"/project/{self.id}/image/{image}" + (f"/annotation/{annotation}" if annotation else "")
+        route += "?action=review" if for_review else ""
+        # Current web UIs read the path since August 2026, and what follows the # before that.
+        return f"{route}#{route}" if self.connection.generation is Generation.CURRENT else f"#{route}"
+
+    def viewer_link(self, image: int, annotation: int | None = None, *, for_review: bool = False) -> str:
+        return f"{self.connection.url}/{self.relative_link(image, annotation, for_review=for_review).lstrip('/')}"
 
 
 def _colour(index: int) -> str:

@@ -44,8 +44,10 @@ class Publisher:
     def _carry_out(self, image: ImageRef, store: ImageAnnotations, publication: Publication) -> None:
         store.has_unanswered_writes = False
         with working_on(self._project, image):
-            standings = publication.carry_out()
-        if standings is not None:
-            self.standings[image] = standings
+            if (standings := publication.carry_out()) is not None:
+                predictions = {slot: standing.prediction for slot, standing in standings.items()}
+                uploads = [(predictions[slot], mark) for slot, mark in publication.wanted.items()]
+                store.complete([(prediction.annotation, mark) for prediction, mark in uploads if prediction])
+                self.standings[image] = standings
         if store.has_unanswered_writes:
             self._unsettled.append((image, store, publication))

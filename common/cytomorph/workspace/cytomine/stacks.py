@@ -12,7 +12,7 @@ from cytomorph.files.volumes.scan import check_shape
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Generation, Json
 from cytomorph.workspace.cytomine.errors import CytomineError, RefusedError, UnavailableError
-from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, working_on
+from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, knows_slices, working_on
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.protocols import ImageRef
 
@@ -22,6 +22,8 @@ _MICROMETRES_PER_MILLIMETRE = 1000
 def choose_stacks(project: Project, chosen: Sequence[int | str]) -> list[ImageRef]:
     """Find images by id or name, or else take every stack."""
     images = choose_images(project, chosen)
+    if not any(map(knows_slices, project.images.values())):
+        raise CytomineError("This server knows no stacks, as it is Cytomine 3.0 or 3.1. Knees take 3.2 or later.")
     if chosen:
         return images
     if not (stacks := [image for image in images if is_stack(project.images[int(image.key)])]):

@@ -68,6 +68,11 @@ def as_text(geometry: shapely.Geometry) -> str:
     return shapely.to_wkt(geometry, rounding_precision=DECIMALS)
 
 
+def digest(described: object) -> str:
+    """Give a short text that changes when these numbers and texts do."""
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
+
+
 def fingerprint(geometry: shapely.Geometry) -> str:
     """Give a short text that changes when the geometry does: a point's position, or a digest of an outline."""
     if isinstance(geometry, shapely.Point):

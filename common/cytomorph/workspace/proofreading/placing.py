@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from cytomorph.dataset import Origin
 from cytomorph.errors import CytomorphError
 from cytomorph.workspace.proofreading.ledger import Ledger, Planned
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, fingerprint
 from cytomorph.workspace.proofreading.publishing import MAX_ROUNDS, read_standings
-from cytomorph.workspace.proofreading.rules import Origin, Standing
+from cytomorph.workspace.proofreading.rules import Standing
 from cytomorph.workspace.proofreading.store import ImageStore
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import shapely
 
 from cytomorph.arrays import FloatArray
-from cytomorph.workspace.proofreading.rules import Finding, Origin, Standing
+from cytomorph.dataset import Origin
+from cytomorph.workspace.proofreading.rules import Finding, Standing
 
 
 @dataclass(frozen=True)

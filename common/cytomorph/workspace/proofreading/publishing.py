@@ -31,7 +31,7 @@ class Publication:
 
     def __init__(self, store: ImageStore, marks: Sequence[Mark], terms: Collection[int]) -> None:
         self._store = store
-        self._wanted = {mark.slot: mark for mark in marks}
+        self.wanted = {mark.slot: mark for mark in marks}
         self._terms = terms
         self._surveyor = Surveyor(store)
         self._earlier: set[int] | None = None
@@ -45,10 +45,10 @@ class Publication:
             survey = self._surveyor.survey()
             if self._earlier is None:
                 self._earlier = {annotation.id for annotation in survey.annotations}
-            standings = {slot: Standing() for slot in self._wanted} | assess(survey, store.job_counts)
+            standings = {slot: Standing() for slot in self.wanted} | assess(survey, store.job_counts)
             standings = {slot: standing for slot, standing in standings.items() if slot.term in self._terms}
             decide = partial(next_step, job=store.author.job, earlier=self._earlier, may_delete=store.may_delete)
-            steps = [decide(standing, self._wanted.get(slot)) for slot, standing in standings.items()]
+            steps = [decide(standing, self.wanted.get(slot)) for slot, standing in standings.items()]
             deletions = [annotation for surplus, _ in steps for annotation in surplus]
             uploads = _restorations(survey) or [(Planned.of(mark), mark) for _, mark in steps if mark]
             self._write(deletions, uploads)

@@ -1,20 +1,14 @@
 """Who made each annotation, and what a new prediction may do about it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from typing import NamedTuple
 
+from cytomorph.dataset import Origin
 from cytomorph.workspace.proofreading.ledger import Ledger, Planned
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot, fingerprint
 from cytomorph.workspace.proofreading.survey import Survey
-
-
-class Origin(StrEnum):
-    PLACED = "placed"
-    CORRECTED = "corrected"
-    ACCEPTED = "accepted"
-    PREDICTED = "predicted"
 
 
 @dataclass(frozen=True)
@@ -44,6 +38,12 @@ class Standing:
     def verdicts(self) -> list[Finding]:
         """People's annotations that count: a reviewer has the last word."""
         return [finding for finding in self.people if finding.annotation.copy_of is not None] or self.people
+
+    @property
+    def is_touched(self) -> bool:
+        """A person has done something about a prediction here."""
+        is_answered = any(finding.plan or self.predictions for finding in self.people)
+        return self.rejected or is_answered or any(finding.is_pinned for finding in self.predictions)
 
     @property
     def prediction(self) -> Finding | None:
@@ -88,6 +88,24 @@ def apply_validation(standings: Collection[Standing], ledger: Ledger, time: int)
             standing.rejected = True
         else:
             standing.people.append(replace(prediction, origin=Origin.ACCEPTED))
+
+
+class Waiting(NamedTuple):
+    """The prediction to look at first, of the `n_waiting` on its image."""
+
+    confidence: float
+    term: int
+    annotation: int
+    n_waiting: int
+
+
+def least_confident(standings: Mapping[Slot, Standing]) -> Waiting | None:
+    waiting = [
+        (prediction.plan.scores.get("confidence", 0.0), slot.term, prediction.annotation.id)
+        for slot, standing in standings.items()
+        if (prediction := standing.prediction) and prediction.plan
+    ]
+    return Waiting(*min(waiting), len(waiting)) if waiting else None
 
 
 def _findings(survey: Survey) -> Iterator[tuple[Slot, Finding]]:

@@ -1,0 +1,174 @@
+"""Cytomorph's home in a project. All that it shows is read from the server, so any job can bring it up to date."""
+
+import re
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from cytomorph.errors import CytomorphError
+from cytomorph.files.names import natural_key
+from cytomorph.report.home import Entry, Home, Section, Tally
+from cytomorph.workspace.cytomine.artefacts import ADOPTION_KEY, KNEE_MODEL, LANDMARK_MODEL, Adoption, AttachedFiles
+from cytomorph.workspace.cytomine.blinding import keep_blind
+from cytomorph.workspace.cytomine.connection import Generation, Json
+from cytomorph.workspace.cytomine.description import write_section
+from cytomorph.workspace.cytomine.metadata import record_among
+from cytomorph.workspace.cytomine.model_cards import ModelCard, read_card
+from cytomorph.workspace.cytomine.overview import ImageState, Overview
+from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.cytomine.requests import FOLLOW, LAST_JOB_KEY, REQUEST_KEY, plain, status_text
+
+PLATES = ("MT", "LT", "cMF", "cLF")
+# A description is loaded with every visit.
+MOST_ROWS, LONGEST_TABLE = 200, 200_000
+# The label checks start a finding so.
+FINDING = re.compile(r"Check (?P<image>.+): (?P<remark>(?:its points|landmarks?) .+)")
+
+
+class HomeKeeper:
+    """Keeps one project's home, and remembers what is slow to read. Only a manager's account can write there."""
+
+    def __init__(self) -> None:
+        self.overview = Overview()
+        self._card: ModelCard | None = None
+        self._last_job: str | None = None
+        self._shown: tuple[object, str] = (None, "")
+
+    def announce(self, project: Project, status: str, *, has_ended: bool = True) -> None:
+        """Show a job's start or its end."""
+        if project.is_manager:
+            project.metadata.set_property(LAST_JOB_KEY, status)
+            if not has_ended:
+                self._last_job = status
+            self.refresh(Project(project.connection, project.id))
+
+    def look(self, project: Project, properties: Sequence[Json]) -> list[ImageState]:
+        last_job = next((row["value"] for row in properties if row["key"] == LAST_JOB_KEY), None)
+        if keep_blind(project, properties) or last_job != self._last_job:
+            self.overview.forget()
+        self._last_job = last_job
+        return self.overview.look(project)
+
+    def refresh(self, project: Project) -> None:
+        """A project in which no job has run has no home."""
+        properties = project.metadata.properties()
+        if not any(row["key"] == LAST_JOB_KEY for row in properties) or not project.is_manager:
+            return
+        states = self.look(project, properties)
+        properties = project.metadata.properties()
+        if (basis := (states, properties, project.metadata.files())) != self._shown[0]:
+            self._shown = basis, self._home(project, states, properties).html()
+        write_section(project, self._shown[1])
+
+    def model_card(self, project: Project) -> ModelCard | None:
+        file = AttachedFiles(project).find(LANDMARK_MODEL)
+        if file is None or self._card is None or self._card.file != file.id:
+            self._card = read_card(file) if file else None
+        return self._card
+
+    def _home(self, project: Project, states: Sequence[ImageState], properties: Sequence[Json]) -> Home:
+        states = sorted(states, key=lambda state: natural_key(state.image.name))
+        images, stacks = [one for one in states if not one.is_stack], [one for one in states if one.is_stack]
+        requests = {plain(row["value"]) for row in properties if plain(row["key"]) == REQUEST_KEY}
+        generation = project.connection.generation
+        return Home(
+            next((row["value"] for row in properties if row["key"] == LAST_JOB_KEY), ""),
+            [kind for kind in ("landmarks", "knees") if FOLLOW + kind in requests],
+            _landmark_section(project, images, self.model_card(project)) if images else None,
+            _knee_section(project, stacks, record_among(properties, ADOPTION_KEY, Adoption)) if stacks else None,
+            accepting_may_hang=generation is Generation.CURRENT,
+            has_apps=generation is Generation.LEGACY,
+        )
+
+
+def announce_done(project: Project, command: str, detail: str) -> None:
+    """Show the end of a job that no worker runs. Its result stands whether or not that succeeds."""
+    with suppress(CytomorphError):
+        HomeKeeper().announce(project, status_text("done", command, detail))
+
+
+def _landmark_section(project: Project, states: Sequence[ImageState], card: ModelCard | None) -> Section:
+    def name(term: int) -> str:
+        return project.terms[term]["name"] if term in project.terms else "a deleted term"
+
+    def stage(state: ImageState) -> str:
+        if state.is_validated:
+            return "validated"
+        return "waiting" if state.waiting else "marked" if state.is_labelled else "empty"
+
+    queue = []
+    for waiting, state in sorted(((one.waiting, one) for one in states if one.waiting), key=lambda pair: pair[0][0]):
+        if not state.is_validated:
+            remark = f"look at {name(waiting.term)} first (confidence {waiting.confidence:.2f})"
+            queue.append(_entry(project, state, remark + _review_remark(state), waiting.annotation))
+    problems = list(_failed(project, [state for state in states if not state.is_labelled]))
+    for state in states:
+        if state.marked_twice:
+            term, annotation = state.marked_twice
+            remark = f"one person placed {name(term)} twice, so it is left out. Delete one."
+            problems.append(_entry(project, state, remark, annotation, for_review=False))
+    by_name, notes = {state.image.name: state for state in states}, []
+    for note in card.notes if card else ():
+        if (finding := FINDING.fullmatch(note)) and finding["image"] in by_name:
+            problems.append(_entry(project, by_name[finding["image"]], finding["remark"], for_review=False))
+        else:
+            notes.append(note)
+    model = card.headline if card else "none yet. Mark five images or more, with one term for each landmark."
+    return Section(Tally(**Counter(map(stage, states))), model, queue, problems, card.errors if card else (), notes)
+
+
+def _knee_section(project: Project, states: Sequence[ImageState], adoption: Adoption | None) -> Section:
+    from cytomorph.workspace.cytomine.knee_files import FLAGGED, TABLE_FILE, UNFOLLOWED_NUDGES, joined_table, table_rows
+
+    knees = [(state, state.knee) for state in states if state.knee]
+    stages = ("validated" if state.is_validated else "waiting" if state.knee else "empty" for state in states)
+    queue = [
+        _entry(project, state, knee.verdict + _review_remark(state))
+        for state, knee in sorted(knees, key=lambda pair: not pair[1].verdict.startswith(FLAGGED))
+        if not state.is_validated
+    ]
+    outdated = [state for state, knee in knees if knee.is_outdated]
+    advice = "its measurements do not show its last corrections yet. They wait for 'refine knees'."
+    problems = [*_failed(project, [state for state in states if not state.knee])]
+    problems += [_entry(project, state, advice, for_review=False) for state in outdated]
+    problems += [
+        _entry(project, state, knee.verdict if knee.follows_nudges else UNFOLLOWED_NUDGES, for_review=False)
+        for state, knee in knees
+        if state.is_validated and (knee.verdict.startswith(FLAGGED) or not knee.follows_nudges)
+    ]
+    files, stale = AttachedFiles(project), {state.image.name for state in outdated}
+    rows = table_rows(table.download()) if (table := files.find(TABLE_FILE)) else []
+    rows = [row for row in rows if next(iter(row.values())) not in stale]
+    content = b64encode(joined_table(rows)).decode()
+    model = "the one that a manager adopted." if adoption else "the built-in one."
+    if (newest := files.find(KNEE_MODEL)) and (adoption is None or adoption.file != newest.id):
+        model += f" The newest {KNEE_MODEL} is not used until a manager adopts it."
+    uri = f"data:text/csv;base64,{content}" if len(content) <= LONGEST_TABLE else ""
+    return Section(Tally(**Counter(stages)), model, queue, problems, [*map(_plates, rows[:MOST_ROWS])], table_uri=uri)
+
+
+def _plates(row: Mapping[str, str]) -> dict[str, str]:
+    cells = {"Knee": next(iter(row.values())), "Side": row.get("side", "")}
+    for plate in PLATES:
+        try:
+            cells[plate] = f"{float(row[f'{plate}_ThCtAB_mm']):.2f} mm, {float(row[f'{plate}_dAB_percent']):.0f}%"
+        except (KeyError, ValueError):
+            cells[plate] = ""
+    return cells | {"Warnings": row.get("warnings", "")}
+
+
+def _failed(project: Project, states: Sequence[ImageState]) -> Iterator[Entry]:
+    for state in states:
+        if state.attempt and state.attempt.problem and not state.is_validated:
+            yield _entry(project, state, state.attempt.problem, for_review=False)
+
+
+def _entry(
+    project: Project, state: ImageState, remark: str, annotation: int | None = None, *, for_review: bool = True
+) -> Entry:
+    return Entry(state.image.name, project.relative_link(state.id, annotation, for_review=for_review), remark)
+
+
+def _review_remark(state: ImageState) -> str:
+    return " (its review has begun)" if state.is_in_review else ""
