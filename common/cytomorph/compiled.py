@@ -9,6 +9,9 @@ from numba.core import event
 _REORDER_SUMS = {"reassoc", "contract", "nsz", "arcp"}
 
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=_REORDER_SUMS)
+# For a kernel that others call. It is optimised again inside each caller, and which copy runs depends on what came from
+# the cache. Were it free to reorder its arithmetic, a first run would differ from later ones.
+subkernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=False)
 inlined = njit(inline="always", error_model="numpy", fastmath=_REORDER_SUMS)
 
 

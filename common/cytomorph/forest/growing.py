@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, kernel, subkernel
 from cytomorph.forest.features import Buffer, Features, check_reach, feature_value
 from cytomorph.forest.splitting import Candidates, best_random_split, empty_candidates, next_uniform
 from cytomorph.forest.trees import Forest
@@ -87,7 +87,7 @@ def _spread_subsample(rows: IntArray, room: IntArray, state: IntArray) -> IntArr
     return room
 
 
-@kernel
+@subkernel
 def _partition(
     buffer: Buffer,
     samples: IntArray,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cytomorph.arrays import FloatArray, IntArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, subkernel
 from cytomorph.forest.features import Buffer, Features, feature_value
 
 
@@ -91,7 +91,7 @@ def _score_candidates(targets: FloatArray, rows: IntArray, tried: Candidates) ->
             gains[candidate] += left * left / n_left + (total - left) * (total - left) / (len(rows) - n_left)
 
 
-@kernel
+@subkernel
 def best_random_split(
     buffer: Buffer,
     samples: IntArray,

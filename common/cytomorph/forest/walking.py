@@ -3,7 +3,7 @@
 import numpy as np
 
 from cytomorph.arrays import Array, IntArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, subkernel
 from cytomorph.forest.features import Buffer, Features, feature_value
 
 # Sixteen bytes, so that a split never straddles two cache lines. Values above the threshold go to the second child.
@@ -11,7 +11,7 @@ SPLIT = np.dtype([("feature", np.int32), ("threshold", np.float32), ("children",
 _WALKS = 256
 
 
-@kernel
+@subkernel
 def find_leaves(splits: Array, roots: IntArray, buffer: Buffer, samples: IntArray, features: Features) -> IntArray:
     """Give the leaf that each sample reaches from each root, as an (n_roots, n_samples) array.
 

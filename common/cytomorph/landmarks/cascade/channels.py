@@ -9,7 +9,7 @@ that they describe structure.
 import numpy as np
 
 from cytomorph.arrays import ByteArray, FloatArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, kernel, subkernel
 from cytomorph.landmarks.cascade.filters import blur, gradients, invert, magnitude, mix, multiply, rectify
 
 GREY_CHANNELS = 16
@@ -84,7 +84,7 @@ def _fill_channels(patches: ByteArray, unsigned: bool, planes: FloatArray, chann
             _store_plain(work, 0.0, 0.02, out[GREY_CHANNELS + colour])
 
 
-@kernel
+@subkernel
 def _contrast_gains(energy: FloatArray, spare: FloatArray, gains: FloatArray) -> None:
     """Give one over the gradient energy around each pixel, near and, at half the weight, far."""
     near, far = np.empty_like(gains), np.empty_like(gains)
@@ -96,7 +96,7 @@ def _contrast_gains(energy: FloatArray, spare: FloatArray, gains: FloatArray) ->
     invert(gains, _CONTRAST_FLOOR)
 
 
-@kernel
+@subkernel
 def _store_curvatures(
     along_x: FloatArray, along_y: FloatArray, planes: FloatArray, work: FloatArray, spare: FloatArray, out: ByteArray
 ) -> None:
@@ -118,7 +118,7 @@ def _store_curvatures(
         _store_plain(work, -0.5, 2.0, out[direction])
 
 
-@kernel
+@subkernel
 def _mix_colours(patch: ByteArray, weights: tuple[float, float, float], result: FloatArray) -> None:
     values, results = patch.reshape(-1), result.reshape(-1)
     if patch.shape[2] == 1:
@@ -136,14 +136,14 @@ def _squashed(value: np.float32) -> np.int32:
     return np.int32(np.float32(128) + np.float32(127) * value / (np.float32(1) + abs(value)))
 
 
-@kernel
+@subkernel
 def _store(plane: FloatArray, gain_plane: FloatArray, scale: float, channel: ByteArray) -> None:
     values, gains, stored = plane.reshape(-1), gain_plane.reshape(-1), channel.reshape(-1)
     for index in range(len(stored)):
         stored[index] = _squashed(values[index] * gains[index] * np.float32(scale))
 
 
-@kernel
+@subkernel
 def _store_plain(plane: FloatArray, shift: float, scale: float, channel: ByteArray) -> None:
     values, stored = plane.reshape(-1), channel.reshape(-1)
     for index in range(len(stored)):

@@ -6,10 +6,10 @@ They loop over flat views, which vectorise unless a result is also an input unde
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.compiled import kernel
+from cytomorph.compiled import subkernel
 
 
-@kernel
+@subkernel
 def blur(source: FloatArray, reach: int, spare: FloatArray, result: FloatArray) -> None:
     """Blur with the taps 1 2 1, `reach` pixels apart. Doubling the reach each time builds a wide blur cheaply.
 
@@ -34,7 +34,7 @@ def blur(source: FloatArray, reach: int, spare: FloatArray, result: FloatArray) 
             result[y, outer] = spare[y, last] + spare[y, before] + np.float32(2) * spare[y, outer]
 
 
-@kernel
+@subkernel
 def gradients(image: FloatArray, along_x: FloatArray, along_y: FloatArray) -> None:
     """Take central differences."""
     height, width = image.shape
@@ -48,35 +48,35 @@ def gradients(image: FloatArray, along_x: FloatArray, along_y: FloatArray) -> No
             along_y[y, x] = image[below, x] - image[above, x]
 
 
-@kernel
+@subkernel
 def mix(first: FloatArray, first_weight: float, second: FloatArray, second_weight: float, result: FloatArray) -> None:
     firsts, seconds, results = first.reshape(-1), second.reshape(-1), result.reshape(-1)
     for index in range(len(results)):
         results[index] = np.float32(first_weight) * firsts[index] + np.float32(second_weight) * seconds[index]
 
 
-@kernel
+@subkernel
 def magnitude(along_x: FloatArray, along_y: FloatArray, result: FloatArray) -> None:
     xs, ys, results = along_x.reshape(-1), along_y.reshape(-1), result.reshape(-1)
     for index in range(len(results)):
         results[index] = np.sqrt(xs[index] * xs[index] + ys[index] * ys[index])
 
 
-@kernel
+@subkernel
 def rectify(plane: FloatArray) -> None:
     values = plane.reshape(-1)
     for index in range(len(values)):
         values[index] = abs(values[index])
 
 
-@kernel
+@subkernel
 def multiply(plane: FloatArray, by: FloatArray) -> None:
     values, factors = plane.reshape(-1), by.reshape(-1)
     for index in range(len(values)):
         values[index] *= factors[index]
 
 
-@kernel
+@subkernel
 def invert(plane: FloatArray, floor: float) -> None:
     values = plane.reshape(-1)
     for index in range(len(values)):

@@ -7,7 +7,7 @@ ways, and the two together err less than either.
 import numpy as np
 
 from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, kernel, subkernel
 from cytomorph.landmarks.cascade.settings import FOLDS
 
 _RIDGE = 0.5
@@ -75,7 +75,7 @@ def _add_rows(plane: ByteArray, weights: FloatArray, line: FloatArray) -> None:
                 line[x] += weights[y] * np.float32(plane[y, x])
 
 
-@kernel
+@subkernel
 def _tents(knots: FloatArray, side: int) -> FloatArray:
     """Give each cell's weights along one axis. Beyond the patch, its edge goes on."""
     weights = np.zeros((len(knots) - 2, side), np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, kernel, subkernel
 from cytomorph.forest.features import Features
 from cytomorph.forest.walking import find_leaves
 from cytomorph.landmarks.cascade.filters import blur
@@ -31,7 +31,7 @@ def _add_vote(tally: FloatArray, x: float, y: float, weight: float) -> None:
         tally[row + 1, column + 1] += weight * right * down
 
 
-@kernel
+@subkernel
 def tally_votes(votes: Array, reached: IntArray, voters: IntArray, tally: FloatArray) -> None:
     """Add the votes of the (n_trees, n_voters) leaves reached by voters at (n_voters, 2) places (x, y) in the tally."""
     for tree in range(len(reached)):
@@ -42,7 +42,7 @@ def tally_votes(votes: Array, reached: IntArray, voters: IntArray, tally: FloatA
             _add_vote(tally, x, y, 1 / ((votes[leaf, 2] / _STEPS_PER_PIXEL) ** 2 + _VARIANCE_FLOOR))
 
 
-@kernel
+@subkernel
 def smooth_tally(tally: FloatArray) -> FloatArray:
     """Blur the tally a little, in place, and give a copy that is blurred enough to have a steady peak."""
     spare, smooth = np.empty_like(tally), np.empty_like(tally)
@@ -52,7 +52,7 @@ def smooth_tally(tally: FloatArray) -> FloatArray:
     return smooth
 
 
-@kernel
+@subkernel
 def _measure_spread(tally: FloatArray, peak: complex, spread: FloatArray) -> None:
     """Take the second moments of the squared tally about its peak. Along an edge they are long, and across it short."""
     total = xx = xy = yy = np.float32(1e-20)
@@ -74,7 +74,7 @@ def _vertex(before: float, at: float, after: float) -> float:
     return 0.5 * (before - after) / (before - 2 * at + after - 1e-12)
 
 
-@kernel
+@subkernel
 def find_peak(tally: FloatArray) -> tuple[complex, float]:
     """Give the sub-pixel place, as x + iy, and the height of a tally's highest point inside its border."""
     row, column = tally.shape[0] // 2, tally.shape[1] // 2
