@@ -1,11 +1,12 @@
-"""Small volumes at random places, and DICOM files of them."""
+"""Small volumes at random places, and DICOM and Slicer files of them."""
 
 import numpy as np
 import pydicom
+from numpy.testing import assert_allclose, assert_array_equal
 from pydicom import uid
 from scipy.spatial.transform import Rotation
 
-from cytomorph.surfaces.volume import Volume
+from cytomorph.surfaces.volume import Volume, to_canonical
 
 
 def random_volume(seed, shape=(12, 7, 9)):
@@ -63,3 +64,26 @@ def save_enhanced(volume, path):
         holding(PlanePositionSequence=[holding(ImagePositionPatient=position(volume, index))]) for index in order
     ]
     dataset.save_as(path, enforce_file_format=True)
+
+
+def save_segmentation(path, layers, affine, segments, *, keys=True):
+    """Save as 3D Slicer does. Each segment is a name, a layer and a value."""
+    is_layered, values = len(layers) > 1, np.stack(layers, axis=-1).astype(np.uint8)
+    steps = [f"({','.join(map(str, column))})" for column in affine[:3].T.tolist()]
+    lines = [
+        f"NRRD0004\ntype: unsigned char\ndimension: {3 + is_layered}\nspace: left-posterior-superior\nencoding: raw",
+        f"sizes: {' '.join(map(str, values.shape[::-1][not is_layered :]))}",
+        f"space directions: {'none ' * is_layered}{' '.join(steps[2::-1])}\nspace origin: {steps[3]}",
+        f"kinds: {'list ' * is_layered}domain domain domain",
+    ]
+    for index, (name, layer, value) in enumerate(segments):
+        lines.append(f"Segment{index}_Name:={name}")
+        lines += [f"Segment{index}_Layer:={layer}", f"Segment{index}_LabelValue:={value}"] * keys
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes("\n".join([*lines, "\n"]).encode() + values.tobytes())
+
+
+def assert_same_voxels_in_space(first, second):
+    first, second = to_canonical(first), to_canonical(second)
+    assert_array_equal(first.values, second.values)
+    assert_allclose(first.affine, second.affine, atol=2e-3)

@@ -22,16 +22,10 @@ from cytomorph.files.volumes import (
 )
 from cytomorph.surfaces.volume import CANONICAL_AXES, Volume, to_canonical
 from sample_files import tiff_bytes, with_tag
-from sample_volumes import random_volume, save_enhanced, save_series
+from sample_volumes import assert_same_voxels_in_space, random_volume, save_enhanced, save_series
 
 SUFFIXES = [".nii", ".nii.gz", ".mha", ".nrrd", ".ome.tif"]
 OME = {"axes": "ZYX", "PhysicalSizeZ": 1500, "PhysicalSizeY": 400, "PhysicalSizeX": 500}
-
-
-def assert_same_voxels_in_space(first, second):
-    first, second = to_canonical(first), to_canonical(second)
-    assert_array_equal(first.values, second.values)
-    assert_allclose(first.affine, second.affine, atol=2e-3)
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".NII.GZ"])
@@ -90,13 +84,11 @@ def test_the_frames_of_an_enhanced_file_are_ordered_by_position(tmp_path):
         (lambda paths: paths[5].unlink(), "Are files missing"),
         (lambda paths: paths[5].write_bytes(paths[5].read_bytes()[:-40]), "cut short"),
         (lambda paths: paths[0].write_bytes(paths[0].read_bytes()[:-40]), "cut short"),
-        (lambda paths: save_series(random_volume(1), paths[0].parent, series=2), "several scans: series"),
-        (lambda paths: save_series(random_volume(0), paths[0].parent, EchoNumbers=2), "echo 2"),
         (lambda paths: save_series(random_volume(0), paths[0].parent / "again"), "at the same place"),
         (lambda paths: [path.unlink() for path in paths[1:]], "single slice"),
         (lambda paths: [path.unlink() for path in paths], "no DICOM slices"),
     ],
-    ids=["gap", "truncated", "first truncated", "two series", "two echoes", "repeat", "one slice", "empty"],
+    ids=["gap", "truncated", "first truncated", "repeat", "one slice", "empty"],
 )
 def test_a_folder_that_is_not_one_whole_series_is_refused(tmp_path, spoil, message):
     spoil(save_series(random_volume(0), tmp_path))

@@ -34,7 +34,7 @@ def test_workers_get_full_result_folders_and_their_warnings_are_shown_once(sched
 
     def work(place, image, n_jobs):
         assert place.knees.list() == [image]
-        return SimpleNamespace(warnings=[image.key])
+        return SimpleNamespace(notes=[], warnings=[image.key])
 
     results, failures = share_knees(workspace, knees.list(), work, "Segmenting", None, scheduler)
     assert (list(results), failures, notes) == (knees.list(), [], [f"a: {tmp_path / 'out' / 'a'}"])

@@ -6,12 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from cytomorph.files.knee_models import load_knee_model
-from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, TIBIA, AnatomyError, check_values, clean, relabelled
+from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, TIBIA, AnatomyError, clean
 from cytomorph.knee.measuring import REGIONS, SUB_REGIONS, measure_knee
 from cytomorph.knee.measuring.thickness import bone_surface, thickness_on
 from cytomorph.knee.scoring import score_labels
 from cytomorph.surfaces.filling import fill_mesh
 from cytomorph.surfaces.volume import Volume
+from drawn_knees import relabelled
 
 DESS_VOXEL = (0.7, 0.365, 0.365)
 
@@ -121,7 +122,7 @@ def test_a_hole_counts_as_denuded_bone():
 
 
 def test_bones_without_cartilage_measure_nothing():
-    knee = measure_knee(relabelled(coated_knee(), "2=0,4=0"))
+    knee = measure_knee(relabelled(coated_knee(), {2: 0, 4: 0}))
     assert not any(region.volume or region.covered_area for region in knee.regions.values())
     assert not knee.thickness_volume().values.any()
 
@@ -132,17 +133,6 @@ def test_what_is_no_knee_is_refused():
     femur, tibia = shell(15, 2, (1, 1, 1)), shell(15, 2, (1, 1, 1), TIBIA)
     with pytest.raises(AnatomyError, match="cannot be found"):
         measure_knee(Volume(np.concatenate([femur.values, 0 * femur.values, tibia.values]), femur.affine))
-
-
-def test_other_conventions_for_label_values_are_noticed():
-    labels = coated_knee()
-    check_values(labels)
-    with pytest.raises(AnatomyError, match="--label-values"):
-        check_values(relabelled(labels, "2=3,3=2"))
-    split = labels.values.copy()
-    split[:74][split[:74] == 4] = 5
-    with pytest.raises(AnatomyError, match="5=4"):
-        check_values(Volume(split, labels.affine))
 
 
 def test_cleaning_closes_a_thin_gap_below_cartilage_and_nothing_else():

@@ -8,7 +8,7 @@ from cytomorph.files.errors import FileError
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import read_labels
-from cytomorph.jobs.knee import outputs
+from cytomorph.jobs.knee import results
 from cytomorph.knee.labels import AnatomyError
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.knee.stored.state import state_from_arrays, state_to_arrays
@@ -85,12 +85,6 @@ def test_strokes_accumulate_whatever_their_names(result):
         EarlierResult(result, [], ["2"])
 
 
-def test_labels_edited_by_hand_are_not_replaced(result):
-    (result / "labels.nii.gz").write_bytes(b"edited")
-    with pytest.raises(FileError, match="has been edited"):
-        EarlierResult(result)
-
-
 @pytest.mark.parametrize("name", ["femur/faces", "contact/first", "costs/2", "femur/columns"])
 def test_a_damaged_state_is_refused(knee, name):
     meta, arrays = state_to_arrays(knee)
@@ -131,10 +125,10 @@ def test_bad_nudge_files_name_the_cause(tmp_path, text, complaint):
 
 
 def test_a_knee_that_can_no_longer_be_measured_keeps_no_old_measurements(result, knee, tmp_path, monkeypatch):
-    def refuse(_):
+    def refuse(*arguments, **options):
         raise AnatomyError("the bones do not form a knee.")
 
-    monkeypatch.setattr(outputs, "measure_knee", refuse)
+    monkeypatch.setattr(results, "assess", refuse)
     (tmp_path / "nudges.csv").write_bytes(nudges_to_bytes([nudge_off(knee, 2, 3)[1]]))
     assert (result / "measurements.csv").exists()
     assert main(["knee", "refine", str(result), f"--nudges={tmp_path}/nudges.csv", "--quiet"]) == 0

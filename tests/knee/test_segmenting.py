@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from cytomorph.cli import main
 from cytomorph.files.knee_models import load_knee, load_knee_model
-from cytomorph.files.volumes import read_labels
+from cytomorph.files.volumes import read_labels, write_volume
 from cytomorph.knee import plausibility
 from cytomorph.knee.atlas.outlines import MIRROR
 from cytomorph.knee.bones import place
@@ -14,6 +14,7 @@ from cytomorph.knee.preparing import NoKneeError, PreparedScan
 from cytomorph.knee.scoring import score_labels
 from cytomorph.surfaces.volume import Volume
 from drawn_knees import drawn_knee
+from sample_volumes import random_volume
 
 
 def test_one_command_finds_all_four_structures_on_the_scans_grid(batch):
@@ -46,8 +47,9 @@ def test_a_failed_scan_is_listed_and_a_second_call_resumes(batch, capsys):
 @pytest.mark.parametrize(
     ("options", "complaint"), [([], "holds the result of"), (["--overwrite", "--costs=forest"], "no forest costs")]
 )
-def test_wrong_requests_leave_a_result_alone(batch, result, capsys, options, complaint):
-    assert main(["knee", "segment", str(batch[1] / "scans/damaged.nii"), f"--out={result}", *options]) == 1
+def test_wrong_requests_leave_a_result_alone(result, capsys, options, complaint):
+    write_volume(random_volume(0), other := result.parent / "other.nii")
+    assert main(["knee", "segment", str(other), f"--out={result}", *options]) == 1
     assert complaint in capsys.readouterr().err
     assert (result / "state.cytomorph").exists()
 

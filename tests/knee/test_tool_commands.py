@@ -1,4 +1,3 @@
-import csv
 import re
 from pathlib import Path
 
@@ -9,9 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cytomorph.cli import main
 from cytomorph.files.volumes import read_scan, read_volume, write_volume
-from cytomorph.knee.labels import relabelled
 from cytomorph.surfaces.volume import Volume
-from drawn_knees import drawn_knee
+from drawn_knees import drawn_knee, knee, relabelled, rows_of
 
 
 @pytest.fixture
@@ -20,17 +18,9 @@ def labels(tmp_path, monkeypatch):
     return drawn_knee(0, left=True).labels
 
 
-def knee(command):
-    return main(["knee", *command.split()])
-
-
-def rows_of(path):
-    return list(csv.DictReader(Path(path).read_text().splitlines()))
-
-
 def test_measure_writes_a_row_a_knee_and_goes_on_past_a_bad_map(labels, capsys):
     write_volume(labels, Path("maps/=1&x.nii.gz"))
-    write_volume(relabelled(labels, "3=0"), Path("maps/no-tibia.nii.gz"))
+    write_volume(relabelled(labels, {3: 0}), Path("maps/no-tibia.nii.gz"))
     assert knee("measure maps --out table.csv --details details") == 1
     assert "no-tibia.nii.gz: label 3" in capsys.readouterr().err
     (row,) = rows_of("table.csv")
@@ -53,10 +43,8 @@ def test_measure_writes_a_row_a_knee_and_goes_on_past_a_bad_map(labels, capsys):
 def test_measure_hides_no_doubt(labels):
     write_volume(labels, Path("maps/flagged/labels.nii.gz"))
     Path("maps/flagged/measurements.csv").write_text("knee,side,warnings\nflagged,unknown,It fits poorly.\n")
-    write_volume(labels.crop(np.s_[np.argwhere(labels.values == 2)[:, 0].min() + 3 :, :, :]), Path("maps/cut.nii"))
     assert knee("measure maps --out table.csv") == 0
-    cut, flagged = rows_of("table.csv")
-    assert "reaches the edge" in cut["warnings"]
+    (flagged,) = rows_of("table.csv")
     assert (flagged["side"], flagged["warnings"]) == ("unknown", "It fits poorly.")
 
 

@@ -17,7 +17,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from cytomorph.files import knee_models
 from cytomorph.files.volumes import stack_volume, volume_to_bytes
 from cytomorph.jobs.knee import results, segment, train
+from cytomorph.knee.evidence import Gaps
 from cytomorph.knee.graphs import GraphSize, KneeGraph
+from cytomorph.knee.measuring.assessment import Assessment
 from cytomorph.knee.scoring import dice
 from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.launch.watch import Memory, serve
@@ -77,12 +79,15 @@ def scans_seen(monkeypatch):
         graph = KneeGraph(SIZE, (ball().faces,) * 2, columns, pair_columns(*columns, 6), rims)
         costs = [np.tile(abs(np.arange(SIZE.n_nodes) - SIZE.base - k), (len(rims[0]), 1)) for k in (0, 5, 0, 5)]
         found = side if side != "auto" else "right" if is_oriented else "unknown"
-        return Segmentation(graph, costs, Volume(np.ones(SHAPE, bool), volume.affine), Findings(found, "gradient"))
+        return Segmentation(
+            graph, costs, Volume(np.ones(SHAPE, bool), volume.affine), Findings(found, "gradient"), Gaps.joined()
+        )
 
     def few_files(name, scan, labels, *others):
         return {"measurements.csv": f"scan,voxels\n{name},{np.count_nonzero(labels.values)}\n".encode()}
 
     monkeypatch.setattr(segment, "segment_knee", two_balls)
+    monkeypatch.setattr(results, "assess", lambda labels, warnings, **_: Assessment(labels, None, tuple(warnings)))
     monkeypatch.setattr(results, "report_files", few_files)
     monkeypatch.setattr(results, "mesh_files", lambda labels, meshes: {})
     return seen

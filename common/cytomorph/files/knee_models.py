@@ -14,7 +14,7 @@ from cytomorph.files.limits import MAX_MODEL_BYTES, MAX_VOLUME_VOXELS
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.segmentation import Segmentation
 from cytomorph.knee.stored.model import model_from_arrays, model_to_arrays
-from cytomorph.knee.stored.state import state_from_arrays, state_to_arrays
+from cytomorph.knee.stored.state import StateFacts, facts_from_arrays, state_from_arrays, state_to_arrays
 
 MODEL_KIND, STATE_KIND = "knee model", "knee state"
 DEFAULT_MODEL = "default-knee.cytomorph"
@@ -47,6 +47,12 @@ def state_from_bytes(content: bytes, name: str) -> Segmentation:
         return state_from_arrays(container.meta, container.arrays, MAX_VOLUME_VOXELS)
 
 
+def load_facts(path: Path) -> StateFacts:
+    container = unpack(read_file(path, MAX_MODEL_BYTES), str(path), STATE_KIND)
+    with _naming(str(path), STATE_KIND):
+        return facts_from_arrays(container.meta, container.arrays)
+
+
 def save_knee(knee: Segmentation, path: str | PathLike[str]) -> None:
     """Write a segmentation's state, from which nudging can go on later."""
     write_file(Path(path), state_to_bytes(knee))
@@ -57,9 +63,13 @@ def load_knee(path: str | PathLike[str]) -> Segmentation:
     return state_from_bytes(read_file(Path(path), MAX_MODEL_BYTES), str(path))
 
 
+def default_model_bytes() -> bytes:
+    return (files("cytomorph.files") / DEFAULT_MODEL).read_bytes()
+
+
 @cache
 def _default_model() -> KneeModel:
-    return knee_model_from_bytes((files("cytomorph.files") / DEFAULT_MODEL).read_bytes(), DEFAULT_MODEL)
+    return knee_model_from_bytes(default_model_bytes(), DEFAULT_MODEL)
 
 
 @contextmanager

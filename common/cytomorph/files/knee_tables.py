@@ -11,6 +11,7 @@ from cytomorph.files.landmarks.grid import as_text
 from cytomorph.files.limits import MEGABYTE
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.measuring import MeasuredKnee
+from cytomorph.knee.measuring.support import PARTS
 
 Row = Mapping[str, str | float]
 
@@ -35,14 +36,21 @@ def measurement_row(name: str, side: str, knee: MeasuredKnee, warnings: Sequence
     return row
 
 
-def read_findings(path: Path) -> tuple[str, list[str]]:
-    """Read the side and the warnings back from one knee's table, or give "" for a side that it no longer holds."""
+def read_row(path: Path) -> dict[str, str]:
+    """Read one knee's table back. It is empty if the file is gone, or is no longer such a table."""
+    if not path.is_file():
+        return {}
     text = read_file(path, MEGABYTE).decode("utf-8-sig", errors="replace")
     try:
-        row = next(csv.DictReader(text.splitlines()))
-        return row["side"] or "", [row["warnings"]] if row["warnings"] else []
-    except (csv.Error, KeyError, StopIteration):
-        return "", [f"The segmenter's warnings could not be read from {path.name}; see the report."]
+        row = next(csv.DictReader(text.splitlines(), restval=""), {})
+    except csv.Error:
+        return {}
+    return row if row.keys() >= {"side", "warnings"} else {}
+
+
+def empty_parts(row: Mapping[str, str]) -> list[str]:
+    """Name the plates and the whole cartilages that a row leaves empty."""
+    return [part for part in PARTS if row.get(f"{part.replace(' ', '_')}_VC_mm3") == ""]
 
 
 def table_to_bytes(rows: Sequence[Row]) -> bytes:

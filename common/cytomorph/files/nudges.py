@@ -1,4 +1,4 @@
-"""Nudge files: CSV with the columns stroke, surface, x, y and z, in millimetres in LPS."""
+"""Nudge files: CSV with the columns stroke, surface, x, y and z, in millimetres in LPS, or Slicer's markups."""
 
 import csv
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cytomorph.files import markups
 from cytomorph.files.disk import read_file
 from cytomorph.files.errors import FileError
 from cytomorph.files.landmarks.grid import Row, as_text, text_rows
@@ -20,9 +21,17 @@ _MAX_BYTES = 10 * MEGABYTE
 _SURFACES = {spelling: value for value, name in NAMES.items() for spelling in (str(value), name)}
 
 
-def read_nudges(path: Path) -> list[Nudge]:
-    """Read strokes in the order in which they start. The rows of one stroke are its points, in order."""
+def read_nudges(path: Path, surface: int | None = None) -> list[Nudge]:
+    """Read strokes in the order in which they start. `surface` is for Slicer's markups that name none."""
     text = decode_text(read_file(path, _MAX_BYTES))
+    try:
+        return markups.parse(text, path, surface) if markups.is_markups(text, path) else _parse_table(text, path)
+    except NudgeError as error:
+        raise FileError(f"{path}: {error}") from error
+
+
+def _parse_table(text: str, path: Path) -> list[Nudge]:
+    """The rows of one stroke are its points, in order."""
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     heading, *rows = list(text_rows(text, delimiter, str(path))) or [Row(1, [])]
     names = [cell.casefold() for cell in heading.cells]
@@ -37,10 +46,7 @@ def read_nudges(path: Path) -> list[Nudge]:
         except ValueError as error:
             raise FileError(f"{path}, line {line}: {error}.") from error
         strokes[stroke][1].append(point)
-    try:
-        return [Nudge(stroke, surface, np.array(points)) for stroke, (surface, points) in strokes.items()]
-    except NudgeError as error:
-        raise FileError(f"{path}: {error}") from error
+    return [Nudge(stroke, surface, np.array(points)) for stroke, (surface, points) in strokes.items()]
 
 
 def _parsed(names: list[str], cells: list[str], delimiter: str) -> tuple[str, int, list[float]]:

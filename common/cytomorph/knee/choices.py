@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 Costs = Literal["gradient", "forest", "hierarchical"]
+Side = Literal["left", "right", "unknown"]
 GivenSide = Literal["auto", "left", "right"]
 Contrast = Literal["dess", "pd-fat-suppressed", "bright-marrow"]
+
+# Slices that lie further apart do not show how thick cartilage is. Headers round 2 mm up a little.
+THICKEST_SLICE_MM = 2.01
 
 
 @dataclass(frozen=True)

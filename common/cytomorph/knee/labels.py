@@ -1,7 +1,8 @@
 """The values of a knee label map, and what they are called."""
 
+import re
+
 import numpy as np
-from scipy import ndimage
 
 from cytomorph.arrays import Array, BoolArray
 from cytomorph.errors import CytomorphError
@@ -22,46 +23,43 @@ PATELLAR_CARTILAGE = 6
 FEMORAL_LESION = 7
 TIBIAL_LESION = 8
 PATELLAR_LESION = 9
+LESION_OF = {FEMUR: FEMORAL_LESION, TIBIA: TIBIAL_LESION, PATELLA: PATELLAR_LESION}
 
 _WIDEST_GAP_MM = 0.8
+_BONE_WORDS = {FEMUR: "fem(ur|oral)?", TIBIA: "tib(ia|ial)?", PATELLA: "pat(ella|ellar)?"}
+_CARTILAGE_WORDS = frozenset({"cartilage", "cartilages", "cart"})
+_FILLER_WORDS = frozenset(
+    "bone articular left right l r medial lateral med lat distal proximal of the nudge nudges".split()  # noqa: SIM905
+)
+_OTHER_PARTS = ("menisc", "fibul", "ligament", "tendon", "muscle", "fluid", "effusion", "background")
 
 
 class AnatomyError(CytomorphError):
     """A label map does not show a knee in the way that we expect."""
 
 
-def relabelled(labels: Volume, pairs: str | None) -> Volume:
-    """Translate a map of bytes by pairs of theirs=ours, such as "5=4,6=0". Other values stay."""
-    if not pairs:
-        return labels
-    changes = {int(theirs): int(ours) for theirs, ours in (pair.split("=") for pair in pairs.split(","))}
-    return Volume(np.array([changes.get(value, value) for value in range(256)], np.uint8)[labels.values], labels.affine)
+def structure_named(name: str) -> int | None:
+    """Tell which of our values a name means, such as "Medial tibial cartilage" or "femur_1".
+
+    Other parts of a knee give BACKGROUND, and a name that says nothing certain gives None.
+    """
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    if any(word.startswith(_OTHER_PARTS) for word in words):
+        return BACKGROUND
+    bones = {bone for word in words for bone, pattern in _BONE_WORDS.items() if re.fullmatch(pattern, word)}
+    rest = {word for word in words if not any(re.fullmatch(pattern, word) for pattern in _BONE_WORDS.values())}
+    if len(bones) != 1 or rest - _CARTILAGE_WORDS - _FILLER_WORDS:
+        return None
+    return bones.pop() + bool(rest & _CARTILAGE_WORDS)
 
 
-def check_values(labels: Volume) -> None:
-    """Refuse a map of bytes whose values cannot mean what they do here."""
-    sparse = labels.crop(tuple(slice(None, None, max(int(1 / size), 1)) for size in labels.spacing))
-    counts = np.bincount(sparse.values.ravel(), minlength=256)
-    advice = "Say what the values mean with --label-values"
-    for bone, cartilage in CARTILAGE_OF.items():
-        if counts[bone] <= 2 * counts[cartilage]:
-            raise AnatomyError(
-                f"label {bone} should be the {NAMES[bone]} and label {cartilage} its cartilage, but label {bone} is "
-                f"{'too small for that' if counts[bone] else 'absent'}. {advice}."
-            )
-    extras = [value for value in np.flatnonzero(counts).tolist() if value not in (BACKGROUND, *NAMES, TIBIAL_LESION)]
-    if extras:
-        is_on_tibia = ndimage.maximum_filter(sparse.values == TIBIA, 2 * np.rint(2.5 / sparse.spacing).astype(int) + 1)
-        on_tibia = np.bincount(sparse.values[is_on_tibia], minlength=256)
-        for value in extras:
-            if on_tibia[value] > 0.7 * counts[value] and counts[value] > 0.2 * counts[TIBIAL_CARTILAGE]:
-                raise AnatomyError(
-                    f"label {value} lies on the tibia like cartilage. {advice}: {value}=4 if it is, else {value}=0."
-                )
+def parsed_pairs(pairs: str | None) -> dict[int, int]:
+    """Read pairs of theirs=ours, such as "5=4,6=0"."""
+    return {int(theirs): int(ours) for theirs, ours in (pair.split("=") for pair in pairs.split(","))} if pairs else {}
 
 
 def clean(labels: Volume) -> Volume:
-    """Reduce a map of bytes to the four structures, and close the gaps between each bone and its cartilage."""
+    """Reduce a map in our values to the four structures, and close the gaps between each bone and its cartilage."""
     return close_gaps(Volume(four_structures(labels.values), labels.affine))
 
 

@@ -5,12 +5,13 @@ import numpy as np
 from cytomorph.errors import ModelError
 from cytomorph.knee import plausibility
 from cytomorph.knee.bones import Placement, either_side, every_orientation, own_shape, place
-from cytomorph.knee.choices import Costs, GivenSide
+from cytomorph.knee.choices import Costs, GivenSide, Side
 from cytomorph.knee.costs import surface_costs
-from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, KneeGraph
+from cytomorph.knee.evidence import find_gaps, hiding
+from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, GraphSize, KneeGraph
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
-from cytomorph.knee.segmentation import Findings, Segmentation, Side
+from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.parallel import map_in_threads, one_thread_each
 from cytomorph.surfaces.volume import Volume
 
@@ -35,6 +36,8 @@ def segment_knee(
     ----------
     costs
         By default the best that the model has.
+    side
+        It decides which plates are medial, if the scan is oriented. Otherwise only the anatomy can.
     is_oriented
         Whether the scan's affine tells how it lies in the patient. If not, the side stays unknown unless it is given.
     max_thickness
@@ -47,15 +50,20 @@ def segment_knee(
     """
     kind = chosen_costs(model, costs)
     prepared = PreparedScan.of(scan)
-    placement, found_side, warnings = _locate(prepared, model, side, is_oriented, n_jobs)
-    bones = map_in_threads(
-        lambda bone: own_shape(prepared, placement.fits[bone], model.bone_costs[bone]), (0, 1), n_jobs
+    placement, findings = _locate(prepared, model, kind, side, is_oriented, n_jobs)
+    bones = list(
+        map_in_threads(lambda bone: own_shape(prepared, placement.fits[bone], model.bone_costs[bone]), (0, 1), n_jobs)
     )
-    size = GRADIENT_GRAPH if kind == "gradient" else LEARNED_GRAPH
-    size = size if max_thickness is None else size.with_thickness(max_thickness)
-    graph = KneeGraph.around(list(bones), model.shapes, size, n_jobs)
-    femur, tibia = map_in_threads(lambda bone: surface_costs(prepared, model, graph, bone, kind), (0, 1), n_jobs)
-    return Segmentation(graph, [*femur, *tibia], prepared.has_data, Findings(found_side, kind, tuple(warnings)))
+    meshes = {shape.bone: mesh for shape, mesh in zip(model.shapes, bones, strict=True)}
+    gaps = find_gaps(prepared, meshes, {shape.bone: shape.joint for shape in model.shapes})
+    graph, seen = KneeGraph.around(bones, model.shapes, graph_size(kind, max_thickness), n_jobs), hiding(prepared, gaps)
+    femur, tibia = map_in_threads(lambda bone: surface_costs(seen, model, graph, bone, kind), (0, 1), n_jobs)
+    return Segmentation(graph, [*femur, *tibia], prepared.has_data, findings, gaps)
+
+
+def graph_size(costs: Costs, max_thickness: float | None) -> GraphSize:
+    size = GRADIENT_GRAPH if costs == "gradient" else LEARNED_GRAPH
+    return size if max_thickness is None else size.with_thickness(max_thickness)
 
 
 def chosen_costs(model: KneeModel, costs: Costs | None) -> Costs:
@@ -65,8 +73,8 @@ def chosen_costs(model: KneeModel, costs: Costs | None) -> Costs:
 
 
 def _locate(
-    scan: PreparedScan, model: KneeModel, side: GivenSide, is_oriented: bool, n_jobs: int | None
-) -> tuple[Placement, Side, list[str]]:
+    scan: PreparedScan, model: KneeModel, costs: Costs, side: GivenSide, is_oriented: bool, n_jobs: int | None
+) -> tuple[Placement, Findings]:
     placements = place(scan, model, either_side(np.eye(3)) if is_oriented else every_orientation(), n_jobs)
     warnings = []
     if is_oriented and plausibility.is_faint(placements[0]):
@@ -74,9 +82,19 @@ def _locate(
         if turned[0].support > _CLEARLY_BETTER * placements[0].support and not plausibility.is_faint(turned[0]):
             placements, is_oriented = turned, False
             warnings.append("The knee does not lie as the scan's header says, so the header cannot tell its side.")
-    warnings += plausibility.check(scan, placements)
-    best = placements[0]
-    seen: Side = "unknown" if not is_oriented else "left" if best.is_left else "right"
-    if side != "auto" and seen not in (side, "unknown"):
-        warnings.append(f"This was given as a {side} knee, but by its anatomy and header it is a {seen} one.")
-    return best, seen if side == "auto" else side, warnings
+    is_told = is_oriented and side != "auto"
+    if is_told and _side_of(placements[0]) != side and (rival := plausibility.rival(placements[0], placements[1:])):
+        placements = [rival]
+    warnings += plausibility.check(scan, placements, is_side_open=not is_told)
+    seen = _side_of(placements[0])
+    if is_told and seen != side:
+        warnings.append(
+            f"This was given as a {side} knee, but by its anatomy and header it is a {seen} one. "
+            "Medial and lateral follow the side that was given."
+        )
+    named: Side = side if side != "auto" else seen if is_oriented else "unknown"
+    return placements[0], Findings(named, costs, tuple(warnings), named if is_told else seen)
+
+
+def _side_of(placement: Placement) -> Side:
+    return "left" if placement.is_left else "right"

@@ -19,14 +19,19 @@ _CLEAR_SIDE = 1.1
 # Shares of the joint surface outside the scan.
 _CUT_OFF, _MOSTLY_MISSING = 0.01, 0.6
 _WIDEST_JOINT = 12.0
-_THICKEST_SLICE = 2.0
 
 
 def is_faint(placement: Placement) -> bool:
     return min(fit.support for fit in placement.fits) < _WEAK_SUPPORT
 
 
-def check(scan: PreparedScan, placements: Sequence[Placement]) -> list[str]:
+def rival(best: Placement, others: Sequence[Placement]) -> Placement | None:
+    """Give a placement of the other side that fits about as well, if there is one."""
+    close = (other for other in others if other.is_left != best.is_left and other.support * _CLEAR_SIDE > best.support)
+    return next(close, None)
+
+
+def check(scan: PreparedScan, placements: Sequence[Placement], *, is_side_open: bool = True) -> list[str]:
     """Give reasons to doubt the first placement, or raise a NoKneeError if it cannot be a knee."""
     best, *others = placements
     femur, tibia = best.fits
@@ -39,10 +44,8 @@ def check(scan: PreparedScan, placements: Sequence[Placement]) -> list[str]:
     warnings = [warning for fit in best.fits for warning in _doubts_about(scan, fit)]
     if _joint_width(femur, tibia) > _WIDEST_JOINT:
         warnings.append("The femur and the tibia found do not meet in a joint, so one of them is probably misplaced.")
-    if any(other.is_left != best.is_left and other.support * _CLEAR_SIDE > best.support for other in others):
+    if is_side_open and rival(best, others):
         warnings.append("A left and a right knee fit about equally well. Check the side and the contours.")
-    if (thickness := scan.volume.spacing.max()) > _THICKEST_SLICE:
-        warnings.append(f"The slices are {thickness:.1f} mm apart, which is too coarse for measuring cartilage.")
     return warnings
 
 
@@ -59,7 +62,7 @@ def _doubts_about(scan: PreparedScan, fit: BoneFit) -> list[str]:
 
 
 def _joint_surface(fit: BoneFit) -> FloatArray:
-    return fit.mesh.vertices[fit.shape.coverage >= 0.5 * fit.shape.coverage.max()]
+    return fit.mesh.vertices[fit.shape.joint]
 
 
 def _missing(scan: PreparedScan, fit: BoneFit) -> float:

@@ -1,6 +1,6 @@
 """How well one label map of a knee matches another on the same grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -30,6 +30,9 @@ class Score:
     unsigned: float
 
 
+_NO_SCORE = Score(np.nan, np.nan, np.nan)
+
+
 @dataclass(frozen=True)
 class _Faces:
     """The voxel faces that bound a mask, as the (n, 3) indices of the voxels on either side."""
@@ -49,7 +52,10 @@ def dice(first: BoolArray, second: BoolArray) -> float:
 
 
 def score_labels(predicted: Volume, truth: Volume) -> dict[int, Score]:
-    """Score the four structures, by label value. Pass maps from elsewhere through `labels.clean` first."""
+    """Score the four structures, by label value. Pass maps from elsewhere through `labels.clean` first.
+
+    A structure that the truth lacks is not scored, nor is the surface of a cartilage whose bone it lacks.
+    """
     if predicted.values.shape != truth.values.shape:
         raise ValueError(f"predicted has shape {predicted.values.shape}, but truth has {truth.values.shape}")
     maps = (predicted.values, truth.values)
@@ -65,6 +71,10 @@ def score_labels(predicted: Volume, truth: Volume) -> dict[int, Score]:
         cartilages = [values[box] == cartilage for values in maps]
         solids = [mask | (values[box] == bone) for mask, values in zip(cartilages, maps, strict=True)]
         scores[cartilage] = Score(dice(*cartilages), *_surface_errors(solids, cartilages, truth.spacing))
+        if not bones[1].any():
+            scores[bone], scores[cartilage] = _NO_SCORE, replace(_NO_SCORE, dice=scores[cartilage].dice)
+        if not cartilages[1].any():
+            scores[cartilage] = _NO_SCORE
     return scores
 
 

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
+from cytomorph.knee.choices import Side
+from cytomorph.knee.editing import held_nodes
+from cytomorph.knee.evidence import Gaps, find_gaps
 from cytomorph.knee.graphs import KneeGraph
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.nudges import Nudge, NudgeError
+from cytomorph.knee.preparing import PreparedScan
 from cytomorph.surfaces.filling import fill_mesh
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.search import SurfaceSearch
 from cytomorph.surfaces.volume import Volume
-
-Side = Literal["left", "right", "unknown"]
 
 # Thinner cartilage than this, in millimetres, is bare bone.
 _THINNEST = 0.35
@@ -27,6 +28,8 @@ _TRACING_STEP = 0.4
 _NUDGE_REACH = 3.0
 # The cost of each node between a surface and its nudge. It outweighs the image on all the columns that must follow.
 _NUDGE_COST = 30_000
+# Smoothing until a value has spread over this area carries a trace of it about 10 mm.
+_CLOSING_MM2, _TRACE = 180.0, 0.01
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,14 @@ class Findings:
         The kind of costs used.
     warnings
         Reasons to doubt the result. A knee without any passed every check.
+    lies_as
+        Its side in the scan's coordinates, which may be mirrored. Medial and lateral follow from it.
     """
 
     side: Side
     costs: str
     warnings: tuple[str, ...] = ()
+    lies_as: Side = "unknown"
 
 
 @dataclass(eq=False)
@@ -54,12 +60,18 @@ class Segmentation:
         For each surface, in the order of the label values, (n_columns, n_nodes) integers before any nudge.
     has_data
         The scan's grid, false where it is only padding.
+    gaps
+        Where the scan does not show the joint's surface. None if that was not looked for.
+    painted
+        For each surface, the node at which a hand edit holds each column, or -1. Empty if there is no edit.
     """
 
     graph: KneeGraph
     costs: Sequence[IntArray]
     has_data: Volume
     findings: Findings
+    gaps: Gaps | None = None
+    painted: Sequence[IntArray] = field(default=(), init=False)
     _nudges: dict[str, Nudge] = field(default_factory=dict, init=False)
     _trees: dict[int, KDTree] = field(default_factory=dict, init=False)
     _holds: dict[str, tuple[IntArray, IntArray]] = field(default_factory=dict, init=False)
@@ -94,9 +106,33 @@ class Segmentation:
             for name, nudge in wanted.items()
         }
         self._nudges = wanted
+        self._solve()
+
+    def follow(self, edited: Volume, solved: Volume) -> None:
+        """Hold the surfaces where a person's map differs from the `solved` one. That outweighs nudges."""
+        self.set_painted(held_nodes(self.graph, self.heights, solved, edited))
+
+    def set_painted(self, nodes: Sequence[IntArray]) -> None:
+        self.painted = nodes
+        self._solve()
+
+    def look_for_gaps(self, scan: Volume) -> None:
+        """Find them for a state that has none, and no model at hand: the joint is the cartilage, with its holes."""
+        joints = {}
+        for bone, mesh in zip(CARTILAGE_OF, self._bases, strict=True):
+            rounds = round(_CLOSING_MM2 / mesh.areas.mean())
+            widened = mesh.smooth_values(self._is_covered(bone).astype(float), rounds) > _TRACE
+            # It is narrowed a little more than it was widened, as the rim is dull in whole scans too.
+            joints[bone] = mesh.smooth_values(widened.astype(float), rounds) > 1 - _TRACE / 3
+        prepared = PreparedScan.of(Volume(scan.values, self.has_data.affine))
+        self.gaps = find_gaps(prepared, dict(zip(CARTILAGE_OF, self._bases, strict=True)), joints)
+
+    def _solve(self) -> None:
         targets = [np.full(len(costs), -1) for costs in self.costs]
         for name, (columns, nodes) in self._holds.items():
-            targets[wanted[name].surface - 1][columns] = nodes
+            targets[self._nudges[name].surface - 1][columns] = nodes
+        for target, painted in zip(targets, self.painted, strict=False):
+            target[painted >= 0] = painted[painted >= 0]
         for surface, (new, old) in enumerate(zip(targets, self._targets, strict=True)):
             if len(changed := np.flatnonzero(new != old)):
                 held = new[changed, None]

@@ -19,7 +19,13 @@ _DECIMALS = (0, 0, 0, 1, 2, 2)
 
 
 def knee_report(
-    name: str, side: str, labels: Volume, knee: MeasuredKnee | None, scan: Volume | None, warnings: Sequence[str]
+    name: str,
+    side: str,
+    labels: Volume,
+    knee: MeasuredKnee | None,
+    scan: Volume | None,
+    warnings: Sequence[str],
+    notes: Sequence[str] = (),
 ) -> bytes:
     """Leave out the slices if there is no scan, and the measurements if the knee could not be measured."""
     return render_page(
@@ -27,6 +33,7 @@ def knee_report(
         title=f"Knee: {name}",
         side=side,
         warnings=warnings,
+        notes=notes,
         grid=" \u00d7 ".join(map(str, labels.values.shape)),
         voxel=" \u00d7 ".join(f"{size:.3g}" for size in labels.spacing),
         legend={NAMES[value]: "#{:02x}{:02x}{:02x}".format(*COLOURS[value]) for value in NAMES},

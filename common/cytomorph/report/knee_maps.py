@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
@@ -18,6 +19,7 @@ _PIXEL_MM = 0.35
 # One scale for every knee, so that reports can be laid side by side.
 _THICKEST_MM = 4.0
 _COLOURS = colormaps["viridis"].with_extremes(under="#d7301f", bad="#eceff2")
+_DOUBTFUL = ListedColormap(["#8a939c"])
 
 
 def thickness_figure(knee: MeasuredKnee) -> Figure:
@@ -40,7 +42,8 @@ def _draw_bone(axes: Axes, bone: MeasuredBone, flat: Chart) -> AxesImage:
     chart, is_shown = flat.points, flat.is_shown
     is_subchondral = np.max([np.zeros(len(chart)), *bone.regions.values()], axis=0) > 0.5
     values = np.where(bone.coverage >= 0.5, bone.thickness, np.where(is_subchondral, -1, np.nan))
-    framed = chart[is_shown & ~np.isnan(values)]
+    is_doubtful = np.isnan(bone.thickness)
+    framed = chart[is_shown & (is_doubtful | ~np.isnan(values))]
     low, high = (framed.min(axis=0) - 3, framed.max(axis=0) + 3) if len(framed) else ((-40, -30), (40, 30))
     across, down = (np.arange(start, stop, _PIXEL_MM) for start, stop in zip(low, high, strict=True))
     vertices = np.flatnonzero(is_shown)
@@ -56,4 +59,5 @@ def _draw_bone(axes: Axes, bone: MeasuredBone, flat: Chart) -> AxesImage:
             x, y = np.average(chart, 0, bone.regions[name])
             axes.text(x, y, name, color="white", fontsize=7, ha="center", va="center", path_effects=outline)
     extent = (across[0], across[-1], down[-1], down[0])
+    axes.imshow(np.where(flattened(is_doubtful * 1.0, 0), 0, np.nan), _DOUBTFUL, extent=extent, zorder=1)
     return axes.imshow(flattened(values, np.nan), _COLOURS, vmin=0, vmax=_THICKEST_MM, extent=extent)

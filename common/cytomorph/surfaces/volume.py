@@ -1,7 +1,7 @@
 """A grid of values in patient space."""
 
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 
@@ -54,3 +54,19 @@ def to_canonical(volume: Volume) -> Volume:
         affine[:, axis] *= -1
         values = np.flip(values, axis)
     return Volume(values, affine)
+
+
+def on_grid(volume: Volume, grid: Volume) -> Volume | None:
+    """Lay a volume on a grid that has all its voxels, in any order of the axes. None if the grid does not."""
+    mapping = np.linalg.inv(grid.affine) @ volume.affine
+    whole, corners = np.rint(mapping), np.array(list(product(*((0, n - 1) for n in volume.values.shape), [1])))
+    is_turn = np.array_equal(whole[:3, :3] @ whole[:3, :3].T, np.eye(3))
+    low, high = (bound((corners @ whole.T)[:, :3], axis=0).astype(int) for bound in (np.min, np.max))
+    if not is_turn or np.abs(corners @ (mapping - whole).T).max() > 0.25:
+        return None
+    if (low < 0).any() or (high >= grid.values.shape).any():
+        return None
+    turned = np.flip(volume.values, tuple(np.flatnonzero(whole[:3, :3].sum(axis=0) < 0).tolist()))
+    values = np.zeros(grid.values.shape, volume.values.dtype)
+    values[tuple(map(slice, low, high + 1))] = turned.transpose(np.abs(whole[:3, :3]).argmax(axis=1))
+    return Volume(values, grid.affine)

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol
 
 from cytomorph.files.volumes import Scan
+from cytomorph.knee.choices import Side
+from cytomorph.knee.labels import NAMES
 from cytomorph.knee.nudges import Nudge
-from cytomorph.knee.segmentation import Side
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.protocols import ArtefactStore, ImageRef, Progress
 
@@ -15,15 +17,43 @@ STATE_FILE = "state.cytomorph"
 THICKNESS_FILE = "thickness.nii.gz"
 MEASUREMENTS_FILE = "measurements.csv"
 REPORT_FILE = "report.html"
+MESH_FILES = {value: [name.replace(" ", "-") + end for end in (".vtk", ".ply")] for value, name in NAMES.items()}
 # A knee that could not be measured has none of these.
 OPTIONAL_FILES = (MEASUREMENTS_FILE, THICKNESS_FILE)
+# Folders also keep people's corrections, and under the prefix whatever of theirs had to make way.
+NUDGES_FILE, EDITS_FILE, KEPT_PREFIX = "applied-nudges.csv", "hand-edits.nii.gz", "earlier-"
+RESULT_FILES = (LABELS_FILE, STATE_FILE, REPORT_FILE, EDITS_FILE, *OPTIONAL_FILES, *chain(*MESH_FILES.values()))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All but the scan and people's corrections that decides a result.
+
+    Attributes
+    ----------
+    model
+        The checksum of its file.
+    max_thickness
+        In nodes.
+    """
+
+    model: int
+    costs: str
+    side: str
+    max_thickness: int
+    keep_doubtful: bool
 
 
 @dataclass(frozen=True)
 class KneeSummary:
+    """`notes` give no reason for doubt. `recipe` is None after refining, which can change only `keep_doubtful`."""
+
     side: Side
     warnings: tuple[str, ...]
     n_nudges: int
+    notes: tuple[str, ...] = ()
+    recipe: Recipe | None = None
+    keep_doubtful: bool = False
 
 
 class ScanSource(Protocol):
@@ -37,8 +67,15 @@ class ScanSource(Protocol):
 class KneeStore(ScanSource, Protocol):
     """Scans, and the results that are kept beside each."""
 
+    # Whether the surfaces follow what `with_edits` lays over them, as they follow nudges.
+    edits_steer: bool = False
+
     def is_done(self, image: ImageRef) -> bool:
         """Whether the scan has a whole result, which segmenting should leave alone."""
+
+    def is_current(self, image: ImageRef, recipe: Recipe) -> bool:
+        """Whether it is done and, as far as the store can tell, from the scan as it is now and by this recipe."""
+        return self.is_done(image)
 
     def read_file(self, image: ImageRef, name: str) -> bytes:
         """Read one of the files that `save` stored."""
@@ -52,6 +89,10 @@ class KneeStore(ScanSource, Protocol):
 
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
         """Store a label map on the scan's grid, and the result's files by name. The state comes last."""
+
+    def remarks(self, image: ImageRef) -> Sequence[str]:
+        """Give what the user should know about the last `save`."""
+        return ()
 
 
 class LabelledScans(ScanSource, Protocol):

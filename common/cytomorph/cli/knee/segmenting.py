@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from cytomorph.cli.knee.tools import Echo, Series
 from cytomorph.cli.options import Flat, Overwrite, Quiet, open_project, require
 from cytomorph.cli.running import UsageError, finish
 from cytomorph.files.names import counted
-from cytomorph.jobs.knee.settings import RefineSettings, SegmentSettings, TrainSettings
+from cytomorph.jobs.knee.settings import KeepDoubtful, RefineSettings, SegmentSettings, TrainSettings
 from cytomorph.jobs.knee.tool_settings import LabelValues
 from cytomorph.workspace.terminal import TerminalProgress
 
@@ -25,40 +26,50 @@ ProjectId = Annotated[
 
 def segment(
     *scans: Annotated[
-        Path, Parameter(help="DICOM folders, NIfTI, MetaImage, NRRD or OME-TIFF files, or folders of them.")
+        Path, Parameter(help="DICOM series or exams, NIfTI, MetaImage, NRRD or OME-TIFF files, or folders of them.")
     ],
     out: Annotated[
         Path | None, Parameter(help="The folder for the result. Several scans get a folder each inside it.")
     ] = None,
     project: ProjectId = None,
     settings: Flat[SegmentSettings] = _DEFAULTS,
-    overwrite: Annotated[bool, Parameter(help="Segment again what has a result. Its nudges still hold.")] = False,
+    series: Series = None,
+    echo: Echo = None,
+    overwrite: Annotated[bool, Parameter(help="Segment again what has a result. Corrections still hold.")] = False,
     quiet: Quiet = False,
 ) -> int:
     """Find femur, tibia and their cartilage. Run it again to resume after an interruption."""
     if project is not None:
         from cytomorph.launch.knee import SegmentForm, segment_knees
 
-        _refuse_with_project(scans, out)
+        _refuse_with_project(scans, out, series is not None, echo)
         form = SegmentForm(**settings.model_dump(), again=overwrite)
         return _on_project(project, lambda launch, local: segment_knees(launch, form, local), quiet=quiet)
     if not scans or out is None:
         raise UsageError("Give at least one scan, and --out.")
     with TerminalProgress(quiet=quiet) as progress:
+        from cytomorph.files.volumes import Choice
+        from cytomorph.jobs.knee.overview import refresh_overview, write_overview
         from cytomorph.jobs.knee.segment import segment
         from cytomorph.workspace.folder.artefacts import FolderArtefacts
         from cytomorph.workspace.folder.knee_results import NewResults
-        from cytomorph.workspace.folder.knee_scans import find_scans
+        from cytomorph.workspace.folder.knee_scans import is_one_scan, name_scans
         from cytomorph.workspace.knees import REPORT_FILE, KneeWorkspace
 
-        found = find_scans(scans)
-        is_single = len(scans) == 1 and list(found.values()) == list(scans)
-        results = NewResults(found, out, is_single=is_single, overwrite=overwrite)
+        choice = Choice(series, echo)
+        found = name_scans(scans, out, choice)
+        is_single = is_one_scan(scans, found)
+        results = NewResults(found, out, is_single=is_single, overwrite=overwrite, choice=choice)
         result = segment(KneeWorkspace(results, FolderArtefacts(), progress), settings)
+        if is_single:
+            refresh_overview(Path(results.list()[0].key))
+        else:
+            overview = write_overview(out, {failure.image.name: failure.message for failure in result.failures})
     lines = [
         f"{image.name}: {knee.side} side. See {Path(image.key, REPORT_FILE)}." for image, knee in result.knees.items()
     ]
     advice = " Pass --overwrite to segment again." if result.n_kept else ""
+    advice += "" if is_single else f" {overview} lists them, worst first."
     return finish("\n".join([*lines, result.headline + advice]), result.failures, quiet=quiet)
 
 
@@ -67,31 +78,45 @@ def refine(
     /,
     *,
     project: ProjectId = None,
-    nudges: Annotated[Path | None, Parameter(help="A CSV file of strokes to add: stroke,surface,x,y,z.")] = None,
+    nudges: Annotated[
+        tuple[Path, ...],
+        Parameter(help="Strokes to add: a CSV file of stroke,surface,x,y,z, or Slicer's markups. May be repeated."),
+    ] = (),
+    surface: Annotated[
+        Literal["femur", "femoral-cartilage", "tibia", "tibial-cartilage"] | None,
+        Parameter(help="The surface that Slicer's markups are for, if their names do not say."),
+    ] = None,
     withdraw: Annotated[tuple[str, ...], Parameter(help="An earlier stroke to take back. May be repeated.")] = (),
     scan: Annotated[Path | None, Parameter(help="Where the scan is now, if it has been moved.")] = None,
-    overwrite: Annotated[bool, Parameter(help="Replace a label map even if it was edited by hand.")] = False,
+    keep_doubtful: KeepDoubtful = False,
+    overwrite: Annotated[bool, Parameter(help="Set the edits by hand aside, instead of following them.")] = False,
     quiet: Quiet = False,
 ) -> int:
-    """Correct a result by points or lines that its surfaces should pass through."""
+    """Correct a result by points or lines that its surfaces should pass through, or by edits to its labels."""
     if project is not None:
         from cytomorph.launch.knee import RefineForm, refine_knees
 
-        _refuse_with_project(result, nudges, withdraw, scan)
-        return _on_project(project, lambda launch, _: refine_knees(launch, RefineForm()), quiet=quiet)
+        _refuse_with_project(result, nudges, surface, withdraw, scan)
+        form = RefineForm(keep_doubtful=keep_doubtful)
+        return _on_project(project, lambda launch, _: refine_knees(launch, form), quiet=quiet)
     if result is None:
         raise UsageError("Give the folder with the result to correct.")
-    require(**{"nudges or --withdraw": nudges or withdraw or None})
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.files.nudges import read_nudges
+        from cytomorph.jobs.knee.overview import refresh_overview
         from cytomorph.jobs.knee.refine import refine
+        from cytomorph.knee.labels import structure_named
         from cytomorph.workspace.folder.artefacts import FolderArtefacts
-        from cytomorph.workspace.folder.knee_results import NUDGES_FILE, EarlierResult
-        from cytomorph.workspace.knees import KneeWorkspace
+        from cytomorph.workspace.folder.knee_results import EarlierResult
+        from cytomorph.workspace.knees import NUDGES_FILE, KneeWorkspace
 
-        earlier = EarlierResult(result, read_nudges(nudges) if nudges else (), withdraw, scan=scan, overwrite=overwrite)
-        refined = refine(KneeWorkspace(earlier, FolderArtefacts(), progress), RefineSettings(), strict=True)
-    strokes = f"It has {counted(len(earlier.nudges), 'stroke')} now, listed in {result / NUDGES_FILE}."
+        added = [nudge for path in nudges for nudge in read_nudges(path, structure_named(surface or ""))]
+        earlier = EarlierResult(result, added, withdraw, scan=scan, overwrite=overwrite)
+        settings = RefineSettings(keep_doubtful=keep_doubtful)
+        refined = refine(KneeWorkspace(earlier, FolderArtefacts(), progress), settings, strict=True)
+        refresh_overview(result)
+    strokes = f"It has {counted(len(earlier.nudges), 'stroke')} now"
+    strokes += f", listed in {result / NUDGES_FILE}." if earlier.nudges else "."
     return finish(f"{refined.headline} {strokes}", refined.failures, quiet=quiet or bool(refined.failures))
 
 
@@ -131,7 +156,7 @@ def train(
 
 def _refuse_with_project(*local_inputs: object) -> None:
     if any(local_inputs):
-        raise UsageError("--project takes the place of all files and folders but --model.")
+        raise UsageError("--project takes the place of all files and folders but --model, and of their options.")
 
 
 def _on_project(

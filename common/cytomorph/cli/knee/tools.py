@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from cytomorph.cli.options import Flat, Overwrite, Quiet
 from cytomorph.cli.running import UsageError, finish
@@ -12,6 +12,11 @@ from cytomorph.jobs.knee.tool_settings import EvaluateSettings, MeasureSettings,
 from cytomorph.workspace.terminal import TerminalProgress
 
 LabelMaps = Annotated[Path, Parameter(help="Label maps, folders of them, or folders of results.")]
+Series = Annotated[int | None, Parameter(help="The number of the DICOM series to take. By default the obvious one.")]
+Echo = Annotated[
+    int | None,
+    Parameter(help="The number of the echo to take. By default the first.", validator=validators.Number(gte=1)),
+]
 
 
 def evaluate(
@@ -57,14 +62,17 @@ def convert(
     /,
     *,
     out: Annotated[Path, Parameter(help="The file to write: NAME.ome.tif for Cytomine, or .nii.gz, .mha or .nrrd.")],
+    series: Series = None,
+    echo: Echo = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> int:
     """Save a scan as a 16-bit OME-TIFF stack of sagittal planes, ready to upload to Cytomine."""
     with TerminalProgress(quiet=quiet) as progress:
+        from cytomorph.files.volumes import Choice
         from cytomorph.jobs.knee.convert import convert
 
-        convert(scan, out, progress, overwrite=overwrite)
+        convert(scan, out, Choice(series, echo), progress, overwrite=overwrite)
     return finish(f"Wrote {out}.", quiet=quiet)
 
 

@@ -1,5 +1,6 @@
 """Scans and label maps: DICOM series, NIfTI, MetaImage, NRRD and OME-TIFF."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,12 +10,13 @@ from pydicom.misc import is_dicom
 
 from cytomorph.files.disk import explaining, files_below, write_file
 from cytomorph.files.errors import VolumeError
-from cytomorph.files.volumes import dicom, itk, stacks
-from cytomorph.files.volumes.scan import Scan, has_valid_axes
+from cytomorph.files.volumes import dicom, itk, nifti, segmentations, stacks
+from cytomorph.files.volumes.scan import Choice, Scan, has_valid_axes, squared
 from cytomorph.files.volumes.stacks import placed_scan, stack_volume
 from cytomorph.surfaces.volume import Volume
 
 __all__ = [
+    "Choice",
     "Scan",
     "placed_scan",
     "read_label_map",
@@ -29,10 +31,12 @@ __all__ = [
     "write_volume",
 ]
 
+_SUFFIXES = (*nifti.SUFFIXES, *itk.METAIMAGE_SUFFIXES, *itk.NRRD_SUFFIXES, *stacks.SUFFIXES)
+
 
 def volume_suffix(name: str) -> str:
     """Give the lower-case ending that marks a volume format, such as ".nii.gz", or "" if there is none."""
-    return next((suffix for suffix in (*itk.READERS, *stacks.SUFFIXES) if name.lower().endswith(suffix)), "")
+    return next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), "")
 
 
 def volume_name(path: Path) -> str:
@@ -41,8 +45,13 @@ def volume_name(path: Path) -> str:
     return name[: len(name) - len(volume_suffix(name))]
 
 
-def read_scan(path: str | PathLike[str]) -> Scan:
-    """Read a volume file, or the DICOM series in a folder and its subfolders.
+def read_scan(path: str | PathLike[str], series: int | None = None, echo: int | None = None) -> Scan:
+    """Read a volume file, or a DICOM series in a folder and its subfolders.
+
+    Parameters
+    ----------
+    series, echo
+        Which of several to take, by their numbers. By default the obvious ones, which the scan's `notes` then name.
 
     Raises
     ------
@@ -52,7 +61,7 @@ def read_scan(path: str | PathLike[str]) -> Scan:
     path = Path(path)
     with explaining(path, "read"):
         path.stat()
-        return _read(path, str(path))
+        return _read(path, str(path), Choice(series, echo))
 
 
 def read_volume(path: Path) -> Volume:
@@ -69,7 +78,7 @@ def read_label_map(path: Path) -> Scan:
     labels = np.clip(found.volume.values, 0, 255).astype(np.uint8)
     if not np.array_equal(labels, found.volume.values):
         raise VolumeError(f"{path}: is not a label map: its values are not all whole numbers from 0 to 255.")
-    return Scan(Volume(labels, found.volume.affine), found.is_oriented)
+    return replace(found, volume=Volume(labels, found.volume.affine))
 
 
 def scan_from_bytes(content: bytes, name: str) -> Scan:
@@ -78,7 +87,7 @@ def scan_from_bytes(content: bytes, name: str) -> Scan:
     with TemporaryDirectory() as folder:
         path = Path(folder, "volume" + suffix)
         path.write_bytes(content)
-        return _read(path, name)
+        return _read(path, name, Choice())
 
 
 def volume_to_bytes(volume: Volume, name: str, *, is_oriented: bool = True) -> bytes:
@@ -88,16 +97,17 @@ def volume_to_bytes(volume: Volume, name: str, *, is_oriented: bool = True) -> b
         return stacks.encode(Scan(volume, is_oriented))
     if suffix not in itk.SINGLE_FILE_SUFFIXES:
         raise VolumeError(f"{name}: a volume's name must end in {', '.join(itk.SINGLE_FILE_SUFFIXES)} or .ome.tif.")
-    return itk.encode(volume, suffix)
+    # Axes that are a guess must not pass for a place in the patient.
+    return itk.encode(volume if is_oriented else stack_volume(volume.values, volume.spacing), suffix)
 
 
 def write_volume(volume: Volume, path: str | PathLike[str], *, is_oriented: bool = True) -> None:
     write_file(Path(path), volume_to_bytes(volume, str(path), is_oriented=is_oriented))
 
 
-def _read(path: Path, name: str) -> Scan:
+def _read(path: Path, name: str, choice: Choice) -> Scan:
     try:
-        return _checked(_read_by_format(path))
+        return _checked(_read_by_format(path, choice))
     except VolumeError as error:
         raise VolumeError(f"{name}: {error}") from error
     except (PermissionError, MemoryError):
@@ -112,17 +122,23 @@ def _detail(error: Exception) -> str:
     return f" ({last})" if last and not last.startswith("Reason:") else ""
 
 
-def _read_by_format(path: Path) -> Scan:
-    if path.is_dir():
-        return dicom.read(files_below(path))
+def _read_by_format(path: Path, choice: Choice) -> Scan:
+    if path.is_dir() or path.name == "DICOMDIR":
+        return dicom.read(files_below(path if path.is_dir() else path.parent), choice)
     suffix = volume_suffix(path.name)
-    if suffix in itk.READERS:
-        return itk.read(path, suffix)
+    if suffix in nifti.SUFFIXES:
+        return nifti.read(path, choice.echo)
+    if suffix and choice.echo not in (None, 1):
+        raise VolumeError(f"has no echo {choice.echo}: only DICOM and NIfTI files can hold several.")
+    if suffix in itk.METAIMAGE_SUFFIXES:
+        return itk.read_metaimage(path)
+    if suffix in itk.NRRD_SUFFIXES:
+        return segmentations.read(path)
     if suffix in stacks.SUFFIXES:
         return stacks.read(path)
     if not is_dicom(path):
         raise VolumeError("is not a volume. Give a DICOM folder, or a NIfTI, MetaImage, NRRD or OME-TIFF file.")
-    return dicom.read([path])
+    return dicom.read([path], choice)
 
 
 def _checked(scan: Scan) -> Scan:
@@ -130,8 +146,8 @@ def _checked(scan: Scan) -> Scan:
     if volume.values.dtype.kind not in "buif":
         raise VolumeError("holds a type of value that is not supported. Save its magnitude.")
     if not has_valid_axes(volume):
-        raise VolumeError("its header gives no valid voxel size or direction.")
+        raise VolumeError("its header gives no valid voxel size, or axes that are not square to each other.")
     if volume.values.dtype.kind == "f":
         # Resampling and masking tools leave NaN where they have no data.
         np.nan_to_num(volume.values, copy=False, nan=0, posinf=0, neginf=0)
-    return scan
+    return replace(scan, volume=squared(volume))

@@ -1,87 +1,89 @@
-"""NIfTI, MetaImage and NRRD, through SimpleITK."""
+"""What SimpleITK does for us: it reads MetaImage, NRRD and the pixels of DICOM, and writes these and NIfTI."""
 
-import gzip
-import math
+import os
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 import SimpleITK as sitk  # noqa: N813
 
+from cytomorph.arrays import Array, FloatArray
 from cytomorph.files.errors import VolumeError
 from cytomorph.files.limits import MEGABYTE
-from cytomorph.files.volumes.scan import NO_SPACING, Scan, check_shape
-from cytomorph.surfaces.volume import CANONICAL_AXES, Volume
+from cytomorph.files.volumes.scan import (
+    NO_SIDE,
+    NO_SPACING,
+    Scan,
+    check_shape,
+    has_valid_axes,
+    is_placeholder,
+    millimetres,
+)
+from cytomorph.surfaces.volume import Volume
 
-READERS = {
-    ".nii": "NiftiImageIO",
-    ".nii.gz": "NiftiImageIO",
-    ".mha": "MetaImageIO",
-    ".mhd": "MetaImageIO",
-    ".nrrd": "NrrdImageIO",
-    ".nhdr": "NrrdImageIO",
-}
+METAIMAGE_SUFFIXES, NRRD_SUFFIXES = (".mha", ".mhd"), (".nrrd", ".nhdr")
 SINGLE_FILE_SUFFIXES = (".nii.gz", ".nii", ".mha", ".nrrd")
-_SPACING = re.compile(rb"(?im)^[ \t]*(ElementSpacing|ElementSize|spacings|space ?directions)\b")
+
+_DATA_FILE = re.compile(rb"(?im)^(ElementDataFile *= *|data ?file: *)(.*?)\r?$")
+_PATIENT_SPACE = re.compile(r"(right-anterior|left-anterior|left-posterior)-superior|ras|las|lps", re.IGNORECASE)
+# MetaImage names the side that each axis comes from.
+_COMING_FROM = dict(zip("RAILPS", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
 
 
-def read(path: Path, suffix: str) -> Scan:
-    with path.open("rb") as file:
-        start = file.read(MEGABYTE)
-    if READERS[suffix] == "MetaImageIO":
-        _check_dimensions(start)
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(READERS[suffix])
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    size = reader.GetSize()
-    check_shape(size)
-    if reader.GetNumberOfComponents() > 1 or min(size[:3]) == 1:
-        raise VolumeError("has several values in each voxel, such as colours or echoes. Save the one to use.")
-    if READERS[suffix] == "NiftiImageIO":
-        _check_complete(path, reader)
-    elif not _SPACING.search(start):  # ITK would assume 1 mm.
-        raise VolumeError(NO_SPACING)
-    image = reader.Execute()
-    n_axes = image.GetDimension()
-    steps = np.reshape(image.GetDirection(), (n_axes, n_axes)) * image.GetSpacing()
-    affine = np.eye(4)
-    affine[:3, :3] = steps[:3, 2::-1]  # NumPy lists the axes in the opposite order to ITK.
-    affine[:3, 3] = image.GetOrigin()[:3]
-    volume = Volume(sitk.GetArrayFromImage(image).reshape(size[2::-1]), affine)
-    return Scan(volume, _declares_space(image, suffix) and not _is_placeholder(volume))
-
-
-def _check_complete(path: Path, header: sitk.ImageFileReader) -> None:
-    """ITK would make up the voxels that a NIfTI file lacks."""
-    n_bytes = math.prod(header.GetSize()) * int(header.GetMetaData("bitpix")) // 8
-    needed = int(float(header.GetMetaData("vox_offset"))) + n_bytes
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        file.seek(needed - 1)
-        # Reading past the last byte makes gzip verify its checksum.
-        if not file.read(2):
-            raise VolumeError("is cut short: some of its voxels are missing.")
-
-
-def _check_dimensions(start: bytes) -> None:
-    """ITK would crash the process on a number that is out of range."""
-    stated = re.findall(rb"NDims(.*)", start.partition(b"\nElementDataFile")[0])
-    if not stated or not all(re.fullmatch(rb"\s*[=:]\s*[1-9]\s*", rest) for rest in stated):
+def read_metaimage(path: Path) -> Scan:
+    start = _start_of(path).partition("\nElementDataFile")[0]
+    stated = re.findall(r"NDims(.*)", start)
+    # ITK would crash the process on a number that is out of range.
+    if not stated or not all(re.fullmatch(r"\s*[=:]\s*[1-9]\s*", rest, re.ASCII) for rest in stated):
         raise VolumeError("is damaged: its header gives no valid number of dimensions (NDims).")
+    fields = {key: value.strip() for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*[=:](.*)$", start)}
+    if not fields.keys() & {"ElementSpacing", "ElementSize"}:  # ITK would assume 1 mm.
+        raise VolumeError(NO_SPACING)
+    values, affine = _read(path, "MetaImageIO")
+    volume = Volume(values[..., 0], _in_millimetres(affine, [fields.get("DistanceUnits", "")]))
+    is_oriented = bool(fields.keys() & {"TransformMatrix", "Rotation", "Orientation"})
+    letters = fields.get("AnatomicalOrientation", "")
+    # Programs write RAI whatever the matrix says, so it states nothing.
+    if re.fullmatch("[RAILPS]{3}", letters) and letters != "RAI" and has_valid_axes(volume):
+        named = np.column_stack([_COMING_FROM[letter] for letter in letters[::-1]])
+        if not is_oriented:
+            volume.affine[:3, :3], is_oriented = named * volume.spacing, True
+        elif (np.sum(named * volume.affine[:3, :3], axis=0) / volume.spacing).min() < 0.3:
+            doubt = f"The header's TransformMatrix contradicts its AnatomicalOrientation, {letters}, {NO_SIDE}"
+            return Scan(volume, is_oriented=False, warnings=(doubt,))
+    return Scan(volume, is_oriented and has_valid_axes(volume) and not is_placeholder(volume))
 
 
-def _declares_space(image: sitk.Image, suffix: str) -> bool:
-    if READERS[suffix] == "NiftiImageIO":
-        return any(image.HasMetaDataKey(key) and image.GetMetaData(key) != "0" for key in ("qform_code", "sform_code"))
-    return READERS[suffix] != "NrrdImageIO" or image.HasMetaDataKey("NRRD_space")
+def read_nrrd(path: Path) -> Scan:
+    return next(read_nrrd_layers(path, most=1))
 
 
-def _is_placeholder(volume: Volume) -> bool:
-    """Recognise what ITK, NiBabel and `stack_volume` write when they know no place. No scanner gives these exactly."""
-    directions = volume.affine[:3, :3] / volume.spacing
-    defaults = (np.eye(3)[:, ::-1], np.diag([-1, -1, 1])[:, ::-1], CANONICAL_AXES)
-    return not volume.affine[:3, 3].any() and any(np.allclose(directions, axes) for axes in defaults)
+def read_nrrd_layers(path: Path, most: int) -> Iterator[Scan]:
+    """Give a scan for each of the values in a voxel."""
+    fields = {key.lower().replace(" ", ""): value for key, value in nrrd_fields(path).items()}
+    if not fields.keys() & {"spacings", "spacedirections"}:
+        raise VolumeError(NO_SPACING)
+    values, affine = _read(path, "NrrdImageIO", most)
+    units = re.findall(r'"(.*?)"', fields.get("spaceunits") or fields.get("units", ""))
+    affine = _in_millimetres(affine, units)
+    is_oriented = "spacedirections" in fields and bool(_PATIENT_SPACE.fullmatch(fields.get("space", "")))
+    for layer in np.moveaxis(values, 3, 0):
+        volume = Volume(layer, affine)
+        yield Scan(volume, is_oriented and has_valid_axes(volume) and not is_placeholder(volume))
+
+
+def nrrd_fields(path: Path) -> dict[str, str]:
+    header = re.split(r"\r?\n\r?\n", _start_of(path), maxsplit=1)[0]
+    return {key: value.strip() for key, value in re.findall(r"(?m)^([^#:\n]+):[= ](.*)$", header)}
+
+
+def dicom_frames(path: Path) -> Array:
+    with _plainly_named(path) as name:
+        return sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO="GDCMImageIO"))
 
 
 def encode(volume: Volume, suffix: str) -> bytes:
@@ -89,7 +91,64 @@ def encode(volume: Volume, suffix: str) -> bytes:
     image.SetSpacing(volume.spacing[::-1].tolist())
     image.SetDirection((volume.affine[:3, :3] / volume.spacing)[:, ::-1].ravel().tolist())
     image.SetOrigin(volume.affine[:3, 3].tolist())
-    with TemporaryDirectory() as folder:
+    with _plain_folder() as folder:
         path = Path(folder, "volume" + suffix)
         sitk.WriteImage(image, str(path), useCompression=True)
         return path.read_bytes()
+
+
+def _start_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(MEGABYTE).decode(errors="replace")
+
+
+def _read(path: Path, format: str, most_layers: int = 1) -> tuple[Array, FloatArray]:
+    """Give (slice, row, column, layer) values, and their affine in the file's unit."""
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(format)
+    with _plainly_named(path) as name:
+        reader.SetFileName(name)
+        reader.ReadImageInformation()
+        size = reader.GetSize()
+        check_shape(size)
+        if reader.GetNumberOfComponents() > most_layers or min(size[:3]) == 1:
+            raise VolumeError("has several values in each voxel, such as colours or echoes. Save the one to use.")
+        image = reader.Execute()
+    n_axes = image.GetDimension()
+    steps = np.reshape(image.GetDirection(), (n_axes, n_axes)) * image.GetSpacing()
+    affine = np.eye(4)
+    affine[:3, :3] = steps[:3, 2::-1]  # NumPy lists the axes in the opposite order to ITK.
+    affine[:3, 3] = image.GetOrigin()[:3]
+    return sitk.GetArrayFromImage(image).reshape(*size[2::-1], -1), affine
+
+
+def _in_millimetres(affine: FloatArray, units: list[str]) -> FloatArray:
+    """A header that states no unit means millimetres."""
+    lengths = {millimetres(unit) for unit in units if unit.strip("? ")} or {1.0}
+    if len(lengths) > 1 or 0 in lengths:
+        raise VolumeError(f"states its voxel size in {', '.join(map(repr, units))}. Save it in millimetres.")
+    return np.diag([lengths.pop()] * 3 + [1]) @ affine
+
+
+@contextmanager
+def _plainly_named(path: Path) -> Iterator[str]:
+    """On Windows, ITK cannot open a path with an accent in it. It then gets a copy, on every system alike."""
+    header = path.read_bytes() if path.suffix.lower() in (".mhd", ".nhdr") else b""
+    data_file = _DATA_FILE.search(header)
+    if str(path.absolute()).isascii() and (data_file is None or data_file[2].isascii()):
+        yield str(path)
+        return
+    with _plain_folder() as folder:
+        copy = Path(folder, "volume" + (path.suffix if path.suffix.isascii() else ""))
+        if data_file and data_file[2] != b"LOCAL":
+            shutil.copyfile(path.parent / data_file[2].decode().strip(), Path(folder, "voxels"))
+            copy.write_bytes(header[: data_file.start(2)] + b"voxels" + header[data_file.end(2) :])
+        else:
+            shutil.copyfile(path, copy)
+        yield str(copy)
+
+
+def _plain_folder() -> TemporaryDirectory[str]:
+    """Windows keeps temporary files under the user's name, which may have an accent too."""
+    places = (gettempdir(), os.environ.get("PUBLIC", ""), os.environ.get("PROGRAMDATA", ""), "/tmp")
+    return TemporaryDirectory(dir=next((at for at in places if at.isascii() and os.access(at, os.W_OK)), None))

@@ -12,12 +12,11 @@ from defusedxml import ElementTree
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.files.errors import VolumeError
 from cytomorph.files.tiff_pages import check_pixels_present, decode_lzw, with_plain_sizes
-from cytomorph.files.volumes.scan import NO_SPACING, Scan, check_shape, has_valid_axes
+from cytomorph.files.volumes.scan import NO_SPACING, Scan, check_shape, has_valid_axes, millimetres
 from cytomorph.surfaces.volume import CANONICAL_AXES, Volume, to_canonical
 
 SUFFIXES = (".ome.tif", ".ome.tiff", ".tif", ".tiff")
 
-_MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "µm": 1e-3, "um": 1e-3, "micron": 1e-3, "\\u00B5m": 1e-3, "nm": 1e-6}
 _PLACEMENT_KEY = "cytomorph_placement"
 _PLACEMENT_VERSION = 1
 
@@ -107,7 +106,7 @@ def _ome_header(xml: str) -> tuple[FloatArray, str]:
     sizes = {axis: int(pixels.get(f"Size{axis}", 1)) for axis in "TCZYX"}
     check_shape([size for axis, size in sizes.items() if size != 1 or axis in "YX"])
     spacing = [
-        float(pixels.get(f"PhysicalSize{axis}", 0)) * _MILLIMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        float(pixels.get(f"PhysicalSize{axis}", 0)) * millimetres(pixels.get(f"PhysicalSize{axis}Unit", "µm"))
         for axis in "ZYX"
     ]
     return np.array(spacing), image.findtext("{*}Description", "")
@@ -117,7 +116,7 @@ def _imagej_spacing(tiff: tifffile.TiffFile) -> FloatArray:
     metadata = tiff.imagej_metadata or {}
     across, down = tiff.pages.first.resolution
     units = [metadata.get(key, metadata.get("unit", "")) for key in ("zunit", "yunit", "unit")]
-    return np.array([metadata.get("spacing", 0), 1 / down, 1 / across]) * [_MILLIMETRES.get(unit, 0) for unit in units]
+    return np.array([metadata.get("spacing", 0), 1 / down, 1 / across]) * [millimetres(unit) for unit in units]
 
 
 def placed_scan(stack: Volume, description: str) -> Scan:

@@ -1,8 +1,9 @@
 """Compare one or more methods' label maps with the true ones."""
 
 import re
-from dataclasses import dataclass
-from itertools import product
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +13,19 @@ from cytomorph.files.disk import check_writable, write_file
 from cytomorph.files.errors import FileError, VolumeError
 from cytomorph.files.knee_tables import Row, table_to_bytes
 from cytomorph.files.names import counted, some_of
-from cytomorph.files.volumes import read_labels
-from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map, read_knee_labels
+from cytomorph.files.volumes import Scan
+from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map
 from cytomorph.jobs.knee.tool_settings import EvaluateSettings
-from cytomorph.knee.labels import FEMORAL_CARTILAGE, NAMES, TIBIAL_CARTILAGE, clean
+from cytomorph.knee.labels import CARTILAGE_OF, NAMES, clean
 from cytomorph.knee.measuring import AnatomyError, measure_knee
-from cytomorph.knee.measuring.regions import FEMORAL_PLATES, TIBIAL_PLATES
+from cytomorph.knee.measuring.support import PLATES_OF
 from cytomorph.knee.scoring import score_labels
 from cytomorph.report.knee_scores import Figures, comparison_table
-from cytomorph.surfaces.volume import Volume, to_canonical
-from cytomorph.workspace.folder.knee_scans import named_as_labels
+from cytomorph.surfaces.volume import Volume, on_grid, to_canonical
+from cytomorph.workspace.folder.knee_scans import named_as_labels, read_knee_labels
 from cytomorph.workspace.protocols import Progress
 
-_PLATES = {FEMORAL_CARTILAGE: tuple(FEMORAL_PLATES), TIBIAL_CARTILAGE: tuple(TIBIAL_PLATES)}
+_PLATES = {CARTILAGE_OF[bone]: plates for bone, plates in PLATES_OF.items()}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Evaluation:
 def evaluate(settings: EvaluateSettings, progress: Progress, *, overwrite: bool = False) -> Evaluation:
     if settings.out:
         check_writable(settings.out, overwrite=overwrite)
-    truths = find_label_maps([settings.labels])
+    truths = find_label_maps([settings.labels], progress)
     methods = {str(folder): _paired(folder, truths, progress) for folder in settings.predicted}
     wanted = {name: path for name, path in truths.items() if any(name in results for results in methods.values())}
     if unused := [name for name in truths if name not in wanted]:
@@ -48,10 +49,15 @@ def evaluate(settings: EvaluateSettings, progress: Progress, *, overwrite: bool 
     def score_knee(name: str) -> dict[str, Figures]:
         if lacking := [method for method, results in methods.items() if name not in results]:
             raise FileError(f"{lacking[0]}: has no result for {name}, so that knee is left out for every method.")
-        truth = to_canonical(clean(read_knee_labels(truths[name], settings.label_values).volume))
-        thickness = _plate_thickness(truth)
+        found = read_knee_labels(truths[name], settings.label_values)
+        for message in (*found.notes, *found.warnings):
+            progress.note(f"{name}: {message}")
+        if absent := [NAMES[value] for value in NAMES if value not in found.volume.values]:
+            progress.note(f"{name}: not scored, as the true map has none: {', '.join(absent)}.")
+        truth = replace(found, volume=to_canonical(clean(found.volume)))
+        thickness = _plate_thickness(truth.volume, lacking=np.nan)
         return {
-            method: _figures(_read_on_grid(results[name], truth, truths[name]), truth, thickness)
+            method: _figures(*_on_one_grid(results[name], truth, truths[name]), thickness)
             for method, results in methods.items()
         }
 
@@ -69,10 +75,10 @@ def evaluate(settings: EvaluateSettings, progress: Progress, *, overwrite: bool 
 
 
 def _paired(folder: Path, truths: dict[str, Path], progress: Progress) -> dict[str, Path]:
-    results = find_label_maps([folder])
+    results = find_label_maps([folder], progress)
     if len(results) == len(truths) == 1:
         return dict(zip(truths, results.values(), strict=True))
-    results = named_as_labels(results, truths)
+    results = _named_as_truths(named_as_labels(results, truths), truths)
     unknown = [name for name in results if name not in truths]
     if len(unknown) == len(results):
         raise FileError(
@@ -83,36 +89,52 @@ def _paired(folder: Path, truths: dict[str, Path], progress: Progress) -> dict[s
     return results
 
 
-def _read_on_grid(path: Path, truth: Volume, truth_path: Path) -> Volume:
-    predicted = to_canonical(read_labels(path))
-    corners = np.array(list(product(*((0, extent - 1) for extent in truth.values.shape))))
-    drift = np.abs(truth.to_indices(predicted.to_points(corners)) - corners).max()
-    if predicted.values.shape != truth.values.shape or drift > 0.25:
-        raise VolumeError(
-            f"{path}: does not lie on the grid of {truth_path}: their size, position or direction differ."
-        )
-    return clean(predicted)
+def _named_as_truths(results: dict[str, Path], truths: Collection[str]) -> dict[str, Path]:
+    """One of a pair may have folders in its name that the other lacks, as `site-a` and `a` do."""
+    pairs = [
+        (name, true)
+        for name in results.keys() - truths
+        for true in truths
+        if true not in results and (name.endswith(f"-{true}") or true.endswith(f"-{name}"))
+    ]
+    uses = Counter(name for pair in pairs for name in pair)
+    renamed = {name: true for name, true in pairs if uses[name] == uses[true] == 1}
+    return {renamed.get(name, name): path for name, path in results.items()}
 
 
-def _plate_thickness(labels: Volume) -> dict[int, FloatArray]:
+def _on_one_grid(path: Path, truth: Scan, truth_path: Path) -> tuple[Volume, Volume]:
+    """Give the predicted and the true map. Slicer may crop a segmentation, which names its values, to its content."""
+    found = read_knee_labels(path, None, as_ours=True)
+    predicted = to_canonical(clean(found.volume))
+    if (found.label_names or predicted.values.shape == truth.volume.values.shape) and (
+        placed := on_grid(predicted, truth.volume)
+    ):
+        return placed, truth.volume
+    if truth.label_names and (placed := on_grid(truth.volume, predicted)):
+        return predicted, placed
+    raise VolumeError(f"{path}: does not lie on the grid of {truth_path}: their size, position or direction differ.")
+
+
+def _plate_thickness(labels: Volume, lacking: float) -> dict[int, FloatArray]:
+    """A plate that was not found at all counts as `lacking`."""
     try:
         regions = measure_knee(labels).regions
     except AnatomyError:
         return {cartilage: np.full(2, np.nan) for cartilage in _PLATES}
-    # A plate that was not found at all has no cartilage.
     return {
-        cartilage: np.nan_to_num([regions[plate].thickness for plate in plates])
+        cartilage: np.array([regions[plate].thickness if regions[plate].volume else lacking for plate in plates])
         for cartilage, plates in _PLATES.items()
     }
 
 
 def _figures(predicted: Volume, truth: Volume, true_thickness: dict[int, FloatArray]) -> Figures:
-    thickness = _plate_thickness(predicted)
+    thickness = _plate_thickness(predicted, lacking=0)
     figures: dict[tuple[str, str], float] = {}
     for value, score in score_labels(predicted, truth).items():
         measures = {"signed error (mm)": score.signed, "unsigned error (mm)": score.unsigned, "Dice": score.dice}
         if value in _PLATES:
-            measures["thickness error (mm)"] = float(np.abs(thickness[value] - true_thickness[value]).mean())
+            errors = np.abs(thickness[value] - true_thickness[value])[~np.isnan(true_thickness[value])]
+            measures["thickness error (mm)"] = float(errors.mean()) if len(errors) else np.nan
         figures |= {(NAMES[value], measure): figure for measure, figure in measures.items()}
     return figures
 

@@ -7,48 +7,48 @@ from typing import TypeVar
 from cytomorph.errors import CytomorphError
 from cytomorph.files.disk import files_below
 from cytomorph.files.errors import FileError
-from cytomorph.files.volumes import Scan, read_label_map, volume_name, volume_suffix
+from cytomorph.files.volumes import volume_name, volume_suffix
 from cytomorph.jobs.batch import Step, for_each
-from cytomorph.knee.labels import check_values, relabelled
 from cytomorph.parallel import worker_count
-from cytomorph.workspace.folder.knee_scans import distinct_names
+from cytomorph.workspace.folder.knee_names import distinct_names, doubles_among, name_below, results_in
+from cytomorph.workspace.folder.knee_sources import SOURCE_FILE
 from cytomorph.workspace.knees import LABELS_FILE, THICKNESS_FILE
 from cytomorph.workspace.protocols import ImageRef, Progress
 
 Result = TypeVar("Result")
 
 
-def find_label_maps(paths: Sequence[Path]) -> dict[str, Path]:
-    """Name the maps in files and folders. A result of `knee segment` is named after its folder.
-
-    Maps that would share a name get their folders' names in front.
-    """
-    return distinct_names({file: _name_parts(file) for path in paths for file in _maps_at(path)})
+def find_label_maps(paths: Sequence[Path], progress: Progress) -> dict[str, Path]:
+    """Name the maps in files and folders, by their way from the folder given. A result is named after its folder."""
+    return distinct_names({file: _name(file, path) for path in paths for file in _maps_at(path, progress)})
 
 
-def _maps_at(path: Path) -> list[Path]:
+def is_result(path: Path) -> bool:
+    return path.name == LABELS_FILE and path.with_name(SOURCE_FILE).exists()
+
+
+def _maps_at(path: Path, progress: Progress) -> list[Path]:
     if not path.is_dir():
         return [path]
-    volumes = [file for file in files_below(path) if volume_suffix(file.name) and file.name != THICKNESS_FILE]
-    # Beside a result's label map, any other volume is the scan.
-    results = {file.parent for file in volumes if file.name == LABELS_FILE}
+    files = files_below(path)
+    volumes = [file for file in files if volume_suffix(file.name) and file.name != THICKNESS_FILE]
+    # Beside a result's label map, any other volume is the scan or a record of corrections.
+    results = {file.parent for file in files if file.name in (LABELS_FILE, SOURCE_FILE)}
+    batches = {folder.parent for folder in results if folder != path}
+    doubles = {double: other for batch in batches for double, other in doubles_among(results_in(batch)).items()}
+    for double, other in doubles.items():
+        progress.note(f"Passed over {double}: it is a second result of the scan in {other}.")
     maps = [file for file in volumes if file.name == LABELS_FILE or file.parent not in results]
     if not maps:
         raise FileError(f"{path}: holds no label maps (NIfTI, MetaImage, NRRD or OME-TIFF).")
-    return maps
+    return [file for file in maps if file.parent not in doubles]
 
 
-def _name_parts(file: Path) -> tuple[str, ...]:
-    folders = file.parent.resolve().parts[1:]
-    return folders if file.name == LABELS_FILE and folders else (*folders, volume_name(file))
-
-
-def read_knee_labels(path: Path, label_values: str | None) -> Scan:
-    """Read a map in our values, and refuse one whose values plainly mean something else."""
-    found = read_label_map(path)
-    labels = relabelled(found.volume, label_values)
-    check_values(labels)
-    return Scan(labels, found.is_oriented)
+def _name(file: Path, given: Path) -> str:
+    if file.name != LABELS_FILE:
+        return volume_name(file) if file == given else name_below(file, given)
+    is_top = given in (file, file.parent)
+    return file.parent.resolve().name or "labels" if is_top else "-".join(file.parent.relative_to(given).parts)
 
 
 def for_each_map(
@@ -63,6 +63,9 @@ def for_each_map(
             raise
         except CytomorphError as error:
             raise FileError(f"{image.key}: {error}") from error
+        except (ValueError, ArithmeticError, LookupError, MemoryError) as error:
+            # The geometry has no answer for some shapes that are no knee, and one such map must not end the batch.
+            raise FileError(f"{image.key}: cannot be used as a knee ({type(error).__name__}: {error}).") from error
 
     images = [ImageRef(str(path), name) for name, path in maps.items()]
     results, failures = for_each(images, work_on, Step(progress, step), worker_count(jobs))

@@ -2,56 +2,63 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from scipy.spatial import KDTree
+
+from cytomorph.arrays import IntArray
 from cytomorph.files.knee_tables import measurement_row, table_to_bytes
-from cytomorph.files.meshes import mesh_to_bytes
+from cytomorph.files.meshes import mesh_to_ply, mesh_to_vtk
 from cytomorph.files.volumes import volume_to_bytes
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES
-from cytomorph.knee.measuring import AnatomyError, MeasuredKnee, measure_knee
-from cytomorph.knee.measuring.thickness import thickness_on
+from cytomorph.knee.labels import CARTILAGE_OF, NAMES, AnatomyError
+from cytomorph.knee.measuring.assessment import Assessment
+from cytomorph.knee.measuring.thickness import surface_of, thickness_on
 from cytomorph.report.knee import knee_report
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.knees import MEASUREMENTS_FILE, REPORT_FILE, THICKNESS_FILE
+from cytomorph.workspace.knees import MEASUREMENTS_FILE, MESH_FILES, REPORT_FILE, THICKNESS_FILE
 
 
-def mesh_file(structure: int) -> str:
-    return NAMES[structure].replace(" ", "-") + ".ply"
+def mesh_files(assessed: Assessment, solved: Mapping[int, Mesh] | None) -> dict[str, bytes]:
+    """Mesh each structure. A cartilage's mesh encloses its bone.
 
-
-def mesh_files(labels: Volume, meshes: Mapping[int, Mesh]) -> dict[str, bytes]:
-    """`meshes` are by label value, and each cartilage has the vertices of its bone, moved outward."""
+    `solved` are the surfaces that the label map was filled from, by label value. Without them the map is meshed.
+    """
+    labels = assessed.labels
     files: dict[str, bytes] = {}
     for bone, cartilage in CARTILAGE_OF.items():
-        thickness = thickness_on(meshes[bone], Volume(labels.values == cartilage, labels.affine))
-        files |= {mesh_file(value): mesh_to_bytes(meshes[value], thickness=thickness) for value in (bone, cartilage)}
+        try:
+            inner, outer = (solved[bone], solved[cartilage]) if solved else _meshed(assessed, bone)
+        except AnatomyError:
+            continue
+        thickness = thickness_on(inner, Volume(labels.values == cartilage, labels.affine))
+        if assessed.knee:
+            measured = assessed.knee.bones[bone]
+            thickness[np.isnan(measured.thickness[_nearest(measured.mesh, inner)])] = np.nan
+        on_outer = thickness if solved else thickness[_nearest(inner, outer)]
+        for structure, mesh, values in ((bone, inner, thickness), (cartilage, outer, on_outer)):
+            contents = (mesh_to_vtk(mesh, "thickness", values), mesh_to_ply(mesh, thickness=values))
+            files |= dict(zip(MESH_FILES[structure], contents, strict=True))
     return files
 
 
+def _meshed(assessed: Assessment, bone: int) -> tuple[Mesh, Mesh]:
+    values, affine = assessed.labels.values, assessed.labels.affine
+    is_bone = values == bone
+    inner = assessed.knee.bones[bone].mesh if assessed.knee else surface_of(Volume(is_bone, affine), NAMES[bone])
+    return inner, surface_of(Volume(is_bone | (values == CARTILAGE_OF[bone]), affine), NAMES[bone])
+
+
+def _nearest(source: Mesh, target: Mesh) -> IntArray:
+    return KDTree(source.vertices, balanced_tree=False).query(target.vertices)[1]
+
+
 def report_files(
-    name: str, scan: Volume | None, labels: Volume, side: str, warnings: Sequence[str]
+    name: str, scan: Volume | None, labels: Volume, side: str, assessed: Assessment, notes: Sequence[str] = ()
 ) -> dict[str, bytes]:
-    """Make a segmented knee's report and, if it can be measured, its measurements and thickness volume."""
-    try:
-        knee = measure_knee(labels)
-    except AnatomyError as error:
-        warnings = [*warnings, f"The cartilage was not measured: {error}"]
-        return {REPORT_FILE: knee_report(name, side, labels, None, scan, warnings)}
-    return _measured_files(name, side, knee, scan, warnings)
-
-
-def detail_files(name: str, side: str, knee: MeasuredKnee, warnings: Sequence[str]) -> dict[str, bytes]:
-    """Make the files for a label map that comes without its scan."""
-    meshes = {
-        mesh_file(value): mesh_to_bytes(bone.mesh, thickness=bone.thickness) for value, bone in knee.bones.items()
-    }
-    return meshes | _measured_files(name, side, knee, None, warnings)
-
-
-def _measured_files(
-    name: str, side: str, knee: MeasuredKnee, scan: Volume | None, warnings: Sequence[str]
-) -> dict[str, bytes]:
-    return {
-        MEASUREMENTS_FILE: table_to_bytes([measurement_row(name, side, knee, warnings)]),
-        THICKNESS_FILE: volume_to_bytes(knee.thickness_volume(), THICKNESS_FILE),
-        REPORT_FILE: knee_report(name, side, knee.labels, knee, scan, warnings),
-    }
+    """Make a knee's report and, if it could be measured, its measurements and thickness volume."""
+    knee = assessed.knee
+    files = {REPORT_FILE: knee_report(name, side, labels, knee, scan, assessed.warnings, notes)}
+    if knee:
+        files[MEASUREMENTS_FILE] = table_to_bytes([measurement_row(name, side, knee, assessed.warnings)])
+        files[THICKNESS_FILE] = volume_to_bytes(knee.thickness_volume(), THICKNESS_FILE)
+    return files

@@ -1,4 +1,6 @@
-"""Correct segmented knees by their nudges."""
+"""Correct segmented knees by their nudges and edits."""
+
+from dataclasses import replace
 
 from cytomorph.files.errors import FileError
 from cytomorph.files.knee_models import state_from_bytes
@@ -29,7 +31,14 @@ def refine(workspace: KneeWorkspace, settings: RefineSettings, *, strict: bool =
         except FileError as error:
             workspace.progress.note(f"{error} The report is made without slices.")
             scan = None
-        return store(workspace, image, scan, knee, warnings, n_jobs)
+        if scan:
+            scan = replace(scan, affine=knee.has_data.affine)
+            if knee.gaps is None:
+                knee.look_for_gaps(scan)
+        summary = KneeSummary(
+            knee.findings.side, tuple(warnings), len(knee.nudges), keep_doubtful=settings.keep_doubtful
+        )
+        return store(workspace, image, scan, knee, summary, n_jobs)
 
     return KneeResults(
         "Refined", *for_each_knee(workspace, workspace.knees.list(), refine_one, "Refining", settings.jobs)

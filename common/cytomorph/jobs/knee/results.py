@@ -1,7 +1,7 @@
 """What segmenting and refining share: applying nudges, and storing a knee."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import call
 
 from cytomorph.files.knee_models import state_to_bytes
@@ -9,6 +9,8 @@ from cytomorph.files.names import counted
 from cytomorph.files.volumes import volume_to_bytes
 from cytomorph.jobs.batch import Failure
 from cytomorph.jobs.knee.outputs import mesh_files, report_files
+from cytomorph.knee.labels import AnatomyError
+from cytomorph.knee.measuring.assessment import Assessment, assess
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.knee.segmentation import Segmentation
 from cytomorph.parallel import map_in_threads
@@ -37,7 +39,7 @@ class KneeResults:
 
 
 def apply_nudges(knee: Segmentation, nudges: Sequence[Nudge], *, strict: bool = False) -> list[str]:
-    """Make these the knee's nudges. Give a warning for each that cannot be followed, unless `strict` refuses it."""
+    """Make these the knee's nudges. Give a warning for each that is out of reach, unless `strict` refuses it."""
     usable, warnings = [], []
     for nudge in nudges:
         try:
@@ -47,13 +49,8 @@ def apply_nudges(knee: Segmentation, nudges: Sequence[Nudge], *, strict: bool = 
             if strict:
                 raise
             warnings.append(f"{error} It was left out.")
+    knee.painted = ()  # `store` holds the surfaces anew, by the edits as they are now.
     knee.set_nudges(usable)
-    for nudge in usable:
-        if (shortfall := knee.shortfall(nudge.stroke)) > _NOTABLE_SHORTFALL:
-            warnings.append(
-                f"The surface stays up to {shortfall:.1f} mm from stroke {nudge.stroke!r}: the stroke is too steep, "
-                "or other strokes or surfaces are in the way."
-            )
     return warnings
 
 
@@ -62,22 +59,47 @@ def store(
     image: ImageRef,
     scan: Volume | None,
     knee: Segmentation,
-    warnings: Sequence[str],
+    summary: KneeSummary,
     n_jobs: int,
 ) -> KneeSummary:
-    summary = KneeSummary(knee.findings.side, (*knee.findings.warnings, *warnings), len(knee.nudges))
-    labels = workspace.knees.with_edits(image, knee.labels())
+    """Measure and store a solved knee with people's edits, and complete its summary."""
+    knees, solved = workspace.knees, knee.labels()
+    labels = knees.with_edits(image, solved)
+    is_edited, warnings = labels is not solved, [*knee.findings.warnings, *summary.warnings]
+    if is_edited and knees.edits_steer:
+        knee.follow(labels, solved)
+        labels = knees.with_edits(image, knee.labels())
+    warnings += _shortfalls(knee)
+    assessed = _assessed(labels, knee, warnings, keep_doubtful=summary.keep_doubtful)
+    summary = replace(summary, warnings=assessed.warnings)
     makers = (
-        lambda: report_files(image.name, scan, labels, summary.side, summary.warnings),
-        lambda: mesh_files(labels, knee.meshes()),
+        lambda: report_files(image.name, scan, labels, summary.side, assessed, summary.notes),
+        lambda: mesh_files(assessed, None if is_edited else knee.meshes()),
         lambda: {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(knee)},
     )
     files = {name: content for made in map_in_threads(call, makers, n_jobs) for name, content in made.items()}
-    workspace.knees.save(image, labels, files, summary)
+    knees.save(image, labels, files, summary)
+    summary = replace(summary, notes=(*summary.notes, *knees.remarks(image)))
     note_warnings(workspace.progress, image, summary)
     return summary
 
 
 def note_warnings(progress: Progress, image: ImageRef, summary: KneeSummary) -> None:
-    for warning in summary.warnings:
-        progress.note(f"{image.name}: {warning}")
+    for message in (*summary.notes, *summary.warnings):
+        progress.note(f"{image.name}: {message}")
+
+
+def _shortfalls(knee: Segmentation) -> list[str]:
+    return [
+        f"The surface stays up to {shortfall:.1f} mm from stroke {nudge.stroke!r}: the stroke is too steep, "
+        "or other strokes, surfaces or edits by hand are in the way."
+        for nudge in knee.nudges
+        if (shortfall := knee.shortfall(nudge.stroke)) > _NOTABLE_SHORTFALL
+    ]
+
+
+def _assessed(labels: Volume, knee: Segmentation, warnings: Sequence[str], *, keep_doubtful: bool) -> Assessment:
+    try:
+        return assess(labels, warnings, gaps=knee.gaps, lies_as=knee.findings.lies_as, keep_doubtful=keep_doubtful)
+    except AnatomyError as error:
+        return Assessment(labels, None, (*warnings, f"The cartilage was not measured: {error}"))

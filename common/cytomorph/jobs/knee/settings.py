@@ -1,11 +1,19 @@
 """The parameters of segmenting, refining and training. This module stays light, so that `--help` answers at once."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from cytomorph.jobs.settings import Scheduler, Seed, Settings, Workers
 from cytomorph.knee.choices import Costs, GivenSide, TrainingSizes
+
+KeepDoubtful = Annotated[
+    bool,
+    Field(
+        title="Keep doubtful numbers",
+        description="Give the numbers that the scan does not support too, instead of leaving their cells empty.",
+    ),
+]
 
 
 class SegmentSettings(Settings):
@@ -24,7 +32,7 @@ class SegmentSettings(Settings):
     side: GivenSide = Field(
         default="auto",
         title="Side",
-        description="Needed only for a stack that does not say how it lies in the patient.",
+        description="By default it is found from the anatomy and the header. It decides which plates are medial.",
     )
     max_thickness: float | None = Field(
         default=None,
@@ -33,11 +41,13 @@ class SegmentSettings(Settings):
         ge=1,
         le=10,
     )
+    keep_doubtful: KeepDoubtful = False
     jobs: Workers = None
     scheduler: Scheduler = None
 
 
 class RefineSettings(Settings):
+    keep_doubtful: KeepDoubtful = False
     jobs: Workers = None
 
 

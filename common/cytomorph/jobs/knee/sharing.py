@@ -16,7 +16,7 @@ from cytomorph.workspace.knees import KneeSummary, KneeWorkspace
 from cytomorph.workspace.protocols import ImageRef
 
 # A knee takes up to 2 GB while it is worked on.
-_MOST_AT_ONCE = 4
+MOST_AT_ONCE = 4
 # Works on one knee of a workspace with this many cores, and stores the result.
 KneeWork: TypeAlias = Callable[[KneeWorkspace, ImageRef, int], KneeSummary]
 
@@ -59,7 +59,7 @@ def for_each_knee(
 def _split_cores(jobs: int | None, n_knees: int) -> tuple[int, int]:
     """Give how many knees to work on at once, and the cores for each."""
     cores = worker_count(jobs)
-    at_once = max(min(cores, n_knees, _MOST_AT_ONCE), 1)
+    at_once = max(min(cores, n_knees, MOST_AT_ONCE), 1)
     return at_once, cores // at_once
 
 

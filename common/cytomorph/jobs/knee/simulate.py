@@ -10,10 +10,11 @@ from cytomorph.files.disk import check_writable, write_file
 from cytomorph.files.errors import FileError
 from cytomorph.files.knee_tables import Row, table_to_bytes
 from cytomorph.files.volumes import write_volume
-from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map, read_knee_labels
+from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map
 from cytomorph.jobs.knee.tool_settings import SimulateSettings
 from cytomorph.knee.simulation import Contrast, simulate_scan
 from cytomorph.knee.simulation.scanner import PIXEL_MM
+from cytomorph.workspace.folder.knee_scans import read_knee_labels
 from cytomorph.workspace.protocols import Progress
 
 INDEX_FILE = "simulated.csv"
@@ -28,7 +29,7 @@ def simulate(
     labels: Sequence[Path], settings: SimulateSettings, progress: Progress, *, overwrite: bool = False
 ) -> tuple[list[Row], list[str]]:
     """Write the scans and their labels. Give the rows of the index, and a message for each map that failed."""
-    maps = find_label_maps(labels)
+    maps = find_label_maps(labels, progress)
     turns = {name: turn for turn, name in enumerate(maps)}
     targets = {name: [settings.out / part / f"{name}.nii.gz" for part in ("scans", "labels")] for name in maps}
     sources = {path.resolve() for path in maps.values()}

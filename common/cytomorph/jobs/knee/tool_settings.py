@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from cytomorph.jobs.knee.settings import KeepDoubtful
 from cytomorph.jobs.settings import Seed, Settings, Workers
 from cytomorph.knee.choices import Contrast
 
@@ -12,8 +13,8 @@ LabelValues = Annotated[
     str | None,
     Field(
         title="Label values",
-        description="How to read maps with other values than 1 femur, 2 femoral cartilage, 3 tibia and 4 tibial "
-        "cartilage: pairs of theirs=ours, such as 5=4 for OAIZIB-CM, or 2=3,3=2,6=0.",
+        description="What a map's values mean, where neither its header nor their place tells: pairs of theirs=ours, "
+        "such as 5=4,6=0. Ours are 1 femur, 2 femoral cartilage, 3 tibia, 4 tibial cartilage and 0 for none of these.",
         pattern=r"^\s*\d{1,3}\s*=\s*[0-4]\s*(,\s*\d{1,3}\s*=\s*[0-4]\s*)*$",
     ),
 ]
@@ -35,6 +36,7 @@ class MeasureSettings(Settings):
         le=90,
     )
     label_values: LabelValues = None
+    keep_doubtful: KeepDoubtful = False
     jobs: Workers = None
 
 

@@ -30,6 +30,11 @@ class BoneShape:
     thickness: FloatArray
 
     @cached_property
+    def joint(self) -> BoolArray:
+        """The vertices at which most knees have cartilage."""
+        return self.coverage >= 0.5 * self.coverage.max()
+
+    @cached_property
     def rim(self) -> BoolArray:
         """The vertices near which cartilage ends in some knees."""
         return self.zone & (self.mean.smooth_values(self.coverage, 4) < 0.95 * self.coverage.max())

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cytomorph.arrays import FloatArray
+from cytomorph.knee.choices import Side
 from cytomorph.knee.labels import FEMUR, TIBIA, AnatomyError
 from cytomorph.knee.measuring.thickness import bone_surface
 from cytomorph.surfaces.mesh import Mesh
@@ -54,22 +55,23 @@ class KneeFrames:
     tibia: Frame
 
     @property
-    def side(self) -> str:
+    def side(self) -> Side:
         # Lateral, back and up are the axes of LPS in a left knee.
         return "left" if np.linalg.det(self.femur.axes) > 0 else "right"
 
 
-def find_frames(femur: Mesh, tibia: Mesh) -> KneeFrames:
-    """Find the axes of both bones. The femur's shape tells which way is lateral."""
+def find_frames(femur: Mesh, tibia: Mesh, lies_as: Side = "unknown") -> KneeFrames:
+    """Find the axes of both bones. Unless its side in these coordinates is known, the femur's shape tells it."""
     plateau = _plateau_frame(femur, tibia)
     condyles = _condyle_frame(femur, plateau)
-    is_left = _laterality(femur, condyles) > 0
+    is_left = _laterality(femur, condyles) > 0 if lies_as == "unknown" else lies_as == "left"
     return KneeFrames(condyles, plateau) if is_left else KneeFrames(condyles.mirrored(), plateau.mirrored())
 
 
 def frames_of(labels: Volume) -> KneeFrames:
     """Find the axes quickly, from coarse meshes."""
-    return find_frames(*(bone_surface(labels, bone, spacing=1.5) for bone in (FEMUR, TIBIA)))
+    femur, tibia = (bone_surface(labels, bone, spacing=1.5) for bone in (FEMUR, TIBIA))
+    return find_frames(femur, tibia)
 
 
 def ramp(values: FloatArray, start: float, end: float) -> FloatArray:

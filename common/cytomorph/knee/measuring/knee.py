@@ -6,15 +6,18 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
+from cytomorph.knee.choices import Side
 from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, TIBIA, bounding_box
 from cytomorph.knee.measuring.frames import Frame, find_frames
 from cytomorph.knee.measuring.regions import REGIONS, Surface, femoral_regions, tibial_regions
 from cytomorph.knee.measuring.thickness import bone_surface, coat_of
+from cytomorph.knee.sizes import doubts_about_size
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
 
 # Bones this close have lost the cartilage between them.
 _BEARING_GAP_MM = 3.0
+_CONDYLE_TOP_MM = 20.0
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,12 @@ class MeasuredKnee:
     """`bones` and the cartilages' `volumes` are by label value, and `regions` by the names in `REGIONS`."""
 
     labels: Volume
-    side: str
+    side: Side
     central_share: float
     bones: dict[int, MeasuredBone]
     regions: dict[str, RegionMeasures]
     volumes: dict[int, float]
-
-    @property
-    def is_cut_off(self) -> bool:
-        last = np.array(self.labels.values.shape) - 1
-        return any(((bone.voxels == 0) | (bone.voxels == last)).any() for bone in self.bones.values())
+    warnings: list[str]
 
     def thickness_volume(self) -> Volume:
         """Give each cartilage voxel the thickness of the cartilage there, on the grid of the label map."""
@@ -75,22 +74,26 @@ class MeasuredKnee:
         return Volume(values, self.labels.affine)
 
 
-def measure_knee(labels: Volume, *, central_share: float = 0.6) -> MeasuredKnee:
+def measure_knee(labels: Volume, *, central_share: float = 0.6, lies_as: Side = "unknown") -> MeasuredKnee:
     """Measure a label map that `labels.clean` has prepared, or that the segmenter made.
 
     Parameters
     ----------
     central_share
         How far the central femoral plates reach from the notch towards the back of the condyles.
+    lies_as
+        The knee's side in the map's coordinates, which decides medial and lateral. By default the femur's shape does.
 
     Raises
     ------
     AnatomyError
-        If a bone is missing, or the bones do not form a knee.
+        If a bone is missing, or the bones do not form a knee of a possible size.
     """
     voxel_volume = float(abs(np.linalg.det(labels.affine[:3, :3])))
     meshes = {bone: bone_surface(labels, bone) for bone in CARTILAGE_OF}
-    frames = find_frames(meshes[FEMUR], meshes[TIBIA])
+    frames = find_frames(meshes[FEMUR], meshes[TIBIA], lies_as)
+    femur = frames.femur.place(meshes[FEMUR].vertices)
+    warnings = doubts_about_size(femur[femur[:, 2] < _CONDYLE_TOP_MM], labels.spacing)
 
     bones, volumes = {}, {}
     regions: dict[str, RegionMeasures] = {}
@@ -104,7 +107,7 @@ def measure_knee(labels: Volume, *, central_share: float = 0.6) -> MeasuredKnee:
         regions |= {name: _summarise(bones[bone], shares, voxel_volume) for name, shares in found.items()}
     absent = RegionMeasures(0.0, 0.0, 0.0, np.nan, np.nan, np.nan)
     regions = {name: regions.get(name, absent) for name in REGIONS}
-    return MeasuredKnee(labels, frames.side, central_share, bones, regions, volumes)
+    return MeasuredKnee(labels, frames.side, central_share, bones, regions, volumes, warnings)
 
 
 def _is_bearing(mesh: Mesh, other: Mesh, frame: Frame) -> BoolArray:

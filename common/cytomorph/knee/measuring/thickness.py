@@ -33,8 +33,14 @@ def bone_surface(labels: Volume, bone: int, spacing: float = _MESH_SPACING_MM) -
     """Mesh a bone smoothly, with vertices about `spacing` apart whatever the voxel size."""
     mask = Volume(labels.values == bone, labels.affine)
     if (size := np.count_nonzero(mask.values) * mask.spacing.prod()) < _SMALLEST_BONE_MM3:
-        raise AnatomyError(f"the label map has only {size:,.0f} cubic millimetres of {NAMES[bone]} (label {bone}).")
+        raise AnatomyError(f"label {bone}, the {NAMES[bone]}, fills only {size:,.0f} cubic millimetres.")
+    return surface_of(mask, f"label {bone}, the {NAMES[bone]},", spacing)
+
+
+def surface_of(mask: Volume, name: str, spacing: float = _MESH_SPACING_MM) -> Mesh:
     mask = mask.crop(bounding_box(mask.values))
+    if not mask.values.size:
+        raise AnatomyError(f"{name} is absent.")
     # Averaging first keeps the coarser grid from turning the voxels' steps into ripples.
     widths = 2 * np.floor(spacing / mask.spacing / 2 + 0.1).astype(int) + 1
     shares = ndimage.uniform_filter(mask.values, widths, np.float32, mode="constant")
@@ -46,7 +52,7 @@ def bone_surface(labels: Volume, bone: int, spacing: float = _MESH_SPACING_MM) -
     even = ndimage.affine_transform(shares, mapping, 0, shape, order=1, mode="grid-constant")
     even = ndimage.gaussian_filter(even, max(0.9, 0.45 * mask.spacing.max() / spacing), mode="constant")
     if even.max() <= 0.5:
-        raise AnatomyError(f"label {bone} is scattered, so it cannot be the {NAMES[bone]}.")
+        raise AnatomyError(f"{name} is too scattered to have a surface.")
     vertices, faces, _, _ = marching_cubes(even, 0.5, gradient_direction="ascent")
     return Mesh(vertices.astype(float), faces).transformed(mask.affine @ mapping)
 

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from cytomorph.arrays import Array
+from cytomorph.arrays import Array, FloatArray, IntArray
 from cytomorph.errors import CytomorphError, ModelError
+from cytomorph.knee.evidence import NO_SIGNAL, Gaps
 from cytomorph.knee.graphs import GraphSize, KneeGraph
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES
+from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES, TIBIA
 from cytomorph.knee.nudges import Nudge
 from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.knee.stored.checking import Stored, checked_meta, prefixed, require
@@ -19,7 +20,8 @@ from cytomorph.surfaces.columns import Columns
 from cytomorph.surfaces.contact import Contact
 from cytomorph.surfaces.volume import Volume
 
-VERSION = 1
+# Version 2 added the gaps, the nodes that hand edits hold, and how the knee lies.
+VERSION = 2
 _MOST_NODES, _MOST_NODES_A_BONE, _LARGEST_COST = 500, 10_000_000, 1 << 20
 
 _Length = Annotated[int, Field(ge=1)]
@@ -33,12 +35,25 @@ class _Meta(BaseModel):
     strokes: list[tuple[str, int]]
 
 
+@dataclass(frozen=True)
+class StateFacts:
+    """What a state tells without being solved. The femur's faces are those of the model that made it."""
+
+    findings: Findings
+    size: GraphSize
+    gaps: Gaps | None
+    affine: FloatArray
+    faces: IntArray
+
+
 def state_to_arrays(knee: Segmentation) -> tuple[dict[str, Any], dict[str, Array]]:
     graph, has_data = knee.graph, knee.has_data
     arrays = {"affine": has_data.affine, "has data": np.packbits(has_data.values)}
     arrays |= prefixed("contact", vars(graph.contact))
     arrays |= {f"costs/{surface}": costs for surface, costs in zip(NAMES, knee.costs, strict=True)}
     arrays |= {f"nudges/{index}": nudge.points for index, nudge in enumerate(knee.nudges)}
+    arrays |= {f"painted/{surface}": nodes for surface, nodes in zip(NAMES, knee.painted, strict=False)}
+    arrays |= prefixed("gaps", vars(knee.gaps)) if knee.gaps else {}
     for bone, faces, columns, rim in zip(CARTILAGE_OF, graph.faces, graph.columns, graph.rims, strict=True):
         arrays |= prefixed(NAMES[bone], {"faces": faces, "columns": columns.points, "rim": rim.view(np.uint8)})
     meta = {
@@ -64,12 +79,35 @@ def state_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array], max_
     bits = stored.integers("has data", 0, 256, -(-n_voxels // 8)).astype(np.uint8)
     has_data = Volume(np.unpackbits(bits, count=n_voxels).view(bool).reshape(described.grid), affine)
     points = [stored.floats(f"nudges/{index}", None, 3) for index in range(len(described.strokes))]
+    painted = [
+        stored.integers(f"painted/{surface}", -1, described.size.n_nodes, len(own))
+        for surface, own in zip(NAMES, costs, strict=True)
+        if stored.under("painted").arrays
+    ]
     try:
-        knee = Segmentation(graph, costs, has_data, described.findings)
+        knee = Segmentation(graph, costs, has_data, described.findings, _gaps(stored))
+        knee.painted = painted
         knee.set_nudges(Nudge(*stroke, line) for stroke, line in zip(described.strokes, points, strict=True))
     except CytomorphError as error:
         raise ModelError(f"is damaged. {error}") from error
     return knee
+
+
+def facts_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> StateFacts:
+    described, stored = checked_meta(_Meta, meta, VERSION), Stored(arrays)
+    faces = stored.integers(f"{NAMES[FEMUR]}/faces", 0, _MOST_NODES_A_BONE, None, 3)
+    return StateFacts(described.findings, described.size, _gaps(stored), stored.floats("affine", 4, 4), faces)
+
+
+def _gaps(stored: Stored) -> Gaps | None:
+    if not (stored := stored.under("gaps")).arrays:
+        return None
+    points = stored.floats("points", None, 3)
+    bones, causes = (
+        stored.integers("bones", FEMUR, TIBIA + 1, len(points)),
+        stored.integers("causes", 0, NO_SIGNAL + 1, len(points)),
+    )
+    return Gaps(points.astype(float), stored.floats("areas", len(points)).astype(float), bones, causes)
 
 
 def _graph(size: GraphSize, stored: Stored) -> KneeGraph:

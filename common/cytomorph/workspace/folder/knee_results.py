@@ -1,7 +1,7 @@
-"""Scans on disk, each with a folder for its result."""
+"""Scans on disk, each with a folder for its result. Whatever we did not write there is kept."""
 
-import json
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -10,65 +10,62 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
 
+from cytomorph.errors import CytomorphError
 from cytomorph.files.disk import check_writable, explaining, read_file, write_file
 from cytomorph.files.errors import FileError
-from cytomorph.files.limits import MAX_MODEL_BYTES, MEGABYTE
+from cytomorph.files.limits import MAX_MODEL_BYTES
+from cytomorph.files.names import counted
 from cytomorph.files.nudges import nudges_to_bytes, read_nudges
-from cytomorph.files.volumes import Scan, read_scan
+from cytomorph.files.volumes import Choice, Scan, read_scan, volume_to_bytes
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.knees import LABELS_FILE, OPTIONAL_FILES, STATE_FILE, KneeStore, KneeSummary
+from cytomorph.workspace.folder.knee_edits import gather_edits, laid_over
+from cytomorph.workspace.folder.knee_names import assign_folders
+from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source, completed
+from cytomorph.workspace.knees import (
+    EDITS_FILE,
+    KEPT_PREFIX,
+    LABELS_FILE,
+    MEASUREMENTS_FILE,
+    NUDGES_FILE,
+    RESULT_FILES,
+    STATE_FILE,
+    KneeStore,
+    KneeSummary,
+    Recipe,
+)
 from cytomorph.workspace.protocols import ImageRef
 
-SOURCE_FILE = "source.json"
-NUDGES_FILE = "applied-nudges.csv"
-
-
-class Source(BaseModel):
-    """Where a result comes from.
-
-    Attributes
-    ----------
-    scan_checksum
-        Tells whether a scan, wherever it lies now, is the one that was segmented and nudged.
-    label_checksums
-        Of the last two label maps written, so that one edited by hand is noticed even after an interrupted run.
-    """
-
-    format_version: int = 1
-    name: str
-    scan: str
-    scan_checksum: int
-    label_checksums: list[int] = []
-
-    @classmethod
-    def of_result(cls, folder: Path) -> "Source":
-        try:
-            return cls.model_validate(json.loads(read_file(folder / SOURCE_FILE, MEGABYTE)))
-        except ValueError as error:
-            raise FileError(
-                f"{folder / SOURCE_FILE}: is damaged. Copy it again, or remove it and segment again."
-            ) from error
-
-    def read_scan(self) -> Scan:
-        path = Path(self.scan)
-        scan = read_scan(path)
-        if _checksum(scan.volume) != self.scan_checksum:
-            raise FileError(f"{path}: is not the scan that was segmented.")
-        return scan
+_OBVIOUS = Choice()
 
 
 def in_folder(folder: Path, image: ImageRef) -> ImageRef:
     return replace(image, key=str(folder / image.key))
 
 
+def keep_aside(path: Path) -> Path:
+    """Copy a file to a name that its content decides, so that no copy replaces another."""
+    content = read_file(path, MAX_MODEL_BYTES)
+    stem, dot, suffix = path.name.removeprefix("applied-").partition(".")
+    kept = path.with_name(f"{KEPT_PREFIX}{stem}-{zlib.crc32(content):08x}{dot}{suffix}")
+    if not kept.exists() or read_file(kept, MAX_MODEL_BYTES) != content:
+        write_file(kept, content, overwrite=False)
+    return kept
+
+
 class _ResultFolders(KneeStore):
     """An image's key is its result folder."""
 
+    edits_steer = True
+
     def __init__(self) -> None:
         self._sources: dict[ImageRef, Source] = {}
+        # The sources of the results whose edits by hand still hold.
+        self._earlier: dict[ImageRef, Source] = {}
+        self._were_others: set[ImageRef] = set()
+        self._edits: dict[ImageRef, Volume | None] = {}
+        self._remarks: dict[ImageRef, list[str]] = defaultdict(list)
 
     def is_done(self, image: ImageRef) -> bool:
         return Path(image.key, STATE_FILE).exists()
@@ -78,35 +75,80 @@ class _ResultFolders(KneeStore):
 
     def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
         path = Path(image.key, NUDGES_FILE)
-        return read_nudges(path) if path.exists() else []
+        return read_nudges(path) if path.exists() and image not in self._were_others else []
+
+    def with_edits(self, image: ImageRef, labels: Volume) -> Volume:
+        if image not in self._edits:
+            earlier = self._earlier.get(image)
+            self._edits[image] = gather_edits(Path(image.key), earlier, labels) if earlier else None
+        return laid_over(labels, edits) if (edits := self._edits[image]) else labels
 
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
-        source, nudges, folder = self._sources[image], self.read_nudges(image), Path(image.key)
-        checksums = [*source.label_checksums[-1:], zlib.crc32(files[LABELS_FILE])]
-        described = json.dumps(source.model_dump() | {"label_checksums": checksums}, indent=1).encode()
+        folder, source, nudges = Path(image.key), self._sources[image], self.read_nudges(image)
+        contents = dict(files)
+        if edits := self._edits.pop(image, None):
+            contents = {EDITS_FILE: volume_to_bytes(edits, EDITS_FILE)} | contents
+            voxels = counted(int(np.count_nonzero(edits.values)), "voxel")
+            self._remarks[image].append(f"Follows {voxels} edited by hand.")
+        ours = self._keep_peoples_files(image, contents)
         if nudges or (folder / NUDGES_FILE).exists():
             write_file(folder / NUDGES_FILE, nudges_to_bytes(nudges))
-        for name in set(OPTIONAL_FILES) - files.keys():
+        recipe = summary.recipe or (source.recipe and replace(source.recipe, keep_doubtful=summary.keep_doubtful))
+        outdated = set(RESULT_FILES) - contents.keys()
+        # Should this be interrupted, a new segmentation must not pass for whole, nor another scan's labels for an edit.
+        outdated |= {STATE_FILE} if summary.recipe else set()
+        outdated |= set() if image in self._earlier else {LABELS_FILE}
+        for name in outdated:
             with explaining(folder / name, "replaced"):
                 (folder / name).unlink(missing_ok=True)
-        for name, content in {SOURCE_FILE: described, **files}.items():
-            write_file(folder / name, content)
+        write_file(folder / SOURCE_FILE, source.model_copy(update={"recipe": recipe}).noting(contents, ours).to_bytes())
+        for name in sorted(contents, key=lambda name: name == STATE_FILE):
+            write_file(folder / name, contents[name])
+
+    def remarks(self, image: ImageRef) -> Sequence[str]:
+        return self._remarks.pop(image, [])
+
+    def _keep_peoples_files(self, image: ImageRef, contents: Mapping[str, bytes]) -> dict[str, int]:
+        """Set aside each file about to go that we did not write, and give the checksums of the others."""
+        folder, ours = Path(image.key), {}
+        earlier = Source.of_result(folder) if (folder / SOURCE_FILE).exists() else None
+        for name in RESULT_FILES:
+            if not (path := folder / name).exists():
+                continue
+            checksum = zlib.crc32(content := read_file(path, MAX_MODEL_BYTES))
+            # Version 0.1 noted only the labels' checksums. Of its other files, people add to the table.
+            is_unnoted = earlier and not earlier.checksums and name not in (LABELS_FILE, MEASUREMENTS_FILE, EDITS_FILE)
+            is_dropped = name == EDITS_FILE and image not in self._earlier
+            if earlier and (checksum in earlier.written(name) or is_unnoted) and not is_dropped:
+                ours[name] = checksum
+            elif content != contents.get(name):
+                self._keep(image, name)
+        # Strokes for a scan that has been replaced no longer apply, and people may have added columns to others.
+        listed = nudges_to_bytes(_ResultFolders.read_nudges(self, image))
+        if (folder / NUDGES_FILE).exists() and read_file(folder / NUDGES_FILE, MAX_MODEL_BYTES) != listed:
+            self._keep(image, NUDGES_FILE)
+        return ours
+
+    def _keep(self, image: ImageRef, name: str) -> None:
+        self._remarks[image].append(f"Kept the earlier {name} as {keep_aside(Path(image.key, name))}.")
 
 
 class NewResults(_ResultFolders):
     """Scans to segment. One scan's result goes straight into `out`; several get a folder each."""
 
-    def __init__(self, scans: Mapping[str, Path], out: Path, *, is_single: bool, overwrite: bool = False) -> None:
+    def __init__(
+        self,
+        scans: Mapping[str, Path],
+        out: Path,
+        *,
+        is_single: bool,
+        overwrite: bool = False,
+        choice: Choice = _OBVIOUS,
+    ) -> None:
         super().__init__()
-        self._scans = {ImageRef(str(out if is_single else out / name), name): path for name, path in scans.items()}
-        self._overwrite = overwrite
-        self._were_others: set[ImageRef] = set()
-        for image, path in self._scans.items():
-            folder = Path(image.key)
-            is_ours = (folder / SOURCE_FILE).exists()
-            check_writable(folder / LABELS_FILE, overwrite=overwrite or is_ours)
-            if is_ours and not overwrite and (other := Source.of_result(folder).scan) != str(path.resolve()):
-                raise FileError(f"{folder}: holds the result of {other}. Choose another folder, or pass --overwrite.")
+        self._scans = assign_folders(scans, out, choice, is_single=is_single)
+        self._overwrite, self._choice = overwrite, choice
+        check_writable(out / SOURCE_FILE, overwrite=True)
 
     def list(self) -> Sequence[ImageRef]:
         return list(self._scans)
@@ -117,31 +159,54 @@ class NewResults(_ResultFolders):
         moved._scans = {in_folder(folder, image): folder / path for image, path in self._scans.items()}
         return moved
 
-    def is_done(self, image: ImageRef) -> bool:
-        return not self._overwrite and super().is_done(image)
+    def is_current(self, image: ImageRef, recipe: Recipe) -> bool:
+        folder = Path(image.key)
+        if self._overwrite or not self.is_done(image):
+            return False
+        try:
+            stored, now = Source.of_result(folder), self._read(image)[1]
+            if _changes(completed(stored, folder, recipe), now, recipe, folder):
+                return False
+            if stored.scan != now.scan and not Path(stored.scan).exists():
+                write_file(folder / SOURCE_FILE, stored.model_copy(update={"scan": now.scan}).to_bytes())
+        except CytomorphError:  # Segmenting names the cause, and goes on with the other scans.
+            return False
+        return True
 
     def read_scan(self, image: ImageRef) -> Scan:
-        path, folder = self._scans[image], Path(image.key)
-        scan = read_scan(path)
-        self._sources[image] = Source(name=image.name, scan=str(path.resolve()), scan_checksum=_checksum(scan.volume))
-        if (folder / SOURCE_FILE).exists() and Source.of_result(folder).scan_checksum != _checksum(scan.volume):
+        folder = Path(image.key)
+        if not (folder / SOURCE_FILE).exists():
+            for name in RESULT_FILES:
+                check_writable(folder / name, overwrite=self._overwrite)
+            scan, self._sources[image] = self._read(image)
+            return scan
+        earlier = completed(Source.of_result(folder), folder)
+        scan, self._sources[image] = self._read(image)
+        if earlier.is_same_scan(self._sources[image]):
+            self._earlier[image] = earlier
+        elif self._overwrite or earlier.scan == self._sources[image].scan:
             self._were_others.add(image)
+        else:
+            raise FileError(
+                f"{folder}: holds the result of {earlier.scan}. Choose another folder, or pass --overwrite."
+            )
         return scan
 
-    def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
-        return [] if image in self._were_others else super().read_nudges(image)
-
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
-        state = Path(image.key, STATE_FILE)
-        with explaining(state, "replaced"):
-            state.unlink(missing_ok=True)  # Until the new one is written, the result does not count as whole.
-        if image in self._were_others:
-            _keep_aside(Path(image.key, NUDGES_FILE))
+        folder = Path(image.key)
+        if summary.recipe and (folder / SOURCE_FILE).exists():
+            earlier = completed(Source.of_result(folder), folder, summary.recipe)
+            if changes := _changes(earlier, self._sources[image], summary.recipe, folder):
+                self._remarks[image].append(f"Segmented again, as this has changed: {', '.join(changes)}.")
         super().save(image, labels, files, summary)
+
+    def _read(self, image: ImageRef) -> tuple[Scan, Source]:
+        scan = read_scan(self._scans[image], *self._choice)
+        return scan, Source.of_scan(image.name, self._scans[image], self._choice, scan)
 
 
 class EarlierResult(_ResultFolders):
-    """One result, with strokes to add to its nudges and strokes to withdraw from them."""
+    """One result, with strokes to add to its nudges and strokes to withdraw. `overwrite` sets edits by hand aside."""
 
     def __init__(
         self,
@@ -154,16 +219,13 @@ class EarlierResult(_ResultFolders):
     ) -> None:
         super().__init__()
         if not (folder / STATE_FILE).exists():
-            raise FileError(f"{folder}: is not the result of one knee, as it has no {STATE_FILE}.")
-        source, labels = Source.of_result(folder), folder / LABELS_FILE
-        if (
-            not overwrite
-            and labels.exists()
-            and zlib.crc32(read_file(labels, MAX_MODEL_BYTES)) not in source.label_checksums
-        ):
-            raise FileError(f"{labels}: has been edited, and refining would replace it. Move it, or pass --overwrite.")
+            advice = " Segment its scan again: nudges and edits still hold." * (folder / SOURCE_FILE).exists()
+            raise FileError(f"{folder}: is not the result of one knee, as it has no {STATE_FILE}.{advice}")
+        source = Source.of_result(folder)
         self._image = ImageRef(str(folder), source.name)
         self._sources[self._image] = source.model_copy(update={"scan": str(scan.resolve())}) if scan else source
+        if not overwrite:
+            self._earlier[self._image] = source
         if scan:
             self.read_scan(self._image)
         self.nudges = _merged(super().read_nudges(self._image), added, withdrawn)
@@ -178,10 +240,20 @@ class EarlierResult(_ResultFolders):
         return self.nudges
 
 
-def _keep_aside(path: Path) -> None:
-    """Nudges for a scan that has been replaced no longer apply, but they are a person's work."""
-    if path.exists() and (content := read_file(path, MAX_MODEL_BYTES)) != nudges_to_bytes([]):
-        write_file(path.with_name(f"earlier-nudges-{zlib.crc32(content):08x}.csv"), content)
+def _changes(earlier: Source, now: Source, recipe: Recipe, folder: Path) -> list[str]:
+    """Name what makes a result out of date."""
+    made = earlier.recipe or recipe
+    changes = {
+        "the scan": not earlier.is_same_scan(now) or earlier.is_oriented not in (None, now.is_oriented),
+        "the model": made.model != recipe.model,
+        "--costs": made.costs != recipe.costs,
+        "--side": made.side != recipe.side,
+        "--max-thickness": made.max_thickness != recipe.max_thickness,
+        "--keep-doubtful": made.keep_doubtful != recipe.keep_doubtful,
+        LABELS_FILE: earlier.is_changed(folder / LABELS_FILE) or not (folder / LABELS_FILE).exists(),
+        STATE_FILE: earlier.recipe is None or not (folder / STATE_FILE).exists(),
+    }
+    return [name for name, has_changed in changes.items() if has_changed]
 
 
 def _merged(earlier: Sequence[Nudge], added: Sequence[Nudge], withdrawn: Sequence[str]) -> list[Nudge]:
@@ -196,7 +268,3 @@ def _merged(earlier: Sequence[Nudge], added: Sequence[Nudge], withdrawn: Sequenc
         chosen = next(candidate for candidate in renamed if nudges.get(candidate.stroke, candidate) == candidate)
         nudges[chosen.stroke] = chosen
     return list(nudges.values())
-
-
-def _checksum(volume: Volume) -> int:
-    return zlib.crc32(np.ascontiguousarray(volume.values).data)

@@ -1,66 +1,91 @@
 """Finding scans in folders, and pairing them with label maps."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pydicom.misc import is_dicom
 
 from cytomorph.errors import TrainingDataError
-from cytomorph.files.disk import explaining, files_below
+from cytomorph.files.disk import files_below
 from cytomorph.files.errors import FileError
 from cytomorph.files.names import natural_sorted, some_of
-from cytomorph.files.volumes import Scan, read_labels, read_scan, volume_name, volume_suffix
-from cytomorph.knee.labels import AnatomyError, check_values, relabelled
+from cytomorph.files.volumes import Choice, Scan, read_label_map, read_scan, volume_name, volume_suffix
+from cytomorph.files.volumes.exams import scans_among
+from cytomorph.knee.label_values import in_our_values
+from cytomorph.knee.labels import NAMES, AnatomyError
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.folder.knee_results import SOURCE_FILE, Source
-from cytomorph.workspace.knees import LABELS_FILE, THICKNESS_FILE
+from cytomorph.workspace.folder.knee_names import distinct_names, name_alone, name_below
+from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source
+from cytomorph.workspace.knees import KEPT_PREFIX, LABELS_FILE, RESULT_FILES
 from cytomorph.workspace.protocols import ImageRef
 
-
-def find_scans(paths: Sequence[Path]) -> dict[str, Path]:
-    """Name the scans at these paths. Scans that would share a name get their folders' names in front."""
-    return distinct_names(
-        {scan: (*scan.parent.resolve().parts[1:], volume_name(scan)) for path in paths for scan in _scans_at(path)}
-    )
+_OBVIOUS = Choice()
 
 
-def distinct_names(parts: Mapping[Path, tuple[str, ...]]) -> dict[str, Path]:
-    """Name each file by as few of its last parts as tell it from the others. A file given twice counts once."""
-    found = list({file.resolve(): file for file in parts}.values())
-    lengths = dict.fromkeys(found, 1)
-    while True:
-        names = {file: "-".join(parts[file][-lengths[file] :]) for file in found}
-        uses = Counter(name.casefold() for name in names.values())
-        clashing = [file for file in found if uses[names[file].casefold()] > 1]
-        if not clashing:
-            return {name: file for file, name in names.items()}
-        for file in clashing:
-            lengths[file] += 1
-            if lengths[file] > len(parts[file]):
-                raise FileError(f"{file}: another file has the same name, {parts[file][-1]!r}. Keep one of them.")
+def find_scans(paths: Sequence[Path], choice: Choice = _OBVIOUS) -> dict[str, Path]:
+    """Name the scans at these paths as briefly as tells them apart, which suits pairing them with label maps."""
+    return distinct_names({scan: volume_name(scan) for path in paths for scan in _scans_at(path, choice)})
+
+
+def name_scans(paths: Sequence[Path], out: Path, choice: Choice = _OBVIOUS) -> dict[str, Path]:
+    """Name the scans at these paths as their results in `out` are to be called."""
+    names: dict[Path, str] = {}
+    for path in paths:
+        scans = _scans_at(path, choice)
+        # A folder with one scan in it is likely to be its subject's.
+        is_alone = len(scans) == 1 and path in (scans[0], scans[0].parent)
+        names |= {scan: name_alone(scan, out) if is_alone or scan == path else name_below(scan, path) for scan in scans}
+    return distinct_names(names)
+
+
+def is_one_scan(paths: Sequence[Path], scans: Mapping[str, Path]) -> bool:
+    """Whether one scan was given, and not a folder of them that happens to hold one."""
+    return len(paths) == len(scans) == 1 and all(scan == paths[0] or scan.is_dir() for scan in scans.values())
 
 
 def named_as_labels(scans: Mapping[str, Path], labels: Container[str]) -> dict[str, Path]:
-    """In nnU-Net's layout, the name of a scan ends in its channel's number, and that of its labels does not."""
-    return {name if name in labels else name.removesuffix("_0000"): path for name, path in scans.items()}
+    """nnU-Net ends the name of a scan in its channel's number, and Slicer that of a segmentation in .seg."""
+
+    def as_labels(name: str) -> str:
+        bare = name.removesuffix("_0000").removesuffix(".seg")
+        return next((option for option in (name, bare, f"{bare}.seg") if option in labels), bare)
+
+    return {as_labels(name): path for name, path in scans.items()}
 
 
-def _scans_at(path: Path) -> list[Path]:
-    """Give a folder's volume files and the subfolders that hold DICOM files. Results of earlier runs are not scans."""
+def read_knee_labels(path: Path, label_values: str | None, *, as_ours: bool = False) -> Scan:
+    """Read a map in our values, with notes on how its own were read. `as_ours` believes unnamed values up to 4."""
+    found = read_label_map(path)
+    if as_ours and not found.label_names and found.volume.values.max() <= max(NAMES):
+        return found
+    try:
+        labels, notes = in_our_values(found.volume, found.label_names, label_values)
+    except AnatomyError as error:
+        raise FileError(f"{path}: {error}") from error
+    return replace(found, volume=labels, notes=(*found.notes, *notes))
+
+
+def _scans_at(path: Path, choice: Choice) -> list[Path]:
+    """Give a folder's volume files, DICOM series and exams. Results of earlier runs are not scans."""
     if not path.is_dir():
         return [path]
     files = files_below(path)
     results = {file.parent for file in files if file.name == SOURCE_FILE}
-    volumes = [file for file in files if volume_suffix(file.name) and not _is_output(file, results)]
-    others = (file for file in files if not volume_suffix(file.name) and file.name != "DICOMDIR")
-    with explaining(path, "read"):
-        series = dict.fromkeys(file.parent for file in others if is_dicom(file))
-    return [*volumes, *series] if volumes or len(series) > 1 else [path]
+    files = [file for file in files if not (file.parent in results and _is_output(file))]
+    series = defaultdict(list)
+    for file in files:
+        with suppress(OSError):  # Reading its folder as a scan names a file that cannot be read.
+            if not volume_suffix(file.name) and file.name != "DICOMDIR" and is_dicom(file):
+                series[file.parent].append(file)
+    volumes = [file for file in files if volume_suffix(file.name)]
+    return [*volumes, *(scans_among(series, choice) if len(series) > 1 else series)] or [path]
 
 
-def _is_output(file: Path, results: set[Path]) -> bool:
-    return file.parent in results and file.name in (LABELS_FILE, THICKNESS_FILE)
+def _is_output(file: Path) -> bool:
+    return file.name in RESULT_FILES or file.name.startswith(KEPT_PREFIX)
 
 
 class LabelledFolders:
@@ -85,13 +110,8 @@ class LabelledFolders:
 
     def read_labels(self, image: ImageRef) -> Volume:
         if image in self._results:
-            return read_labels(Path(image.key, LABELS_FILE))
-        labels = relabelled(read_labels(Path(image.key)), self._label_values)
-        try:
-            check_values(labels)
-        except AnatomyError as error:
-            raise FileError(f"{image.key}: {error}") from error
-        return labels
+            return read_knee_labels(Path(image.key, LABELS_FILE), None, as_ours=True).volume
+        return read_knee_labels(Path(image.key), self._label_values).volume
 
 
 def _paired(scan_folder: Path, label_folder: Path) -> dict[ImageRef, Path]:
