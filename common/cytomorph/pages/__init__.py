@@ -1,0 +1,1 @@
+"""Proofreading in a browser, served from the user's own computer."""
