@@ -20,6 +20,9 @@ from cytomorph.knee.nudges import Nudge
 from cytomorph.surfaces.filling import fill_mesh
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
+from cytomorph.workspace.folder.knee_checks import is_checked, is_pending, set_checked
+from cytomorph.workspace.folder.knee_results import EarlierResult, store_nudges, stored_nudges
+from cytomorph.workspace.folder.knee_scans import LabelledFolders
 from drawn_knees import drawn_knee, knee, rows_of
 
 LABELS = Path("result/labels.nii.gz")
@@ -194,3 +197,48 @@ def test_a_batch_has_one_overview_with_the_worst_first(searches):
     page = Path("all/overview.html").read_text("utf-8")
     assert re.findall(r"<tr[^>]*>\s*<td>(?:<a [^>]*>)?([^<]*)", page) == ["z", "b&amp;&lt;c", "a"]
     assert 'href="./b%26%3Cc/report.html"' in page
+
+
+def a_stroke(name):
+    return Nudge(name, 1, load_knee("result/state.cytomorph").meshes()[1].vertices[:1])
+
+
+def test_training_takes_only_the_results_that_are_checked_as_they_are(capsys):
+    other = shutil.copytree("result", Path("other"))
+    assert knee("train --results . --model our.model") == 1
+    assert "--include-unchecked" in capsys.readouterr().err
+    set_checked(Path("result"), checked=True)
+    examples = LabelledFolders(None, None, [Path(), Path("result")])
+    assert ([image.name for image in examples.list()], examples.unchecked) == (["result"], [other])
+    store_nudges(Path("result"), [a_stroke("a")], [])
+    assert not is_checked(Path("result"))
+    store_nudges(Path("result"), [], stored_nudges(Path("result")))
+    assert is_checked(Path("result"))
+    erase_a_plane()
+    assert not is_checked(Path("result"))
+
+
+def test_a_check_outlasts_refining_but_not_another_segmentation(searches, monkeypatch):
+    erase_a_plane()
+    assert knee("refine result") == 0
+    set_checked(Path("result"), checked=True)
+    assert knee("segment scan.nii --out result --overwrite") == 0
+    assert is_checked(Path("result"))
+    other = load_knee("result/state.cytomorph")
+    other.has_data.values[len(other.has_data.values) // 2] = False
+    monkeypatch.setattr(segment, "segment_knee", lambda *given, **options: other)
+    assert knee("segment scan.nii --out result --overwrite") == 0
+    assert not is_checked(Path("result"))
+
+
+def test_a_stroke_drawn_while_a_job_runs_is_kept_and_its_old_numbers_are_refused(monkeypatch, capsys):
+    first, meanwhile = a_stroke("first"), a_stroke("meanwhile")
+    Path("first.csv").write_bytes(nudges_to_bytes([first]))
+    with monkeypatch.context() as patch:
+        patch.setattr(EarlierResult, "preview", lambda *given: store_nudges(Path("result"), [meanwhile], []))
+        assert knee("refine result --nudges first.csv") == 0
+    assert stored_nudges(Path("result")) == [meanwhile, first]
+    assert knee("measure result --out table.csv") == 1
+    assert "not yet in the labels" in capsys.readouterr().err
+    assert knee("refine result") == 0
+    assert not is_pending(Path("result"))

@@ -92,7 +92,7 @@ def test_a_scan_without_labels_is_named(tmp_path):
 
 
 def test_results_are_examples_with_the_scans_that_they_came_from(batch):
-    examples = LabelledFolders(None, None, [batch[1] / "out"])
+    examples = LabelledFolders(None, None, [batch[1] / "out"], include_unchecked=True)
     [image] = examples.list()
     assert (examples.read_scan(image).volume.values == drawn_knee(0, left=True).scan.values).all()
     assert set(np.unique(examples.read_labels(image).values)) == {0, 1, 2, 3, 4}

@@ -39,7 +39,7 @@ def knee_report(
         legend={NAMES[value]: "#{:02x}{:02x}{:02x}".format(*COLOURS[value]) for value in NAMES},
         planes={} if scan is None else _planes(scan, labels, knee),
         maps=knee and figure_uri(thickness_figure(knee)),
-        rows=knee and _rows(knee),
+        rows=knee and region_rows(knee),
         knee=knee,
     )
 
@@ -61,7 +61,8 @@ def _planes(scan: Volume, labels: Volume, knee: MeasuredKnee | None) -> dict[str
     }
 
 
-def _rows(knee: MeasuredKnee) -> list[tuple[str, str, bool, list[str]]]:
+def region_rows(knee: MeasuredKnee) -> list[tuple[str, str, bool, list[str]]]:
+    """Give each region's name, its name in words, whether it is a plate, and its cells. A plate's parts follow it."""
     rows = []
     for plate, parts in SUB_REGIONS.items():
         for region in (plate, *parts):

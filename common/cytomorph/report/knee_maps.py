@@ -1,5 +1,7 @@
 """Cartilage thickness on the flattened femur and tibia."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -10,35 +12,67 @@ from matplotlib.patheffects import withStroke
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from cytomorph.arrays import FloatArray
+from cytomorph.arrays import BoolArray, FloatArray
 from cytomorph.knee.labels import FEMUR, TIBIA
 from cytomorph.knee.measuring import SUB_REGIONS, MeasuredBone, MeasuredKnee
 from cytomorph.knee.measuring.regions import Chart, femoral_chart, tibial_chart
 
 _PIXEL_MM = 0.35
 # One scale for every knee, so that reports can be laid side by side.
-_THICKEST_MM = 4.0
-_COLOURS = colormaps["viridis"].with_extremes(under="#d7301f", bad="#eceff2")
-_DOUBTFUL = ListedColormap(["#8a939c"])
+THICKEST_MM = 4.0
+THICKNESS_COLOURS = colormaps["viridis"].with_extremes(under="#d7301f", bad="#eceff2")
+DOUBTFUL_COLOUR = "#8a939c"
+
+
+@dataclass(frozen=True)
+class ThicknessMap:
+    """A bone's joint surface as a picture, for the report and the proofreading page.
+
+    Attributes
+    ----------
+    across, down
+        The millimetres of the picture's columns and rows.
+    thickness
+        For each pixel. It is -1 on denuded bone, and NaN on other bone without cartilage.
+    points
+        Each pixel's place on the bone in LPS, or NaN off the bone.
+    regions
+        For each sub-region, its share of each pixel, and its centre in the millimetres of the picture.
+    """
+
+    title: str
+    across: FloatArray
+    down: FloatArray
+    thickness: FloatArray
+    is_doubtful: BoolArray
+    points: FloatArray
+    regions: dict[str, tuple[FloatArray, FloatArray]]
+
+
+def thickness_maps(knee: MeasuredKnee) -> list[ThicknessMap]:
+    """Flatten each bone with the front up and the medial side on the left, whichever knee it is."""
+    return [
+        _flattened(title, bone, flatten(bone.mesh, bone.frame))
+        for bone, flatten, title in (
+            (knee.bones[FEMUR], femoral_chart, "Femur, unrolled"),
+            (knee.bones[TIBIA], tibial_chart, "Tibia"),
+        )
+    ]
 
 
 def thickness_figure(knee: MeasuredKnee) -> Figure:
-    """Draw both bones with the front up and the medial side on the left, whichever knee it is."""
-    figure = Figure(figsize=(9.4, 4.9))
-    femur, tibia, scale = (
-        figure.add_axes(box) for box in ((0.01, 0.07, 0.43, 0.86), (0.46, 0.07, 0.43, 0.86), (0.915, 0.2, 0.018, 0.6))
-    )
-    for axes, bone, flatten, title in (
-        (femur, knee.bones[FEMUR], femoral_chart, "Femur, unrolled"),
-        (tibia, knee.bones[TIBIA], tibial_chart, "Tibia"),
-    ):
-        image = _draw_bone(axes, bone, flatten(bone.mesh, bone.frame))
-        axes.set(title=title, xlabel="medial  \u2194  lateral", xticks=[], yticks=[], frame_on=False)
-    figure.colorbar(image, scale, label="Thickness (mm)", extend="max")
+    """Draw the maps side by side."""
+    figure, maps = Figure(figsize=(9.4, 4.9)), thickness_maps(knee)
+    width = 0.9 / len(maps)
+    for index, flat in enumerate(maps):
+        axes = figure.add_axes((0.01 + index * width, 0.07, width - 0.02, 0.86))
+        image = _draw(axes, flat)
+        axes.set(title=flat.title, xlabel="medial  \u2194  lateral", xticks=[], yticks=[], frame_on=False)
+    figure.colorbar(image, figure.add_axes((0.915, 0.2, 0.018, 0.6)), label="Thickness (mm)", extend="max")
     return figure
 
 
-def _draw_bone(axes: Axes, bone: MeasuredBone, flat: Chart) -> AxesImage:
+def _flattened(title: str, bone: MeasuredBone, flat: Chart) -> ThicknessMap:
     chart, is_shown = flat.points, flat.is_shown
     is_subchondral = np.max([np.zeros(len(chart)), *bone.regions.values()], axis=0) > 0.5
     values = np.where(bone.coverage >= 0.5, bone.thickness, np.where(is_subchondral, -1, np.nan))
@@ -52,12 +86,22 @@ def _draw_bone(axes: Axes, bone: MeasuredBone, flat: Chart) -> AxesImage:
     def flattened(per_vertex: FloatArray, outside: float) -> FloatArray:
         return np.append(per_vertex[vertices], outside)[nearest].astype(float)
 
-    for name in (name for names in SUB_REGIONS.values() for name in names):
-        if name in bone.regions and (region := flattened(bone.regions[name], 0)).any():
-            axes.contour(across, down, ndimage.gaussian_filter(region, 2), [0.5], colors="white", linewidths=0.7)
-            outline = [withStroke(linewidth=2, foreground="#1d2630")]
-            x, y = np.average(chart, 0, bone.regions[name])
-            axes.text(x, y, name, color="white", fontsize=7, ha="center", va="center", path_effects=outline)
-    extent = (across[0], across[-1], down[-1], down[0])
-    axes.imshow(np.where(flattened(is_doubtful * 1.0, 0), 0, np.nan), _DOUBTFUL, extent=extent, zorder=1)
-    return axes.imshow(flattened(values, np.nan), _COLOURS, vmin=0, vmax=_THICKEST_MM, extent=extent)
+    regions = {
+        name: (ndimage.gaussian_filter(region, 2), np.average(chart, 0, bone.regions[name]))
+        for names in SUB_REGIONS.values()
+        for name in names
+        if name in bone.regions and (region := flattened(bone.regions[name], 0)).any()
+    }
+    points = np.dstack([flattened(axis, np.nan) for axis in bone.mesh.vertices.T])
+    doubtful = flattened(is_doubtful * 1.0, 0) > 0
+    return ThicknessMap(title, across, down, flattened(values, np.nan), doubtful, points, regions)
+
+
+def _draw(axes: Axes, flat: ThicknessMap) -> AxesImage:
+    outline = [withStroke(linewidth=2, foreground="#1d2630")]
+    for name, (shares, (x, y)) in flat.regions.items():
+        axes.contour(flat.across, flat.down, shares, [0.5], colors="white", linewidths=0.7)
+        axes.text(x, y, name, color="white", fontsize=7, ha="center", va="center", path_effects=outline)
+    extent = (flat.across[0], flat.across[-1], flat.down[-1], flat.down[0])
+    axes.imshow(np.where(flat.is_doubtful, 0, np.nan), ListedColormap([DOUBTFUL_COLOUR]), extent=extent, zorder=1)
+    return axes.imshow(flat.thickness, THICKNESS_COLOURS, vmin=0, vmax=THICKEST_MM, extent=extent)

@@ -8,7 +8,9 @@ from typing import Protocol
 from cytomorph.files.volumes import Scan
 from cytomorph.knee.choices import Side
 from cytomorph.knee.labels import NAMES
+from cytomorph.knee.measuring.assessment import Assessment
 from cytomorph.knee.nudges import Nudge
+from cytomorph.knee.segmentation import Segmentation
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.protocols import ArtefactStore, ImageRef, Progress
 
@@ -86,6 +88,10 @@ class KneeStore(ScanSource, Protocol):
     def with_edits(self, image: ImageRef, labels: Volume) -> Volume:
         """Lay what people drew by hand over a solved label map. Gives `labels` itself if there is nothing."""
         return labels
+
+    def preview(self, image: ImageRef, knee: Segmentation, assessed: Assessment) -> None:
+        """Take note of the measurements as soon as they are known, before the files are made."""
+        return
 
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
         """Store a label map on the scan's grid, and the result's files by name. The state comes last."""

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from cytomorph.cli.knee.tools import Echo, Series
 from cytomorph.cli.options import Flat, Overwrite, Quiet, open_project, require
 from cytomorph.cli.running import UsageError, finish
-from cytomorph.files.names import counted
+from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.knee.settings import KeepDoubtful, RefineSettings, SegmentSettings, TrainSettings
 from cytomorph.jobs.knee.tool_settings import LabelValues
 from cytomorph.workspace.terminal import TerminalProgress
@@ -125,8 +125,9 @@ def train(
     scans: Annotated[Path | None, Parameter(help="The folder of scans, such as nnU-Net's imagesTr.")] = None,
     labels: Annotated[Path | None, Parameter(help="The folder of label maps, named as their scans are.")] = None,
     results: Annotated[
-        tuple[Path, ...], Parameter(help="A folder of results that you have checked and refined. May be repeated.")
+        tuple[Path, ...], Parameter(help="A folder of results, of which the checked ones are taken. May be repeated.")
     ] = (),
+    include_unchecked: Annotated[bool, Parameter(help="Take the results that are not marked as checked too.")] = False,
     project: ProjectId = None,
     settings: Flat[TrainSettings],
     label_values: LabelValues = None,
@@ -137,7 +138,7 @@ def train(
     if project is not None:
         from cytomorph.launch.knee import TrainForm, train_knees
 
-        _refuse_with_project(scans, labels, results, label_values)
+        _refuse_with_project(scans, labels, results, include_unchecked, label_values)
         form = TrainForm(**settings.model_dump())
         return _on_project(
             project, lambda launch, local: train_knees(launch, form, local), quiet=quiet, overwrite=overwrite
@@ -149,7 +150,9 @@ def train(
         from cytomorph.workspace.folder.artefacts import FolderArtefacts
         from cytomorph.workspace.folder.knee_scans import LabelledFolders
 
-        examples = LabelledFolders(scans, labels, results, label_values)
+        examples = LabelledFolders(scans, labels, results, label_values, include_unchecked=include_unchecked)
+        if left_out := [str(folder) for folder in examples.unchecked]:
+            progress.note(f"Left out {counted(len(left_out), 'result')} not marked as checked: {some_of(left_out)}.")
         result = train(examples, FolderArtefacts(overwrite=overwrite), progress, settings)
     return finish(result.headline, quiet=quiet)
 

@@ -71,6 +71,7 @@ def store(
         labels = knees.with_edits(image, knee.labels())
     warnings += _shortfalls(knee)
     assessed = _assessed(labels, knee, warnings, keep_doubtful=summary.keep_doubtful)
+    knees.preview(image, knee, assessed)
     summary = replace(summary, warnings=assessed.warnings)
     makers = (
         lambda: report_files(image.name, scan, labels, summary.side, assessed, summary.notes),

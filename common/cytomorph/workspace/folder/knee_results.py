@@ -20,6 +20,7 @@ from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import Choice, Scan, read_scan, volume_to_bytes
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.surfaces.volume import Volume
+from cytomorph.workspace.folder.knee_checks import is_checked, is_pending, set_checked, set_pending
 from cytomorph.workspace.folder.knee_edits import gather_edits, laid_over
 from cytomorph.workspace.folder.knee_names import assign_folders
 from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source, completed
@@ -54,6 +55,23 @@ def keep_aside(path: Path) -> Path:
     return kept
 
 
+def stored_nudges(folder: Path) -> list[Nudge]:
+    """Read the strokes that hold for a result."""
+    return read_nudges(folder / NUDGES_FILE) if (folder / NUDGES_FILE).exists() else []
+
+
+def store_nudges(folder: Path, nudges: Sequence[Nudge], earlier: Sequence[Nudge]) -> Path | None:
+    """Replace a result's `earlier` strokes. A file that holds more than those is kept, under the name returned."""
+    path, content = folder / NUDGES_FILE, nudges_to_bytes(nudges)
+    old = read_file(path, MAX_MODEL_BYTES) if path.exists() else nudges_to_bytes([])
+    kept = None if old == nudges_to_bytes(earlier) else keep_aside(path)
+    if content != old:
+        set_pending(folder, pending=True)
+        write_file(path, content)
+        set_pending(folder, pending=True)  # A job that was just finishing may have taken the note away.
+    return kept
+
+
 class _ResultFolders(KneeStore):
     """An image's key is its result folder."""
 
@@ -64,6 +82,8 @@ class _ResultFolders(KneeStore):
         # The sources of the results whose edits by hand still hold.
         self._earlier: dict[ImageRef, Source] = {}
         self._were_others: set[ImageRef] = set()
+        # The strokes on disk when the job first asked. More may be drawn while it runs.
+        self._found: dict[ImageRef, list[Nudge]] = {}
         self._edits: dict[ImageRef, Volume | None] = {}
         self._remarks: dict[ImageRef, list[str]] = defaultdict(list)
 
@@ -74,8 +94,9 @@ class _ResultFolders(KneeStore):
         return read_file(Path(image.key, name), MAX_MODEL_BYTES)
 
     def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
-        path = Path(image.key, NUDGES_FILE)
-        return read_nudges(path) if path.exists() and image not in self._were_others else []
+        if image not in self._found:
+            self._found[image] = [] if image in self._were_others else stored_nudges(Path(image.key))
+        return self._amended(self._found[image])
 
     def with_edits(self, image: ImageRef, labels: Volume) -> Volume:
         if image not in self._edits:
@@ -91,8 +112,13 @@ class _ResultFolders(KneeStore):
             voxels = counted(int(np.count_nonzero(edits.values)), "voxel")
             self._remarks[image].append(f"Follows {voxels} edited by hand.")
         ours = self._keep_peoples_files(image, contents)
-        if nudges or (folder / NUDGES_FILE).exists():
-            write_file(folder / NUDGES_FILE, nudges_to_bytes(nudges))
+        # Strokes for a scan that has been replaced no longer apply, and people may have added columns to others.
+        latest = [] if image in self._were_others else stored_nudges(folder)
+        if kept := store_nudges(folder, self._amended(latest), latest):
+            self._remarks[image].append(f"Kept the earlier {NUDGES_FILE} as {kept}.")
+        if summary.recipe and ours.get(LABELS_FILE) != zlib.crc32(contents[LABELS_FILE]):
+            self._remarks[image] += ["It has changed, so it is no longer marked as checked."] * is_checked(folder)
+            set_checked(folder, checked=False)
         recipe = summary.recipe or (source.recipe and replace(source.recipe, keep_doubtful=summary.keep_doubtful))
         outdated = set(RESULT_FILES) - contents.keys()
         # Should this be interrupted, a new segmentation must not pass for whole, nor another scan's labels for an edit.
@@ -104,9 +130,15 @@ class _ResultFolders(KneeStore):
         write_file(folder / SOURCE_FILE, source.model_copy(update={"recipe": recipe}).noting(contents, ours).to_bytes())
         for name in sorted(contents, key=lambda name: name == STATE_FILE):
             write_file(folder / name, contents[name])
+        set_pending(folder, pending=False)
+        if nudges_to_bytes(stored_nudges(folder)) != nudges_to_bytes(nudges):
+            set_pending(folder, pending=True)
 
     def remarks(self, image: ImageRef) -> Sequence[str]:
         return self._remarks.pop(image, [])
+
+    def _amended(self, stored: Sequence[Nudge]) -> Sequence[Nudge]:
+        return stored
 
     def _keep_peoples_files(self, image: ImageRef, contents: Mapping[str, bytes]) -> dict[str, int]:
         """Set aside each file about to go that we did not write, and give the checksums of the others."""
@@ -123,10 +155,6 @@ class _ResultFolders(KneeStore):
                 ours[name] = checksum
             elif content != contents.get(name):
                 self._keep(image, name)
-        # Strokes for a scan that has been replaced no longer apply, and people may have added columns to others.
-        listed = nudges_to_bytes(_ResultFolders.read_nudges(self, image))
-        if (folder / NUDGES_FILE).exists() and read_file(folder / NUDGES_FILE, MAX_MODEL_BYTES) != listed:
-            self._keep(image, NUDGES_FILE)
         return ours
 
     def _keep(self, image: ImageRef, name: str) -> None:
@@ -228,7 +256,8 @@ class EarlierResult(_ResultFolders):
             self._earlier[self._image] = source
         if scan:
             self.read_scan(self._image)
-        self.nudges = _merged(super().read_nudges(self._image), added, withdrawn)
+        self._added, self._withdrawn = added, withdrawn
+        self.nudges = self.read_nudges(self._image)
 
     def list(self) -> Sequence[ImageRef]:
         return [self._image]
@@ -236,8 +265,8 @@ class EarlierResult(_ResultFolders):
     def read_scan(self, image: ImageRef) -> Scan:
         return self._sources[image].read_scan()
 
-    def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
-        return self.nudges
+    def _amended(self, stored: Sequence[Nudge]) -> Sequence[Nudge]:
+        return _merged(stored, self._added, self._withdrawn)
 
 
 def _changes(earlier: Source, now: Source, recipe: Recipe, folder: Path) -> list[str]:
@@ -251,6 +280,7 @@ def _changes(earlier: Source, now: Source, recipe: Recipe, folder: Path) -> list
         "--max-thickness": made.max_thickness != recipe.max_thickness,
         "--keep-doubtful": made.keep_doubtful != recipe.keep_doubtful,
         LABELS_FILE: earlier.is_changed(folder / LABELS_FILE) or not (folder / LABELS_FILE).exists(),
+        NUDGES_FILE: is_pending(folder),
         STATE_FILE: earlier.recipe is None or not (folder / STATE_FILE).exists(),
     }
     return [name for name, has_changed in changes.items() if has_changed]

@@ -17,6 +17,7 @@ from cytomorph.files.volumes.exams import scans_among
 from cytomorph.knee.label_values import in_our_values
 from cytomorph.knee.labels import NAMES, AnatomyError
 from cytomorph.surfaces.volume import Volume
+from cytomorph.workspace.folder.knee_checks import PENDING, is_checked, is_pending
 from cytomorph.workspace.folder.knee_names import distinct_names, name_alone, name_below
 from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source
 from cytomorph.workspace.knees import KEPT_PREFIX, LABELS_FILE, RESULT_FILES
@@ -58,6 +59,8 @@ def named_as_labels(scans: Mapping[str, Path], labels: Container[str]) -> dict[s
 
 def read_knee_labels(path: Path, label_values: str | None, *, as_ours: bool = False) -> Scan:
     """Read a map in our values, with notes on how its own were read. `as_ours` believes unnamed values up to 4."""
+    if path.name == LABELS_FILE and is_pending(path.parent):
+        raise FileError(f"{path.parent}: {PENDING}")
     found = read_label_map(path)
     if as_ours and not found.label_names and found.volume.values.max() <= max(NAMES):
         return found
@@ -89,17 +92,36 @@ def _is_output(file: Path) -> bool:
 
 
 class LabelledFolders:
-    """Training examples: scans with the label maps of the same names, and results with the scans that they name."""
+    """Training examples: scans with the label maps of the same names, and results with the scans that they name.
+
+    Attributes
+    ----------
+    unchecked
+        The results that were left out, as nobody has marked them as checked.
+    """
 
     def __init__(
-        self, scans: Path | None, labels: Path | None, results: Sequence[Path] = (), label_values: str | None = None
+        self,
+        scans: Path | None,
+        labels: Path | None,
+        results: Sequence[Path] = (),
+        label_values: str | None = None,
+        *,
+        include_unchecked: bool = False,
     ) -> None:
         self._label_values = label_values
         self._pairs = _paired(scans, labels) if scans and labels else {}
+        folders = find_results(results)
+        self.unchecked = [folder for folder in folders if not (include_unchecked or is_checked(folder))]
+        if folders and self.unchecked == folders:
+            raise TrainingDataError(
+                "None of the results is marked as checked. Check them with `cytomorph knee proofread`, "
+                "or pass --include-unchecked to take them all as true."
+            )
         self._results = {
             ImageRef(str(folder), str(folder)): Source.of_result(folder)
-            for path in results
-            for folder in _results(path)
+            for folder in folders
+            if folder not in self.unchecked
         }
 
     def list(self) -> Sequence[ImageRef]:
@@ -130,8 +152,12 @@ def _paired(scan_folder: Path, label_folder: Path) -> dict[ImageRef, Path]:
     return {ImageRef(str(labels[name]), name): scans[name] for name in natural_sorted(scans)}
 
 
-def _results(path: Path) -> list[Path]:
-    folders = [file.parent for file in files_below(path) if file.name == SOURCE_FILE]
-    if not folders:
-        raise FileError(f"{path}: holds no results of `knee segment`.")
-    return folders
+def find_results(paths: Sequence[Path]) -> list[Path]:
+    """List the result folders at and below these paths, each once."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        folders = [file.parent for file in files_below(path) if file.name == SOURCE_FILE]
+        if not folders:
+            raise FileError(f"{path}: holds no results of `knee segment`.")
+        found |= {folder.resolve(): folder for folder in folders}
+    return list(found.values())
