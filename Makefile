@@ -8,13 +8,14 @@ demo: $(VENV)/.installed
 	$(BIN)/cytomorph demo --overwrite
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(BIN)/pytest -q -rfEs -n auto --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.12 lint --error-on-warnings
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
