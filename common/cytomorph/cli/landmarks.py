@@ -18,13 +18,14 @@ from cytomorph.cli.options import (
     open_workspace,
     require,
 )
+from cytomorph.cli.proofreading import proofread_landmarks
 from cytomorph.cli.running import finish
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings
 from cytomorph.workspace.terminal import TerminalProgress
 
-app = App(name="landmarks", help="Train, predict, evaluate, tune and convert anatomical landmarks.")
+app = App(name="landmarks", help="Proofread, train, predict, evaluate, tune and convert anatomical landmarks.")
 
 
 @app.command(sort_key=1)
@@ -89,6 +90,7 @@ def evaluate(
 
 
 app.command(tune, sort_key=4)
+app.command(proofread_landmarks, name="proofread", sort_key=0)
 
 
 @app.command(sort_key=5)

@@ -71,7 +71,7 @@ def read_chosen(choice: LandmarkInput) -> list[LandmarkTable]:
     """Read the landmark files that a user's options describe. Among several, an option serves those that need it."""
     if not choice.landmarks:
         raise LandmarkFileError("There is no landmark file to read.")
-    tables, names = [_read(path, choice.unit) for path in choice.landmarks], _chosen_names(choice.names)
+    tables, names = [_read(path, choice.unit) for path in choice.landmarks], chosen_names(choice.names)
     overrules = all(table.y_axis == tables[0].y_axis for table in tables)
     tables = [_with_y_axis(table, choice.y_axis if overrules or not table.y_axis else None) for table in tables]
     if names is not None:
@@ -79,7 +79,8 @@ def read_chosen(choice: LandmarkInput) -> list[LandmarkTable]:
     return [table.with_predictions_accepted() for table in tables] if choice.accept_predictions else tables
 
 
-def _chosen_names(given: str | None) -> tuple[str, ...] | None:
+def chosen_names(given: str | None) -> tuple[str, ...] | None:
+    """Read the value of --names."""
     if given is not None and os.path.isfile(given):  # noqa: PTH113 (Path raises on a long list of names)
         return tuple(name for _, name in numbered_lines(decode_text(read_file(Path(given), MAX_LANDMARK_FILE_BYTES))))
     if given is None:

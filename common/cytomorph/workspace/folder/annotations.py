@@ -97,19 +97,22 @@ class FolderAnnotations:
             self._progress.note(note)
 
     def _specimen(self, image: ImageRef, prediction: Prediction) -> Specimen:
-        points, confidence, radius = (
-            np.round(values.astype(float), DECIMALS)
-            for values in (prediction.points, prediction.confidence, prediction.radius)
-        )
         width, height = self._images.size(image)
-        return Specimen(
-            image.name,
-            points,
-            key=image.key,
-            width=width,
-            height=height,
-            origin=(Origin.PREDICTED,) * len(points),
-            confidence=np.maximum(confidence, LEAST_CONFIDENCE) * prediction.found,
-            radius=radius,
-            mirrored=bool(prediction.mirrored),
-        )
+        return replace(predicted_specimen(image, prediction), width=width, height=height)
+
+
+def predicted_specimen(image: ImageRef, prediction: Prediction) -> Specimen:
+    """Give a prediction as a landmark file holds it."""
+    points, confidence, radius = (
+        np.round(values.astype(float), DECIMALS)
+        for values in (prediction.points, prediction.confidence, prediction.radius)
+    )
+    return Specimen(
+        image.name,
+        points,
+        key=image.key,
+        origin=(Origin.PREDICTED,) * len(points),
+        confidence=np.maximum(confidence, LEAST_CONFIDENCE) * prediction.found,
+        radius=radius,
+        mirrored=bool(prediction.mirrored),
+    )

@@ -1,0 +1,1 @@
+"""The page on which landmarks are placed and corrected."""

@@ -1,0 +1,253 @@
+"""The edits that the page sends, and what each makes of the work."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat
+
+from cytomorph.dataset import ImageRef, Origin, Specimen
+from cytomorph.errors import CytomorphError
+from cytomorph.files.landmarks.tables.rows import whole_number
+from cytomorph.files.limits import MAX_LANDMARKS
+from cytomorph.files.names import numbered_names
+from cytomorph.pages.landmarks import rules
+from cytomorph.workspace.folder.images import FolderImages
+
+Position = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """All that the landmark file holds. It never changes, so an edit that cannot be saved leaves no trace.
+
+    The first `n_fixed` landmarks also lie on images that are not at hand, and cannot be removed.
+    """
+
+    images: FolderImages
+    names: tuple[str, ...]
+    specimens: Mapping[str, Specimen]
+    n_fixed: int = 0
+
+    def on(self, image: ImageRef) -> Specimen:
+        return self.specimens.get(image.key) or Specimen(
+            image.name, np.full((len(self.names), 2), np.nan), key=image.key
+        )
+
+    def with_specimens(self, *specimens: Specimen) -> Self:
+        """Raise a FileError if an image cannot be read."""
+        sized = {}
+        for one in specimens:
+            width, height = self.images.size(one.ref)
+            sized[one.ref.key] = replace(one, width=width, height=height, as_displayed=self.images.frame_of(one.ref))
+        return replace(self, specimens={**self.specimens, **sized})
+
+    def with_names(self, names: Sequence[str]) -> Self:
+        """Rename the landmarks, and add any further ones."""
+        names = tuple(whole_number(" ".join(unicodedata.normalize("NFC", name).split())) for name in names)
+        if not all(name and name.isprintable() for name in names) or len({*map(str.casefold, names)}) < len(names):
+            raise CytomorphError("Each landmark needs a name of its own.")
+        if len(names) > MAX_LANDMARKS:
+            raise CytomorphError(f"There can be at most {MAX_LANDMARKS:,} landmarks.")
+        if len(names) == len(self.names):
+            return replace(self, names=names)
+        specimens = {}
+        for key, one in self.specimens.items():
+            longer, added = one.reordered(names[: len(self.names)], names), range(len(self.names), len(names))
+            specimens[key] = rules.absent(longer, *added) if rules.status_of(one) == "unusable" else longer
+        return replace(self, names=names, specimens=specimens)
+
+    def check_landmark(self, landmark: int) -> int:
+        if landmark >= len(self.names):
+            raise CytomorphError("That landmark no longer exists.")
+        return landmark
+
+
+class _Edit(BaseModel, allow_inf_nan=False):
+    """One action on an image, with what was then on the screen, since a model or another tab may have changed that.
+
+    `seen` holds the x, y, confidence and radius of its predictions, and `seen_names` its landmarks.
+    """
+
+    image: NonNegativeInt
+    seen_names: list[str] = []
+    seen: dict[int, tuple[float, float, float | None, float | None]] = {}
+
+    def check_names(self, work: Work) -> None:
+        """Landmarks are sent by number, which a new or a changed name leaves valid."""
+        numbers = {name: number for number, name in enumerate(work.names)}
+        has_moved = any(numbers.get(name, number) != number for number, name in enumerate(self.seen_names))
+        if has_moved or len(self.seen_names) > len(work.names):
+            raise CytomorphError("The list of landmarks has changed meanwhile. Please make that edit again.")
+
+    def ref(self, work: Work) -> ImageRef:
+        if self.image >= len(work.images.images):
+            raise CytomorphError("There is no such image.")
+        return work.images.images[self.image]
+
+    def specimen(self, work: Work) -> Specimen:
+        values = np.full((len(work.names), 4), np.nan)
+        for landmark, point in self.seen.items():
+            values[work.check_landmark(landmark)] = np.array(point, float)
+        origin = (Origin.PREDICTED,) * len(values)
+        seen = Specimen("", values[:, :2], origin=origin, confidence=values[:, 2], radius=values[:, 3])
+        image = self.ref(work)
+        return work.with_specimens(rules.with_prediction(work.on(image), seen)).on(image)
+
+
+class Place(_Edit):
+    kind: Literal["place"]
+    landmark: NonNegativeInt
+    at: Position
+
+    def apply(self, work: Work) -> Work:
+        return work.with_specimens(rules.placed(self.specimen(work), work.check_landmark(self.landmark), *self.at))
+
+
+class Add(_Edit):
+    """New landmarks, of which the first may be placed at once. One without a name is numbered."""
+
+    kind: Literal["add"]
+    names: list[str] = Field(min_length=1)
+    at: Position | None = None
+
+    def apply(self, work: Work) -> Work:
+        first = len(work.names)
+        names = [name.strip() or str(number) for number, name in enumerate(self.names, first + 1)]
+        work = work.with_names([*work.names, *names])
+        return work if self.at is None else work.with_specimens(rules.placed(self.specimen(work), first, *self.at))
+
+
+class Rename(_Edit):
+    kind: Literal["rename"]
+    landmark: NonNegativeInt
+    name: str
+
+    def apply(self, work: Work) -> Work:
+        names = list(work.names)
+        names[work.check_landmark(self.landmark)] = self.name
+        return work.with_names(names)
+
+
+class Remove(_Edit):
+    """Take a landmark that was added by mistake off the list."""
+
+    kind: Literal["remove"]
+    landmark: NonNegativeInt
+
+    def apply(self, work: Work) -> Work:
+        name, key = work.names[work.check_landmark(self.landmark)], self.ref(work).key
+        marked = [other for other, one in work.specimens.items() if (one.present & ~one.predicted)[self.landmark]]
+        if self.landmark < work.n_fixed or set(marked) - {key}:
+            raise CytomorphError(f"“{name}” is marked on other images too, so it stays. You can mark it as absent.")
+        kept = tuple(other for other in work.names if other != name)
+        specimens = {key: one.reordered(work.names, kept) for key, one in work.specimens.items()}
+        is_numbered = work.names == numbered_names(len(work.names))
+        return replace(work, names=numbered_names(len(kept)) if is_numbered else kept, specimens=specimens)
+
+
+class Absent(_Edit):
+    kind: Literal["absent"]
+    landmark: NonNegativeInt
+
+    def apply(self, work: Work) -> Work:
+        return work.with_specimens(rules.absent(self.specimen(work), work.check_landmark(self.landmark)))
+
+
+class Approve(_Edit):
+    kind: Literal["approve"]
+    gaps_are_absent: bool = False
+
+    def apply(self, work: Work) -> Work:
+        return work.with_specimens(rules.approved(self.specimen(work), gaps_are_absent=self.gaps_are_absent))
+
+
+class Unusable(_Edit):
+    kind: Literal["unusable"]
+    unusable: bool
+
+    def apply(self, work: Work) -> Work:
+        specimen = work.on(self.ref(work))
+        if not work.names:
+            raise CytomorphError("First place the landmarks on a good image.")
+        every = range(len(work.names))
+        return work.with_specimens(rules.absent(specimen, *every) if self.unusable else rules.reopened(specimen))
+
+
+class Scale(_Edit):
+    """Two points of a known distance.
+
+    The scale may also hold for the images that follow in the folder, up to one with another scale, or for all
+    of the folder's that have none. An image of another size is from another camera, and is left out.
+    """
+
+    kind: Literal["scale"]
+    ends: tuple[Position, Position]
+    length: PositiveFloat
+    scope: Literal["image", "following", "folder"] = "image"
+
+    def apply(self, work: Work) -> Work:
+        if (pixels := float(np.linalg.norm(np.subtract(*self.ends)))) < 1:
+            raise CytomorphError("The two ends of the scale must lie apart.")
+        if not work.names:
+            raise CytomorphError("Place the landmarks before setting the scale.")
+        image, scale = self.ref(work), float(f"{self.length / pixels:.6g}")
+        others = [one for one in self._series(work, image) if _size(work, one) == work.images.size(image)]
+        return work.with_specimens(*(replace(work.on(one), scale=scale) for one in (image, *others)))
+
+    def _series(self, work: Work, image: ImageRef) -> list[ImageRef]:
+        folder = PurePosixPath(image.key).parent
+        images = [one for one in work.images.images if PurePosixPath(one.key).parent == folder]
+        scales = {key: specimen.scale for key, specimen in work.specimens.items()}
+        if self.scope != "following":
+            return [one for one in images if self.scope == "folder" and scales.get(one.key) is None]
+        following = images[images.index(image) + 1 :]
+        is_other = [scales.get(one.key) not in (None, scales.get(image.key)) for one in following]
+        return following[: [*is_other, True].index(True)]
+
+
+class Retrace(BaseModel):
+    kind: Literal["undo", "redo"]
+
+
+Edit = Annotated[
+    Place | Add | Rename | Remove | Absent | Approve | Unusable | Scale | Retrace, Field(discriminator="kind")
+]
+
+
+@dataclass(frozen=True)
+class Change:
+    """The difference that one edit made: names and specimens, as they were before and after it."""
+
+    image: int
+    names: tuple[tuple[str, ...], tuple[str, ...]]
+    specimens: Mapping[str, tuple[Specimen | None, Specimen | None]]
+
+    @classmethod
+    def between(cls, before: Work, after: Work, image: int) -> Self:
+        pairs = ((key, before.specimens.get(key), new) for key, new in after.specimens.items())
+        return cls(image, (before.names, after.names), {key: (old, new) for key, old, new in pairs if old is not new})
+
+    def inverse(self) -> Self:
+        return replace(
+            self, names=self.names[::-1], specimens={key: pair[::-1] for key, pair in self.specimens.items()}
+        )
+
+    def apply(self, work: Work) -> Work:
+        """Refuse if that would take away what another tab has done since."""
+        resizes = len(self.names[0]) != len(self.names[1])
+        is_outdated = any(work.specimens.get(key) is not old for key, (old, _) in self.specimens.items())
+        if is_outdated or work.names != self.names[0] or (resizes and work.specimens.keys() - self.specimens.keys()):
+            raise CytomorphError("That step cannot be retraced, because its points have since been edited elsewhere.")
+        specimens = {**work.specimens, **{key: new for key, (_, new) in self.specimens.items()}}
+        return replace(work, names=self.names[1], specimens={key: one for key, one in specimens.items() if one})
+
+
+def _size(work: Work, image: ImageRef) -> tuple[int, int] | None:
+    try:
+        return work.images.size(image)
+    except CytomorphError:
+        return None

@@ -1,0 +1,202 @@
+"""Train whenever people have finished more images, and predict the rest, with no button to press."""
+
+import hashlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from cytomorph.dataset import Dataset, ImageRef
+from cytomorph.errors import CytomorphError
+from cytomorph.files.disk import read_file, write_file
+from cytomorph.files.landmarks.marks import DECIMALS
+from cytomorph.files.limits import MAX_MODEL_BYTES
+from cytomorph.jobs.landmarks.settings import TrainSettings
+from cytomorph.pages.landmarks import rules
+from cytomorph.pages.landmarks.edits import Work
+from cytomorph.pages.landmarks.session import Predicted, Session
+from cytomorph.pages.landmarks.workers import Batch, CancelledError, ModelInfo, Worker, predict_batch, train_batch
+from cytomorph.workspace.folder.annotations import predicted_specimen
+
+_PAUSE = 0.05
+# Clicks come faster than this while the first image is being marked.
+_QUIET_SECONDS = 0.7
+_FIRST_BATCH, _LARGEST_BATCH = 4, 32
+
+
+class Learner:
+    """`given` is a user's model, which predicts until more images are finished than it has seen.
+
+    Trained models go to the store's folder, and to `copy_to` unless some other file has that name.
+    """
+
+    def __init__(self, session: Session, given: ModelInfo | None, trained: ModelInfo | None, copy_to: Path | None):
+        self.session, self.given, self.trained = session, given, trained
+        self.problem: str | None = None
+        self.training: int | None = None
+        self.n_waiting = 0
+        self.wanted: deque[ImageRef] = deque(maxlen=_FIRST_BATCH)
+        self._copy_to = copy_to
+        self._is_stopped = threading.Event()
+        self._learning_from: Work | None = None
+        self._trainer, self._predictor = Worker("train"), Worker("predict")
+
+    def __enter__(self) -> Self:
+        self._trainer.start()
+        self._predictor.start()
+        for loop in (self._keep_training, self._keep_predicting, self._cancel_outdated):
+            threading.Thread(target=self._until_stopped, args=(loop,), daemon=True).start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._is_stopped.set()
+        self._trainer.close()
+        self._predictor.close()
+
+    @property
+    def fraction(self) -> float:
+        return self._trainer.fraction.value
+
+    @property
+    def is_compiling(self) -> bool:
+        return bool(self._trainer.is_compiling.value or self._predictor.is_compiling.value)
+
+    @property
+    def model(self) -> ModelInfo | None:
+        """The model that has seen most images, of those that know no landmark but the work's."""
+        names = set(self.session.work.names)
+        usable = [model for model in (self.given, self.trained) if model and names.issuperset(model.names)]
+        return max(usable, key=lambda model: model.n_images, default=None)
+
+    def _until_stopped(self, loop: Callable[[], None]) -> None:
+        while not self._is_stopped.is_set():
+            try:
+                loop()
+            except Exception as error:  # The page must go on, and say why nothing more is predicted.
+                self.problem = str(error) if isinstance(error, CytomorphError) else f"{type(error).__name__}: {error}"
+                self._wait_for_change(self.session.work)
+
+    def _wait_for_change(self, work: Work) -> None:
+        while self.session.work is work and not self._is_stopped.wait(_PAUSE):
+            pass
+
+    def _cancel_outdated(self) -> None:
+        """A model of the landmarks as they were a click ago is of no use."""
+        work = self.session.work
+        if self._learning_from and self._learning_from.names != work.names:
+            self._trainer.is_cancelled.value = True
+        if self.trained and self.trained.n_images == 1 and self.trained.names != self.session.training_set().names:
+            self.trained = None
+        self._wait_for_change(work)
+
+    def _keep_training(self) -> None:
+        session, record = self.session, self.session.store.folder / "trained-on.txt"
+        work = session.work
+        if self._is_stopped.wait(_QUIET_SECONDS) or session.work is not work:
+            return
+        dataset, lesson = session.training_set(), _fingerprint(work)
+        is_learnt = self.trained is not None and record.is_file() and record.read_text() == lesson
+        outgrows_given = self.given is None or self.given is not self.model or len(dataset) > self.given.n_images
+        if is_learnt or not outgrows_given or not self._is_ready(work, dataset):
+            self._wait_for_change(work)
+            return
+        is_first = (model := self.model) is None or model.names != dataset.names
+        self._learning_from, self.training = work, len(dataset)
+        try:
+            # The first model of these landmarks is a quick one, from the marked images alone. The full one follows.
+            images = dataset.images if is_first else session.images.images
+            settings = TrainSettings(model=str(model_path(session)), preset="fast" if is_first else "balanced")
+            trained = self._trainer.run(train_batch, self._batch(images, dataset), settings)
+            if session.work.names != work.names:
+                self.trained = None  # Its file has just been replaced.
+                return
+            self.trained, self.problem = trained, None
+            write_file(record, b"" if is_first else lesson.encode())
+            self._copy_model()
+        except CancelledError:
+            pass
+        finally:
+            self._learning_from, self.training = None, None
+
+    def _is_ready(self, work: Work, dataset: Dataset) -> bool:
+        """Wait while the first image is half marked, but not for a file in which every specimen has gaps."""
+        is_complete = len(dataset.names) == len(work.names)
+        has_finished = any(rules.status_of(one) == "done" for one in work.specimens.values())
+        return len(dataset) > 0 and (is_complete or has_finished)
+
+    def _copy_model(self) -> None:
+        if self._copy_to and (not self._copy_to.exists() or is_own_copy(self._copy_to, self.session)):
+            content = read_file(model_path(self.session), MAX_MODEL_BYTES)
+            write_file(self._copy_to, content)
+            write_file(self.session.store.folder / "copied.txt", hashlib.sha256(content).hexdigest().encode())
+
+    def _keep_predicting(self) -> None:
+        session, model, names = self.session, self.model, self.session.work.names
+        if model is None:
+            time.sleep(_PAUSE)
+            return
+        session.label_next, size = model.label_next, _FIRST_BATCH
+        finished: set[ImageRef] = set()
+        work = None
+        while self.model is model and session.work.names == names and not self._is_stopped.is_set():
+            if work is session.work and not self.n_waiting:
+                time.sleep(_PAUSE)
+                continue
+            work, waiting = session.work, self._waiting(finished)
+            self.n_waiting = len(waiting)
+            if batch := waiting[:size]:
+                self._predict(batch, model, names)
+                finished.update(batch)
+                size = min(2 * size, _LARGEST_BATCH)
+
+    def _waiting(self, finished: set[ImageRef]) -> list[ImageRef]:
+        """Those on the screen come first. Every image gets some prediction before any gets a newer one."""
+        session = self.session
+        ordered = [session.images.images[index] for index in session.order()]
+        first = [*reversed(self.wanted.copy()), *ordered[:_FIRST_BATCH]]
+        return [
+            image
+            for image in dict.fromkeys([*first, *sorted(ordered, key=session.has_prediction)])
+            if session.standing(image).status not in ("done", "unusable")
+            and (image not in finished or not (session.has_prediction(image) or image.key in session.failures))
+        ]
+
+    def _predict(self, images: list[ImageRef], model: ModelInfo, names: tuple[str, ...]) -> None:
+        batch = self._batch(images, Dataset("", names, []))
+        model_names, predictions, failures = self._predictor.run(predict_batch, batch, model.path)
+        self.session.note_failures(failures)
+        predicted = {
+            image.key: Predicted(predicted_specimen(image, one).reordered(model_names, names), one.score * one.found)
+            for image, one in predictions.items()
+        }
+        self.session.add_predictions(names, predicted)
+
+    def _batch(self, images: Sequence[ImageRef], dataset: Dataset) -> Batch:
+        folder = self.session.images
+        return Batch(folder.folder, bool(folder.as_displayed), images, dataset)
+
+
+def model_path(session: Session) -> Path:
+    return session.store.folder / "landmarks.model"
+
+
+def is_own_copy(path: Path, session: Session) -> bool:
+    """Tell whether a model file is the one that this page wrote last, and may therefore replace."""
+    with suppress(OSError):
+        return (session.store.folder / "copied.txt").read_text() == hashlib.sha256(path.read_bytes()).hexdigest()
+    return False
+
+
+def _fingerprint(work: Work) -> str:
+    """It changes with the finished images only, so that a drag starts no training."""
+    digest = hashlib.sha256(repr(work.names).encode())
+    for key, specimen in sorted(work.specimens.items()):
+        if rules.status_of(specimen) == "done":
+            digest.update(ascii(key).encode() + np.nan_to_num(specimen.points, nan=-1).round(DECIMALS).tobytes())
+    return digest.hexdigest()

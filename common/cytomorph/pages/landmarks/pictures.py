@@ -1,0 +1,98 @@
+"""Images as a browser can show them: in 8 bits, and in tiles at every halving of their size."""
+
+import threading
+from collections import OrderedDict, defaultdict
+
+import cv2
+import numpy as np
+
+from cytomorph.arrays import ByteArray, Image
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomorphError
+from cytomorph.shapes.pose import Pose
+from cytomorph.workspace.folder.images import FolderImages
+
+TILE = 512
+CROP = 128
+_LONGEST_OVERVIEW = 1536
+_KEPT_IMAGES, _KEPT_BYTES = 16, 600 * 2**20
+_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+
+
+def level_sizes(width: int, height: int) -> list[tuple[int, int]]:
+    """The last is the overview, which is sent whole. Every level spans the whole image."""
+    sizes = [(width, height)]
+    while max(sizes[-1]) > _LONGEST_OVERVIEW:
+        sizes.append((-(-sizes[-1][0] // 2), -(-sizes[-1][1] // 2)))
+    return sizes
+
+
+class Pictures:
+    """Keeps the images that were shown last, decoded."""
+
+    def __init__(self, images: FolderImages) -> None:
+        self._images = images
+        self._pyramids: OrderedDict[ImageRef, list[ByteArray]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._decoding: dict[ImageRef, threading.Lock] = defaultdict(threading.Lock)
+
+    def overview(self, image: ImageRef) -> bytes:
+        return _encode(self._pyramid(image)[-1])
+
+    def tile(self, image: ImageRef, level: int, column: int, row: int) -> bytes:
+        levels = self._pyramid(image)[level : level + 1]
+        tiles = [pixels[row * TILE : (row + 1) * TILE, column * TILE : (column + 1) * TILE] for pixels in levels]
+        if not tiles or not tiles[0].size:
+            raise CytomorphError(f"{image.name} has no such tile.")
+        return _encode(tiles[0])
+
+    def crop(self, image: ImageRef, pose: Pose) -> bytes:
+        """Cut out the square that `pose` carries the one from (-1, -1) to (1, 1) onto."""
+        pixels, step = _eight_bits(self._images.read(image)), abs(pose.factor) * 2 / CROP
+        if step > 1.5:
+            reach = np.array([-1.5, 1.5]) * abs(pose.factor)
+            (left, right), (top, bottom) = np.maximum([pose.centre.real + reach, pose.centre.imag + reach], 0).astype(
+                int
+            )
+            if (part := pixels[top:bottom, left:right]).size:
+                pixels = np.asarray(cv2.blur(part, (round(step) | 1,) * 2), np.uint8)
+                pose = pose._replace(centre=pose.centre - complex(left, top))
+        across, down = (axis * 2 / CROP for axis in pose.axes())
+        corner = pose.centre - (across + down) * (CROP - 1) / 2
+        matrix = np.array([[across.real, down.real, corner.real], [across.imag, down.imag, corner.imag]])
+        return _encode(cv2.warpAffine(pixels, matrix, (CROP, CROP), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP))
+
+    def _pyramid(self, image: ImageRef) -> list[ByteArray]:
+        with self._lock:
+            decoding = self._decoding[image]
+        with decoding:
+            levels = self._pyramids.get(image) or _halvings(_eight_bits(self._images.read(image)))
+            with self._lock:
+                self._pyramids[image] = levels
+                self._pyramids.move_to_end(image)
+                while self._holds_too_much():
+                    self._pyramids.popitem(last=False)
+        return levels
+
+    def _holds_too_much(self) -> bool:
+        n_bytes = sum(levels[0].nbytes for levels in self._pyramids.values())
+        return len(self._pyramids) > (2 if n_bytes > _KEPT_BYTES else _KEPT_IMAGES)
+
+
+def _halvings(pixels: ByteArray) -> list[ByteArray]:
+    levels = [pixels]
+    for size in level_sizes(pixels.shape[1], pixels.shape[0])[1:]:
+        levels.append(np.asarray(cv2.resize(levels[-1], size, interpolation=cv2.INTER_AREA), np.uint8))
+    return levels
+
+
+def _eight_bits(pixels: Image) -> ByteArray:
+    if pixels.dtype == np.uint8:
+        return np.asarray(pixels, np.uint8)
+    low, high = np.percentile(pixels[::4, ::4].astype(np.float32), [0.05, 99.95])
+    return np.clip((pixels.astype(np.float32) - low) * (255 / ((high - low) or 1)), 0, 255).astype(np.uint8)
+
+
+def _encode(pixels: Image) -> bytes:
+    _, encoded = cv2.imencode(".jpg", pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), _JPEG)
+    return encoded.tobytes()

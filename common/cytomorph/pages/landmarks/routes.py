@@ -1,0 +1,199 @@
+"""What the landmark page asks for. Images are known by their number in the folder, and never by a path."""
+
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flask import Blueprint, Response, abort, request
+from pydantic import BaseModel, Field
+
+from cytomorph.dataset import ImageRef, Specimen
+from cytomorph.errors import CytomorphError
+from cytomorph.files.choices import OutputFormat
+from cytomorph.files.landmarks import write_landmarks
+from cytomorph.files.landmarks.table import LEAST_CONFIDENCE
+from cytomorph.pages.landmarks import rules
+from cytomorph.pages.landmarks.edits import Edit
+from cytomorph.pages.landmarks.learning import Learner
+from cytomorph.pages.landmarks.pictures import TILE, Pictures, level_sizes
+from cytomorph.pages.landmarks.sheet import contact_sheet
+from cytomorph.shapes.pose import Pose
+
+Json = dict[str, Any]
+
+_EXPORT_NAMES: dict[OutputFormat, str] = {
+    "long": "long.csv",
+    "wide": "wide.csv",
+    "tps": "export.tps",
+    "morphoj": "morphoj.txt",
+}
+
+
+class Edits(BaseModel):
+    tab: str = Field(max_length=64)
+    edits: list[Edit]
+
+
+class Crop(BaseModel, allow_inf_nan=False):
+    x: float = Field(ge=-1e6, le=1e6)
+    y: float = Field(ge=-1e6, le=1e6)
+    reach: float = Field(gt=0, le=1e5)
+    angle: float
+    mirrored: bool
+
+
+class Export(BaseModel):
+    format: OutputFormat
+    with_predictions: bool = False
+
+
+class LandmarkPage:
+    """The answers to the page's requests."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._session = learner, learner.session
+        self._images = self._session.images.images
+        self._numbers = {image.key: number for number, image in enumerate(self._images)}
+        self._pictures = Pictures(self._session.images)
+
+    def blueprint(self) -> Blueprint:
+        page = Blueprint("landmarks", __name__)
+        page.get("/folder")(self.folder)
+        page.get("/state")(self.state)
+        page.post("/edits")(self.edit)
+        page.post("/reload")(self.reload)
+        page.get("/images/<int:number>")(self.specimen)
+        page.get("/images/<int:number>/overview")(self.overview)
+        page.get("/images/<int:number>/tiles/<int:level>/<int:column>/<int:row>")(self.tile)
+        page.get("/images/<int:number>/crop")(self.crop)
+        page.get("/sheet/<int:landmark>")(self.sheet)
+        page.get("/export")(self.export)
+        return page
+
+    def folder(self) -> Json:
+        return {"images": [image.name for image in self._images], "tile": TILE}
+
+    def state(self) -> Json:
+        """The list of images comes only if it has changed since the revision that the page knows."""
+        session, learner = self._session, self._learner
+        revision, model, history = session.revision, learner.model, session.histories.get(request.args.get("tab", ""))
+        state = {
+            "revision": revision,
+            "file": session.store.path.name,
+            "isCompiling": learner.is_compiling,
+            "changedElsewhere": session.is_changed_elsewhere(),
+            "canUndo": bool(history and history.undo),
+            "canRedo": bool(history and history.redo),
+            "training": learner.training and {"images": learner.training, "fraction": learner.fraction},
+            "model": model and {"images": model.n_images, "waiting": learner.n_waiting},
+            "problem": learner.problem,
+            "notes": [*session.notes, *(model.notes if model else ())],
+        }
+        if request.args.get("known", type=int) == revision:
+            return state
+        standings = [session.standing(image) for image in self._images]
+        return state | {
+            "names": session.work.names,
+            "order": session.order(),
+            "statuses": [
+                "unreadable" if image.key in session.failures else standing.status
+                for image, standing in zip(self._images, standings, strict=True)
+            ],
+            "scores": [None if score is None else round(score, 2) for _, score in standings],
+            "rate": session.correction_rate()._asdict(),
+        }
+
+    def edit(self) -> Json:
+        sent = Edits.model_validate_json(request.get_data())
+        refusals, retraced = self._session.edit(sent.tab, sent.edits)
+        return {"refusals": refusals, "retraced": retraced}
+
+    def reload(self) -> Json:
+        self._session.reload()
+        return {}
+
+    def specimen(self, number: int) -> Json:
+        session, image = self._session, self._image(number)
+        revision, work = session.revision, session.work
+        specimen, (width, height) = session.shown(image, work), self._size(image)
+        if not session.has_prediction(image):
+            self._learner.wanted.append(image)
+        guess = session.guess(image)
+        return {
+            "revision": revision,
+            "names": work.names,
+            "levels": level_sizes(width, height),
+            "status": rules.status_of(specimen),
+            "searched": session.has_prediction(image),
+            "scale": specimen.scale,
+            "points": _points(specimen),
+            "guess": guess and _points(replace(guess, confidence=np.full(len(guess.points), LEAST_CONFIDENCE))),
+        }
+
+    def overview(self, number: int) -> Response:
+        return Response(self._pictures.overview(self._image(number)), mimetype="image/jpeg")
+
+    def tile(self, number: int, level: int, column: int, row: int) -> Response:
+        return Response(self._pictures.tile(self._image(number), level, column, row), mimetype="image/jpeg")
+
+    def crop(self, number: int) -> Response:
+        crop = Crop.model_validate(request.args.to_dict())
+        factor = crop.reach * complex(math.cos(crop.angle), math.sin(crop.angle))
+        pose = Pose(factor, complex(crop.x, crop.y), crop.mirrored)
+        return Response(self._pictures.crop(self._image(number), pose), mimetype="image/jpeg")
+
+    def sheet(self, landmark: int) -> Json:
+        self._session.work.check_landmark(landmark)
+        return {
+            "cells": [
+                {
+                    "image": self._numbers[specimen.ref.key],
+                    "origin": specimen.origin[landmark],
+                    "isStray": is_stray,
+                    "crop": {
+                        "x": pose.centre.real,
+                        "y": pose.centre.imag,
+                        "reach": abs(pose.factor),
+                        "angle": math.atan2(pose.factor.imag, pose.factor.real),
+                        "mirrored": pose.mirrored,
+                    },
+                }
+                for specimen, pose, _, is_stray in contact_sheet(self._session.dataset(with_predictions=True), landmark)
+            ]
+        }
+
+    def export(self) -> Json:
+        choice = Export.model_validate(request.args.to_dict())
+        dataset = self._session.dataset(with_predictions=choice.with_predictions)
+        if not dataset.specimens:
+            raise CytomorphError("There is nothing to export yet. Approve an image, or include the predictions.")
+        name = f"{self._session.store.path.stem}-{_EXPORT_NAMES[choice.format]}"
+        with tempfile.TemporaryDirectory() as folder:
+            notes = write_landmarks(dataset, Path(folder, name), choice.format)
+            text = Path(folder, name).read_text(encoding="utf-8")
+        return {"name": name, "text": text, "specimens": len(dataset), "notes": [*dataset.notes, *notes]}
+
+    def _image(self, number: int) -> ImageRef:
+        return self._images[number] if number < len(self._images) else abort(404)
+
+    def _size(self, image: ImageRef) -> tuple[int, int]:
+        try:
+            return self._session.images.size(image)
+        except CytomorphError as error:
+            self._session.note_failures({image.key: str(error)})
+            raise
+
+
+def _points(specimen: Specimen) -> list[Json]:
+    rows = zip(specimen.points.tolist(), specimen.origin, specimen.confidence, specimen.radius, strict=True)
+    return [
+        {"at": None if math.isnan(at[0]) else at, "origin": origin, "confidence": _known(sure), "radius": _known(r)}
+        for at, origin, sure, r in rows
+    ]
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)

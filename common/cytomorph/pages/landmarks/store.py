@@ -1,0 +1,220 @@
+"""The landmark file that the page keeps up to date, and the hidden folder beside it."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from cytomorph.dataset import Dataset, Specimen
+from cytomorph.files.choices import LandmarkInput
+from cytomorph.files.disk import check_writable, read_file, write_file
+from cytomorph.files.errors import FileError, LandmarkFileError
+from cytomorph.files.landmarks import LandmarkTable, write_landmarks
+from cytomorph.files.landmarks.reading import chosen_names, read_chosen
+from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
+from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
+from cytomorph.workspace.folder.annotations import read_dataset
+from cytomorph.workspace.folder.images import FolderImages
+from cytomorph.workspace.pairing import located
+
+_KEPT_SUFFIXES = (".csv", ".tsv", ".tps")
+_TPS_LINE_NOT_KEPT = re.compile(rb"(?im)^[ \t]*(#|(?!(lm|image|id|scale|comment)[ \t]*=)[a-z*]+[ \t]*=)")
+_LONG_HEADINGS = {b"image", b"landmark", b"x", b"y"}
+
+
+class Memory(BaseModel):
+    """What a landmark file has no place for. Losing it costs no point.
+
+    Attributes
+    ----------
+    digest
+        Of the file as the page last wrote it.
+    names
+        Of the landmarks, which TPS does not hold.
+    approved
+        The images' keys, in the order in which they were finished.
+    deleted
+        The landmarks whose prediction was marked as absent, by their image's key.
+    sources
+        The digests of the files that the work was started from, by name.
+    """
+
+    digest: str = ""
+    names: tuple[str, ...] = ()
+    approved: list[str] = []
+    deleted: dict[str, set[int]] = {}
+    sources: dict[str, str] = {}
+
+
+class LandmarkStore:
+    """The file that takes the edits: the given one if rewriting it loses nothing, or else NAME.proofread.csv.
+
+    `away` are its specimens whose image is missing or damaged, which stay in it as they are.
+    """
+
+    def __init__(self, source: LandmarkInput, images: FolderImages) -> None:
+        assert source.landmarks
+        self._source, self._images, self._given = source, images, source.landmarks
+        self.away: list[Specimen] = []
+        self._places: dict[str, int] = {}
+        self._stamp: tuple[int, int] | None = None
+        self._digest = ""
+        self.named = True
+        given = self._given[0].absolute()
+        if not given.exists() and given.suffix.lower() not in _KEPT_SUFFIXES:
+            raise LandmarkFileError(f"{given}: does not exist. A new landmark file must end in .csv, .tsv or .tps.")
+        self._choose_path()
+
+    def _choose_path(self) -> None:
+        given = self._given[0].absolute()
+        beside = given.with_name(f"{given.name.removesuffix('.csv')}.proofread.csv")
+        # A link stays a link.
+        self.path = given.resolve() if not beside.exists() and self._can_rewrite(given) else beside
+        self._is_beside = self.path == beside
+        check_writable(self.path, overwrite=True)
+        self.folder = _folder_of(self.path)
+        self.memory = _recall(self.path)
+
+    def read(self) -> Dataset:
+        """Read the file as it is now, after which it may be written again."""
+        if self._stamp:  # Another program may have added what the page cannot keep.
+            self._choose_path()
+        stamp, digest = _stamp(self.path), _digest(self.path)
+        self.away, self._places = [], {}
+        if self._is_beside and not _has_content(self.path):
+            dataset, self.named = read_dataset(self._source, self._images), read_chosen(self._source)[0].named
+            self.memory.sources = {path.name: _digest(path) for path in self._given}
+        elif _has_content(self.path):
+            dataset = self._read_own(is_as_written=digest == self.memory.digest)
+        else:
+            dataset = Dataset(str(self.path), chosen_names(self._source.names) or (), [])
+        self._stamp, self._digest = stamp, digest
+        return dataset.with_notes(*self._notes())
+
+    def is_changed_elsewhere(self) -> bool:
+        """A program that only touches the file, as backups do, has not changed it."""
+        if (stamp := _stamp(self.path)) != self._stamp and _digest(self.path) == self._digest:
+            self._stamp = stamp
+        return stamp != self._stamp
+
+    def write(self, names: tuple[str, ...], specimens: Mapping[str, Specimen]) -> None:
+        """Store the specimens, or raise a NotSavedError."""
+        draft = self.folder / f"draft{self.path.suffix}"
+        try:
+            self._keep_original()
+            self._draft(draft, names, list(specimens.values()))
+            digest = _digest(draft)
+            # The test comes as late as it can, since writing a large file takes a moment.
+            if self.is_changed_elsewhere():
+                raise ChangedElsewhereError(f"Another program has changed {self.path.name}, so it was left as it is.")
+            stamp = _stamp(draft)
+            with suppress(FileNotFoundError):
+                draft.chmod(self.path.stat().st_mode)
+            draft.replace(self.path)
+        except (FileError, OSError) as error:
+            raise NotSavedError(f"{self.path.name} cannot be written. Is it open in a spreadsheet? {error}") from error
+        self._stamp, self._digest = stamp, digest
+        self.memory.digest, self.memory.names = digest, names
+        with suppress(FileError):
+            write_file(self.folder / "memory.json", self.memory.model_dump_json().encode())
+
+    def _draft(self, path: Path, names: tuple[str, ...], specimens: Sequence[Specimen]) -> None:
+        if not names:
+            write_file(path, b"")
+            return
+        # A file holds its landmarks' names only in the rows of a specimen.
+        first = self._images.images[0]
+        specimens = specimens or [Specimen(first.name, np.full((len(names), 2), np.nan), key=first.key)]
+        table = LandmarkTable.of(Dataset(str(self.path), names, specimens), states_origins=True)
+        table = table.with_y_axis("up" if path.suffix.lower() == ".tps" else "down")
+        every = [*table.specimens, *(_with_length(specimen, len(names)) for specimen in self.away)]
+        # Analyses pair a file's specimens with other tables by their order. New ones follow in the folder's.
+        folder = {image.key: number for number, image in enumerate(self._images.images, len(self._places))}
+        every.sort(key=lambda one: self._places.get(one.ref.key, folder.get(one.ref.key, 0)))
+        write_landmarks(replace(table, specimens=every), path, min_confidence=0)
+
+    def _keep_original(self) -> None:
+        if self._digest not in ("", self.memory.digest) and not self.is_changed_elsewhere():
+            copy = self.folder / f"original-{self._digest[:8]}{self.path.suffix}"
+            write_file(copy, read_file(self.path, MAX_LANDMARK_FILE_BYTES))
+
+    def _read_own(self, *, is_as_written: bool) -> Dataset:
+        source = LandmarkInput(landmarks=(self.path,)) if self._is_beside or is_as_written else self._source
+        source = source.model_copy(update={"unit": "px"}) if is_as_written else source
+        table = located(read_chosen(source)[0], self._images)
+        dataset, self.named = read_dataset(source, self._images), table.named
+        if not table.named and len(self.memory.names) == len(table.names):
+            dataset, self.named = replace(dataset, names=self.memory.names), True
+        self._places = {key: place for place, key in enumerate(dict.fromkeys(one.ref.key for one in table.specimens))}
+        read = {one.key for one in dataset.specimens if one.height is not None}
+        self.away = [one for one in table.specimens if one.key is None or (one.is_digitised and one.key not in read)]
+        lost = {one.key for one in self.away}
+        return dataset.select([one.key not in lost for one in dataset.specimens])
+
+    def _can_rewrite(self, path: Path) -> bool:
+        if len(self._given) > 1 or path.suffix.lower() not in _KEPT_SUFFIXES or path.is_dir():
+            return False
+        if not _has_content(path) or _digest(path) == _recall(path.resolve()).digest:
+            return True
+        content, is_tps = read_file(path, MAX_LANDMARK_FILE_BYTES), path.suffix.lower() == ".tps"
+        headings = re.split(rb"[,\t]", content.partition(b"\n")[0].lower())
+        is_long = {heading.strip(b'\xef\xbb\xbf" \r') for heading in headings} >= _LONG_HEADINGS
+        table = located(read_chosen(self._source)[0], self._images)
+        if not (is_tps or is_long) or table.y_axis != ("up" if is_tps else "down"):
+            return False
+        if any(one.curves for one in table.specimens) or (is_tps and _TPS_LINE_NOT_KEPT.search(content)):
+            return False
+        stored = {one.key: one for one in table.specimens if one.is_digitised}
+        return all(
+            np.allclose((one.flipped() if is_tps else one).points, stored[one.key].points, equal_nan=True)
+            for one in read_dataset(self._source, self._images).specimens
+            if one.is_digitised
+        )
+
+    def _notes(self) -> list[str]:
+        if not self._is_beside:
+            return []
+        changed = [path.name for path in self._given if self.memory.sources.get(path.name, "") != _digest(path)]
+        return [
+            f"{self._given[0].name} stays as it is. Your work goes to {self.path.name}.",
+            *(
+                f"{name} has changed since {self.path.name} was made from it, and is no longer read."
+                for name in changed
+                if self.memory.sources
+            ),
+        ]
+
+
+def _with_length(specimen: Specimen, n_landmarks: int) -> Specimen:
+    """Landmarks are only ever added at the end."""
+    return specimen.reordered([*map(str, range(len(specimen.points)))], [*map(str, range(n_landmarks))])
+
+
+def _folder_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.proofreading")
+
+
+def _recall(path: Path) -> Memory:
+    with suppress(OSError, ValidationError):
+        return Memory.model_validate_json((_folder_of(path) / "memory.json").read_bytes())
+    return Memory()
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(read_file(path, MAX_LANDMARK_FILE_BYTES)).hexdigest() if path.is_file() else ""

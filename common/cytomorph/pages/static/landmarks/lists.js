@@ -1,0 +1,141 @@
+// The list of images with the state of the work, and the list of landmarks.
+
+import { byId, counted, element, span } from "../dom.js";
+
+const ROW = 24;
+const WORDS = { empty: "", started: "begun", done: "done", unusable: "unusable", unreadable: "damaged" };
+const ORIGINS = { null: "no point", rejected: "absent" };
+
+export const isOpen = (status) => ["empty", "predicted", "started"].includes(status);
+
+/** Only the rows in sight exist, since a folder may hold thousands. */
+export class ImageList {
+  #state = null;
+  #current = null;
+
+  constructor(names, onChoose) {
+    this.names = names;
+    byId("images").onscroll = () => this.#draw();
+    byId("search").oninput = byId("sorting").onchange = () => this.#draw();
+    new ResizeObserver(() => this.#draw()).observe(byId("images"));
+    byId("images").onpointerdown = ({ target }) => {
+      const row = target.closest(".item");
+      if (row) onChoose(Number(row.dataset.image));
+    };
+  }
+
+  get order() {
+    const wanted = byId("search").value.toLowerCase();
+    const order = byId("sorting").value === "name" ? [...this.names.keys()] : this.#state.order;
+    return wanted ? order.filter((number) => this.names[number].toLowerCase().includes(wanted)) : order;
+  }
+
+  show(state, current) {
+    const isNew = current !== this.#current;
+    this.#state = state;
+    this.#current = current;
+    const [list, top] = [byId("images"), this.order.indexOf(current) * ROW];
+    if (isNew && (top < list.scrollTop || top > list.scrollTop + list.clientHeight - ROW)) list.scrollTop = top - 2 * ROW;
+    this.#draw();
+  }
+
+  #draw() {
+    if (!this.#state) return;
+    const [list, order] = [byId("images"), this.order];
+    const first = Math.min(Math.floor(list.scrollTop / ROW), order.length);
+    const rows = order.slice(first, first + Math.ceil(list.clientHeight / ROW) + 1).map((number) => this.#row(number));
+    const sheet = element("div", {}, ...rows);
+    Object.assign(sheet.style, { height: `${order.length * ROW}px`, paddingTop: `${first * ROW}px` });
+    list.replaceChildren(sheet);
+  }
+
+  #row(number) {
+    const [status, score, name] = [this.#state.statuses[number], this.#state.scores[number], this.names[number]];
+    const isLost = status === "empty" && score !== null;
+    const remark = span("quiet", isLost ? "not found" : (WORDS[status] ?? (score === null ? "" : `score ${score.toFixed(2)}`)));
+    const properties = { className: `item ${status}`, title: name, ariaCurrent: number === this.#current };
+    const row = element("div", properties, span("dot"), span("name", name), remark);
+    row.dataset.image = number;
+    return row;
+  }
+}
+
+export function showProgress({ statuses, rate, model, training, isCompiling, problem, notes }) {
+  const nFinished = statuses.filter((status) => !isOpen(status)).length;
+  byId("count").textContent = `${nFinished.toLocaleString("en")} of ${counted(statuses.length, "image")} done`;
+  Object.assign(byId("finished"), { max: statuses.length, value: nFinished });
+  byId("rate").textContent = rateSentence(rate);
+  byId("model").textContent = problem ? `Not learning: ${problem}` : modelSentence(model, training, isCompiling);
+  Object.assign(byId("notes-open"), { hidden: !notes.length, textContent: counted(notes.length, "note") });
+  if (!byId("notes").open) byId("note-list").replaceChildren(...notes.map((note) => element("li", {}, note)));
+}
+
+function rateSentence({ images, predictions, corrected, streak }) {
+  if (!images) return "";
+  const recent = images === 1 ? "image" : `${images} images`;
+  const share = Math.round((100 * corrected) / predictions);
+  const run = streak > 1 && streak !== images ? ` The last ${streak} needed nothing.` : "";
+  return `You corrected ${corrected} of ${predictions} predictions (${share}%) on the last ${recent}.${run}`;
+}
+
+function modelSentence(model, training, isCompiling) {
+  const waiting = model?.waiting ? `, predicting ${model.waiting.toLocaleString("en")} more` : "";
+  const parts = [
+    model && `Model of ${counted(model.images, "image")}${waiting}.`,
+    training && `Learning from ${counted(training.images, "image")}: ${Math.round(100 * training.fraction)}%.`,
+    isCompiling && "Compiling for this computer, which takes a minute the first time.",
+  ];
+  return parts.filter(Boolean).join(" ") || "A model will learn from your first image.";
+}
+
+export class LandmarkList {
+  #shown = "";
+
+  constructor({ onChoose, onRename }) {
+    this.onRename = onRename;
+    const landmarkAt = (target) => [...byId("landmarks").children].indexOf(target.closest(".item"));
+    byId("landmarks").onclick = ({ target, detail }) => {
+      const landmark = landmarkAt(target);
+      if (landmark < 0 || target.matches("input")) return;
+      if (detail === 2) this.rename(landmark);
+      else onChoose(landmark);
+    };
+  }
+
+  show(specimen, selected) {
+    const shown = JSON.stringify([specimen?.names, specimen?.points, selected]);
+    if (shown === this.#shown || byId("landmarks").querySelector("input")) return;
+    this.#shown = shown;
+    const rows = (specimen?.points ?? []).map(({ origin, radius }, landmark) =>
+      element(
+        "li",
+        { className: `item ${origin}`, ariaCurrent: landmark === selected, title: specimen.names[landmark] },
+        span("dot"),
+        span("name", specimen.names[landmark]),
+        span("quiet origin", ORIGINS[origin] ?? origin),
+        span("quiet radius", radius ? `${radius.toFixed(radius < 10 ? 1 : 0)} px` : ""),
+      ),
+    );
+    byId("landmarks").replaceChildren(...rows);
+    rows[selected]?.scrollIntoView({ block: "nearest" });
+  }
+
+  rename(landmark) {
+    const name = byId("landmarks").children[landmark]?.querySelector(".name");
+    if (!name) return;
+    const before = name.textContent;
+    const field = element("input", { value: before, ariaLabel: "Name" });
+    field.onkeydown = ({ key }) => {
+      if (key === "Escape") field.value = before;
+      if (key === "Escape" || key === "Enter") field.blur();
+    };
+    field.onblur = () => {
+      field.onblur = null;
+      name.textContent = before;
+      if (field.value !== before) this.onRename(landmark, field.value);
+    };
+    name.replaceChildren(field);
+    field.focus();
+    field.select();
+  }
+}

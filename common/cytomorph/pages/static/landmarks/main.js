@@ -1,0 +1,315 @@
+// What clicks and keys do on the landmark page.
+
+import { getJson } from "../api.js";
+import { bind, byId, counted, toast } from "../dom.js";
+import { Desk } from "./desk.js";
+import { askLength, openExport, openSheet } from "./dialogs.js";
+import { ImageList, isOpen, LandmarkList, showProgress } from "./lists.js";
+import { Reference, Stage } from "./stage.js";
+
+const folder = await getJson("folder");
+const visited = [];
+const skipped = new Set();
+/** The mode is "adding" new landmarks, "measuring" a scale, or null. */
+let mode = null;
+/** The landmark that the user chose, and whether a click on the image would move it. */
+let chosen = null;
+let isArmed = false;
+/** The action that was asked for once, and takes a second press. */
+let awaited = null;
+let referenceNumber = null;
+
+const stage = new Stage({ onSelect: (landmark) => choose(landmark, false), onMove: place, onClick: click });
+const reference = new Reference();
+const images = new ImageList(folder.images, open);
+const landmarks = new LandmarkList({
+  onChoose: choose,
+  onRename: (landmark, name) => edit({ kind: "rename", landmark, name }),
+});
+const desk = new Desk(folder, {
+  order: () => images.order,
+  isHeld: () => stage.isDragging,
+  onChange: show,
+  onRetraced: (number) => number !== desk.number && open(number),
+});
+
+const gaps = () => (desk.specimen?.points ?? []).flatMap(({ origin }, landmark) => (origin ? [] : [landmark]));
+const isAdding = () => mode === "adding" || desk.specimen?.names.length === 0;
+const selected = () => (desk.specimen?.points[chosen] ? chosen : (gaps()[0] ?? null));
+const hasGuess = () => gaps().some((landmark) => desk.specimen.guess?.[landmark]?.at);
+const isUnusable = () => desk.specimen?.status === "unusable";
+
+function show() {
+  const { specimen, state, number } = desk;
+  Object.assign(stage, { selected: selected(), canGrab: mode !== "measuring" });
+  stage.show(specimen);
+  images.show(state, number);
+  landmarks.show(specimen, selected());
+  showProgress(state);
+  showReference();
+  byId("title").textContent = state.file;
+  byId("image-name").textContent = folder.images[number] ?? "";
+  byId("hint").textContent = hint();
+  byId("scale").textContent = specimen?.scale ? `Scale ${specimen.scale.toPrecision(4)}/px` : "Set scale";
+  byId("scale").ariaPressed = mode === "measuring";
+  byId("adding").ariaPressed = isAdding();
+  byId("guess").hidden = !hasGuess();
+  byId("naming").hidden = !isAdding();
+  byId("unusable").ariaPressed = isUnusable();
+  for (const id of ["absent", "rename", "remove"]) byId(id).disabled = selected() === null;
+  byId("approve").disabled = !specimen?.points.some(({ at }) => at);
+  byId("undo").disabled = !state.canUndo;
+  byId("redo").disabled = !state.canRedo;
+}
+
+function hint() {
+  const { specimen, failure, state } = desk;
+  if (!specimen) return failure ?? "Opening the image…";
+  if (mode === "measuring") return `Click the ${stage.ruler ? "other" : "first"} end of a known length.`;
+  if (isAdding() && !specimen.names.length) return "Click the first landmark. You can name it at the right first, or later.";
+  if (isAdding()) return "Click the next landmark. After the last, approve the image.";
+  if (isUnusable()) return "This image is left out. Press X to use it after all.";
+  const [name, point] = [specimen.names[selected()], specimen.points[selected()]];
+  if (point && !point.at) return `${gapReason(specimen, state)}Click where “${name}” is, or press Delete if it is absent.`;
+  if (point && isArmed) return `Drag “${name}”, or click where it belongs.`;
+  if (specimen.points.some(({ origin }) => origin === "predicted")) return "Drag any point that is wrong. Approving accepts the rest.";
+  return desk.upcoming().length ? "All landmarks are in place." : "All images are done. Look at the contact sheet, and export.";
+}
+
+function gapReason({ points, searched, guess }, { model, training }) {
+  if (points.some(({ origin }) => origin)) return "";
+  if (searched || guess) return "No specimen was found. ";
+  return model || training ? "Predictions are on their way. " : "";
+}
+
+async function showReference() {
+  const { statuses, revision } = desk.state;
+  if (statuses[referenceNumber] !== "done") referenceNumber = statuses.indexOf("done");
+  const [number, shown] = [referenceNumber, reference.specimen];
+  byId("reference-name").textContent = `Reference: ${folder.images[number]}`;
+  byId("reference-set").disabled = statuses[desk.number] !== "done" || number === desk.number;
+  reference.show(number < 0 ? null : shown, selected());
+  if (number >= 0 && reference.wanted !== `${number} ${revision}`) {
+    reference.wanted = `${number} ${revision}`;
+    const specimen = await desk.load(number).catch(() => null);
+    if (number === referenceNumber) reference.show(specimen, selected());
+  }
+}
+
+function open(number, isReturn = false) {
+  if (number === undefined) return;
+  if (!isReturn && desk.number !== null && number !== desk.number) visited.push(desk.number);
+  [mode, chosen, isArmed, awaited, stage.ruler] = [null, null, false, null, null];
+  return desk.open(number);
+}
+
+function openNext() {
+  const upcoming = desk.upcoming(byId("sorting").value === "name" ? desk.number : null);
+  const fresh = upcoming.filter((number) => !skipped.has(number));
+  if (!fresh.length) skipped.clear();
+  open(byId("sorting").value === "name" ? upcoming[0] : desk.preferReady(fresh.length ? fresh : upcoming));
+}
+
+/** Among finished images, and in the order of names, this simply goes down the list. */
+function skip() {
+  const order = images.order;
+  skipped.add(desk.number);
+  if (byId("sorting").value !== "name" && isOpen(desk.state.statuses[desk.number]) && desk.upcoming().length) openNext();
+  else open(order[(order.indexOf(desk.number) + 1) % order.length]);
+}
+
+function back() {
+  const order = images.order;
+  open(visited.pop() ?? order.at(order.indexOf(desk.number) - 1), true);
+}
+
+function choose(landmark, arms = true) {
+  [chosen, isArmed] = [landmark, arms];
+  if (arms) stage.reveal(landmark);
+  show();
+}
+
+function step(change) {
+  const count = desk.specimen?.points.length;
+  if (count) choose(((selected() ?? (change > 0 ? -1 : 0)) + change + count) % count);
+}
+
+function edit(change, foresee) {
+  awaited = null;
+  toast("");
+  if (desk.specimen && !stage.isDragging) desk.edit(change, foresee);
+}
+
+/** Say what an action would do, and give true only when it is asked for again. */
+function isConfirmed(action, warning) {
+  if (awaited === action) return true;
+  awaited = action;
+  toast(warning);
+  return false;
+}
+
+function click(at) {
+  if (mode === "measuring") measure(at);
+  else if (isAdding() && !gaps().length) add(at);
+  else if (selected() !== null && (isArmed || !desk.specimen.points[selected()].origin)) place(selected(), at);
+}
+
+function place(landmark, at) {
+  const wasGap = !desk.specimen.points[landmark].at;
+  [chosen, isArmed] = [wasGap ? null : landmark, false];
+  edit({ kind: "place", landmark, at }, ({ points }) => {
+    points[landmark] = { at, origin: wasGap || points[landmark].origin === "placed" ? "placed" : "corrected" };
+  });
+}
+
+function nudge(across, down) {
+  const at = desk.specimen?.points[selected()]?.at;
+  const length = Math.max(1 / stage.view.zoom, 0.1);
+  if (at) place(selected(), [at[0] + across * length, at[1] + down * length]);
+}
+
+function add(at) {
+  const names = byId("new-name").value.split(/[,\t]/).map((name) => name.trim());
+  byId("new-name").value = "";
+  // A list of names is taken for all there are.
+  [mode, chosen] = [names.length > 1 ? null : "adding", null];
+  edit({ kind: "add", names: names.length > 1 ? names.filter(Boolean) : names, at }, (specimen) => {
+    (names.length > 1 ? names.filter(Boolean) : names).forEach((name, index) => {
+      specimen.names = [...specimen.names, name || `${specimen.names.length + 1}`];
+      specimen.points.push(at && index === 0 ? { at, origin: "placed" } : { at: null, origin: null });
+    });
+  });
+}
+
+function remove() {
+  const landmark = selected();
+  chosen = null;
+  edit({ kind: "remove", landmark });
+}
+
+/** Where no specimen was found, the model's best guess is shown only on request. */
+function showGuess() {
+  if (!hasGuess()) return;
+  for (const landmark of gaps()) desk.specimen.points[landmark] = { ...desk.specimen.guess[landmark] };
+  show();
+}
+
+function markAbsent() {
+  const landmark = selected();
+  if (landmark === null) return;
+  chosen = null;
+  edit({ kind: "absent", landmark }, ({ points }) => points.splice(landmark, 1, { at: null, origin: "rejected" }));
+}
+
+function approve(event) {
+  // A key that is held down must not approve images that nobody has seen.
+  if (event?.repeat || byId("approve").disabled || stage.isDragging) return;
+  const nGaps = gaps().length;
+  if (nGaps && !isConfirmed("approve", `${counted(nGaps, "landmark")} without a point. Approve again if absent.`)) return;
+  finish({ kind: "approve", gaps_are_absent: nGaps > 0 }, "done");
+}
+
+function markUnusable(event) {
+  if (event?.repeat || !desk.specimen) return;
+  if (isUnusable() || !desk.specimen.names.length) return edit({ kind: "unusable", unusable: !isUnusable() });
+  const nOwn = desk.specimen.points.filter(({ at, origin }) => at && origin !== "predicted").length;
+  if (nOwn && !isConfirmed("unusable", `This removes ${counted(nOwn, "point")} of yours. Press X again to go on.`)) return;
+  finish({ kind: "unusable", unusable: true }, "unusable");
+}
+
+function finish(change, status) {
+  mode = null;
+  desk.state.statuses[desk.number] = status;
+  edit(change);
+  openNext();
+}
+
+function measure(at) {
+  const ends = [stage.ruler, at];
+  stage.ruler = stage.ruler ? null : at;
+  if (ends[0]) {
+    mode = null;
+    askLength((answer) => edit({ kind: "scale", ends, ...answer }));
+  }
+  show();
+}
+
+function toggleMode(name) {
+  [mode, stage.ruler, chosen, isArmed] = [mode === name ? null : name, null, null, false];
+  show();
+  if (mode === "adding") byId("new-name").focus();
+}
+
+function showSheet() {
+  const openAt = async (number, landmark) => {
+    await open(number);
+    choose(landmark);
+  };
+  if (desk.state.names.length) openSheet(desk.state.names, selected() ?? 0, folder.images, openAt);
+}
+
+function exportObstacle(withPredictions) {
+  if (desk.queue.isBusy) return "Your last edits are not saved yet.";
+  const nWaiting = desk.state.scores.filter((score, number) => score === null && desk.state.statuses[number] === "empty").length;
+  return withPredictions && desk.state.model && nWaiting ? `${counted(nWaiting, "image")} still to predict. Try again in a moment.` : null;
+}
+
+const actions = {
+  undo: () => stage.isDragging || desk.edit({ kind: "undo" }),
+  redo: () => stage.isDragging || desk.edit({ kind: "redo" }),
+  approve,
+  next: skip,
+  previous: back,
+  unusable: markUnusable,
+  absent: markAbsent,
+  remove,
+  guess: showGuess,
+  rename: () => landmarks.rename(selected()),
+  adding: () => toggleMode("adding"),
+  scale: () => toggleMode("measuring"),
+  fit: () => stage.toggleFit(),
+  "reference-set": () => {
+    referenceNumber = desk.state.statuses[desk.number] === "done" ? desk.number : referenceNumber;
+    show();
+  },
+  "sheet-open": showSheet,
+  "export-open": () => openExport(exportObstacle),
+  "notes-open": () => byId("notes").showModal(),
+};
+bind(actions, {
+  Enter: approve,
+  Escape: () => toggleMode(null),
+  ArrowRight: skip,
+  ArrowLeft: back,
+  ArrowDown: () => step(1),
+  ArrowUp: () => step(-1),
+  "Shift+ArrowRight": () => nudge(1, 0),
+  "Shift+ArrowLeft": () => nudge(-1, 0),
+  "Shift+ArrowDown": () => nudge(0, 1),
+  "Shift+ArrowUp": () => nudge(0, -1),
+  Delete: markAbsent,
+  Backspace: markAbsent,
+  F2: actions.rename,
+  x: markUnusable,
+  s: actions.scale,
+  f: actions.fit,
+  r: actions["reference-set"],
+  c: showSheet,
+  g: showGuess,
+  l: () => stage.cycleDetail(),
+  "+": () => stage.view.zoomBy(1.4),
+  "=": () => stage.view.zoomBy(1.4),
+  "-": () => stage.view.zoomBy(1 / 1.4),
+  "Ctrl+z": actions.undo,
+  "Ctrl+Shift+z": actions.redo,
+  "Ctrl+y": actions.redo,
+});
+byId("new-name").onkeydown = ({ key, target }) => {
+  if (key !== "Enter") return;
+  if (target.value.trim()) add(null);
+  target.blur();
+};
+
+await desk.keepPolling();
+const remembered = Number.parseInt(location.hash.slice(1), 10);
+open(remembered in folder.images ? remembered : desk.state.order[0]);

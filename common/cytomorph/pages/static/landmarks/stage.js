@@ -1,0 +1,212 @@
+// The image with its points, the magnifier, and the reference specimen.
+
+import { byId } from "../dom.js";
+import { label, Viewport } from "../viewport.js";
+
+const COLOURS = { placed: "#56b4e9", corrected: "#56b4e9", accepted: "#3ddc97", predicted: "#ffa630" };
+const GRAB_DISTANCE = 11;
+const LOUPE = 180;
+const MAGNIFICATION = 4;
+
+const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
+
+function ring(context, [x, y], radius, colour, width) {
+  context.beginPath();
+  context.arc(x, y, radius, 0, 2 * Math.PI);
+  Object.assign(context, { strokeStyle: "#000a", lineWidth: width + 1.5 });
+  context.stroke();
+  Object.assign(context, { strokeStyle: colour, lineWidth: width });
+  context.stroke();
+}
+
+function drawPoints(context, view, { points, names }, selected, hasNames) {
+  points.forEach(({ at, origin, radius }, landmark) => {
+    if (!at) return;
+    const [screen, colour] = [view.toScreen(at), COLOURS[origin]];
+    if (origin === "predicted" && radius * view.zoom > 7) {
+      context.beginPath();
+      context.arc(...screen, radius * view.zoom, 0, 2 * Math.PI);
+      Object.assign(context, { strokeStyle: `${colour}99`, lineWidth: 1 });
+      context.setLineDash([3, 3]);
+      context.stroke();
+      context.setLineDash([]);
+    }
+    ring(context, screen, 4.5, colour, 1.6);
+    context.fillStyle = colour;
+    context.fillRect(screen[0] - 0.75, screen[1] - 0.75, 1.5, 1.5);
+    if (landmark === selected) ring(context, screen, 10, "#fff", 1.2);
+    if (hasNames || landmark === selected) label(context, names[landmark], screen[0] + 10, screen[1] - 8);
+  });
+}
+
+/** Give the box around a specimen's points, or around its whole image. */
+function boxOf({ points, picture }, isWhole) {
+  const places = points.filter(({ at }) => at).map(({ at }) => at);
+  if (isWhole || places.length < 3) return [[-0.5, -0.5], picture.size.map((side) => side - 0.5)];
+  const [low, high] = [Math.min, Math.max].map((pick) => [0, 1].map((axis) => pick(...places.map((at) => at[axis]))));
+  const margin = 0.1 * distance(low, high);
+  return [low.map((value) => value - margin), high.map((value) => value + margin)];
+}
+
+export class Stage {
+  specimen = null;
+  selected = null;
+  /** The first end of a scale that is being measured. */
+  ruler = null;
+  isDragging = false;
+  canGrab = true;
+  #isWhole = true;
+  #detail = 0;
+  #drawn = "";
+  #held = null;
+
+  constructor({ onSelect, onMove, onClick }) {
+    Object.assign(this, { onSelect, onMove });
+    this.view = new Viewport(byId("stage"), {
+      draw: () => this.#draw(),
+      grab: (screen, event) => (event.button === 0 ? this.#grab(screen) : null),
+      click: (place) => this.#isInside(place) && onClick(place),
+      hover: () => this.view.redraw(),
+    });
+    for (const slider of [byId("brightness"), byId("contrast")]) {
+      slider.oninput = () => this.#adjust();
+      slider.ondblclick = () => this.#adjust(Object.assign(slider, { value: 0 }));
+    }
+  }
+
+  show(specimen) {
+    const isNew = specimen?.number !== this.specimen?.number;
+    this.specimen = specimen;
+    if (specimen && isNew) this.view.fit(...boxOf(specimen, this.#isWhole));
+    this.view.redraw();
+  }
+
+  toggleFit() {
+    this.#isWhole = !this.#isWhole;
+    if (this.specimen) this.view.fit(...boxOf(this.specimen, this.#isWhole));
+  }
+
+  cycleDetail() {
+    this.#detail = (this.#detail + 1) % 3;
+    this.view.redraw();
+  }
+
+  /** Bring a landmark into sight, if zooming has left it outside. */
+  reveal(landmark) {
+    const at = this.specimen?.points[landmark]?.at;
+    const isOutside = (value, axis) => value < 20 || value > this.view.size[axis] - 20;
+    if (at && this.view.toScreen(at).some(isOutside)) this.view.look(at);
+  }
+
+  #isInside(place) {
+    return this.specimen?.picture.size.every((side, axis) => place[axis] >= -0.5 && place[axis] <= side - 0.5);
+  }
+
+  #adjust() {
+    const filter = `brightness(${2 ** byId("brightness").value}) contrast(${2 ** byId("contrast").value})`;
+    for (const canvas of document.querySelectorAll("#picture, #loupe canvas")) canvas.style.filter = filter;
+  }
+
+  #nearest(screen) {
+    const distances = (this.specimen?.points ?? []).map(({ at }) => (at ? distance(this.view.toScreen(at), screen) : 1e9));
+    const least = Math.min(...distances);
+    return this.canGrab && least <= GRAB_DISTANCE ? distances.indexOf(least) : null;
+  }
+
+  #grab(start) {
+    const landmark = this.#nearest(start);
+    if (landmark === null) return null;
+    const [specimen, grabbed] = [this.specimen, this.view.toPlace(start)];
+    const point = specimen.points[landmark];
+    const from = point.at;
+    this.isDragging = true;
+    this.#held = point;
+    this.onSelect(landmark);
+    return {
+      move: (screen) => {
+        point.at = this.view.toPlace(screen).map((value, axis) => from[axis] + value - grabbed[axis]);
+        this.view.redraw();
+      },
+      end: (hasMoved) => {
+        const to = point.at;
+        point.at = from;
+        this.isDragging = false;
+        this.#held = null;
+        if (hasMoved && this.specimen === specimen) this.onMove(landmark, to);
+      },
+    };
+  }
+
+  #draw() {
+    const { view, specimen } = this;
+    const onTile = () => {
+      this.#drawn = "";
+      view.redraw();
+    };
+    const looks = JSON.stringify([specimen?.number, view.size, view.centre, view.zoom]);
+    if (looks !== this.#drawn) {
+      const context = view.blank(byId("picture"));
+      specimen?.picture.draw(context, view, onTile);
+    }
+    this.#drawn = looks;
+    const context = view.blank(byId("marks"));
+    if (specimen && this.#detail < 2) drawPoints(context, view, specimen, this.selected, this.#detail === 0);
+    if (this.ruler) this.#drawRuler(context);
+    this.#drawLoupe(onTile);
+    view.pane.style.cursor = this.isDragging ? "none" : view.pointer && this.#nearest(view.pointer) !== null ? "move" : "";
+    view.pane.dataset.image = specimen?.number ?? "";
+  }
+
+  #drawRuler(context) {
+    const start = this.view.toScreen(this.ruler);
+    ring(context, start, 4, "#fff", 1.5);
+    context.beginPath();
+    context.moveTo(...start);
+    context.lineTo(...(this.view.pointer ?? start));
+    Object.assign(context, { strokeStyle: "#e0409a", lineWidth: 2 });
+    context.stroke();
+  }
+
+  #drawLoupe(onTile) {
+    const { view, specimen } = this;
+    const loupe = byId("loupe");
+    loupe.hidden = !view.pointer || !specimen;
+    if (loupe.hidden) return;
+    const near = this.#held ?? specimen.points[this.#nearest(view.pointer)];
+    loupe.classList.toggle("left", view.pointer[0] > view.size[0] - 1.4 * LOUPE && view.pointer[1] < 1.4 * LOUPE);
+    loupe.style.setProperty("--colour", COLOURS[near?.origin] ?? "#fff");
+    const context = loupe.firstElementChild.getContext("2d");
+    context.reset();
+    context.scale(2, 2);
+    const centre = near?.at ?? view.toPlace(view.pointer);
+    specimen.picture.draw(context, { size: [LOUPE, LOUPE], centre, zoom: view.zoom * MAGNIFICATION }, onTile);
+  }
+}
+
+/** A finished specimen, which closes in on the landmark that is chosen. */
+export class Reference {
+  specimen = null;
+  #selected = null;
+
+  constructor() {
+    this.view = new Viewport(byId("reference"), { draw: () => this.#draw() });
+  }
+
+  show(specimen, selected) {
+    const isSame = specimen?.number === this.specimen?.number && selected === this.#selected;
+    this.specimen = specimen;
+    this.#selected = selected;
+    byId("reference-box").hidden = !specimen;
+    this.view.redraw();
+    if (!specimen || isSame) return;
+    const [box, at] = [boxOf(specimen, false), specimen.points[selected]?.at];
+    const reach = 0.12 * distance(...box);
+    this.view.fit(...(at ? [at.map((value) => value - reach), at.map((value) => value + reach)] : box));
+  }
+
+  #draw() {
+    const context = this.view.blank(this.view.pane.firstElementChild);
+    this.specimen?.picture.draw(context, this.view, () => this.view.redraw());
+    if (this.specimen) drawPoints(context, this.view, this.specimen, this.#selected, false);
+  }
+}
