@@ -62,6 +62,8 @@ class Specimen:
         As in a prediction; NaN for a point that has none.
     mirrored
         Its side: whether it is the mirror image of the usual specimen, as a left wing is among right ones.
+    reflected
+        Whether its points were reflected to the usual side for an analysis, and so do not lie on its image.
     group
         The species, population or individual that it belongs to.
     as_displayed
@@ -82,6 +84,7 @@ class Specimen:
     confidence: FloatArray = field(default_factory=partial(np.empty, 0))
     radius: FloatArray = field(default_factory=partial(np.empty, 0))
     mirrored: bool | None = None
+    reflected: bool | None = None
     group: str | None = None
     curves: tuple[Curve, ...] = ()
     as_displayed: bool | None = None
@@ -128,6 +131,12 @@ class Specimen:
         """Count y from the other end of the image, as tpsDig does: y becomes height - y."""
         height = np.nan if self.height is None else self.height
         return self.mapped(lambda points: points * [1, -1] + [0, height])
+
+    def reflected_in_image(self) -> Self:
+        """Exchange the image's left and right, or undo that."""
+        width = np.nan if self.width is None else self.width
+        moved = self.mapped(lambda points: np.round(points * [-1, 1] + [width - 1, 0], 6))
+        return replace(moved, reflected=None if self.reflected else True)
 
     def reordered(self, names: Sequence[str], wanted: Sequence[str]) -> Self:
         """Give the `wanted` landmarks of a specimen that has `names`, with gaps for those that it lacks."""

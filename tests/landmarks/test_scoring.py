@@ -20,3 +20,17 @@ def test_errors_in_millimetres_skip_missing_points():
 def test_without_a_pixel_size_errors_stay_in_pixels():
     scores = score_landmarks(PREDICTED, REFERENCE, "abc")
     assert (scores.unit, scores.overall.mean, scores.overall.within_radius) == ("px", 17, None)
+
+
+def test_each_specimen_has_its_own_scale_and_length():
+    reference = np.array([[[0, 0], [100, 0]], [[0, 0], [0, 400]]], float)
+    scores = score_landmarks(reference + np.array([0, 4]), reference, "ab", pixel_size=np.array([1, 0.5]), unit="units")
+    assert (scores.overall.mean, scores.overall.share) == pytest.approx((3, 0.025))
+    assert (scores.threshold_unit, scores.overall.success_rates) == ("px", (0, 1, 1, 1))
+
+
+def test_a_curve_is_measured_across_and_its_ends_in_full():
+    reference = np.array([[[0, 0], [10, 0], [20, 0], [30, 0]]], float)
+    scores = score_landmarks(reference + np.array([4, 3]), reference, [f"curve_rim_{n}" for n in (1, 2, 3, 4)])
+    means = {name: score.mean for name, score in scores.landmarks.items()}
+    assert means == {"curve_rim_1": 5, "curve rim, across": 3, "curve_rim_4": 5}

@@ -65,6 +65,11 @@ class LandmarkOutput(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
         ge=0,
         le=1,
     )
+    reflect_mirrored: bool = Field(
+        default=False,
+        title="Reflect mirrored specimens",
+        description="Write mirror images, such as left wings among right ones, reflected to the usual side.",
+    )
     specimens: Path | None = Field(
         default=None,
         title="Specimens",

@@ -11,6 +11,9 @@ from cytomorph.arrays import Array, FloatArray
 from cytomorph.shapes.pose import as_pairs
 
 ORANGE, BLUE, GREY = "#eb500a", "#0069be", "#8a949e"
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_GROUP_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#c9bb1e")
+_GROUP_MARKERS = "os^D"
 # Nine in ten draws from a two-dimensional normal distribution lie within this many standard deviations.
 _NINE_IN_TEN = 2.146
 
@@ -55,17 +58,38 @@ def error_ellipses(mean: Array, misses: Array, numbers: Sequence[int], magnifica
     return figure
 
 
+def group_styles(groups: Sequence[str | None]) -> dict[str, tuple[str, str]]:
+    """Give each group a colour and a marker, or none if there are too many to tell apart."""
+    names = sorted({group for group in groups if group})
+    styles = [(colour, marker) for marker in _GROUP_MARKERS for colour in _GROUP_COLOURS]
+    return dict(zip(names, styles, strict=False)) if len(names) <= len(styles) else {}
+
+
 def shape_space(
-    predicted: FloatArray, true: FloatArray | None, shares: FloatArray, labels: Mapping[int, str]
+    predicted: FloatArray,
+    true: FloatArray | None,
+    shares: FloatArray,
+    labels: Mapping[int, str],
+    styles: Sequence[tuple[str, str] | None] = (),
 ) -> Figure:
-    """Draw (n_images, 2) principal component scores, with `labels` beside some predicted ones."""
+    """Draw (n_images, 2) principal component scores, with `labels` beside some predicted ones.
+
+    `styles` holds the colour and the marker of each image's group.
+    """
     figure, axes = _axes(8.5, 4.5)
     if true is not None:
         axes.plot(*np.stack([true, predicted]).transpose(2, 0, 1), color=GREY, linewidth=0.6)
+    if true is not None and any(styles):
+        for style in dict.fromkeys(styles):
+            chosen, (colour, marker) = [one == style for one in styles], style or (GREY, "o")
+            axes.plot(*true[chosen].T, marker, color=colour, fillstyle="none")
+            axes.plot(*predicted[chosen].T, marker, color=colour, markersize=4)
+    elif true is not None:
         axes.plot(*true.T, "o", color=BLUE, fillstyle="none", label="Your points")
-    axes.plot(*predicted.T, ".", color=ORANGE, label="Predicted")
-    if true is not None:
+        axes.plot(*predicted.T, ".", color=ORANGE, label="Predicted")
         axes.legend()
+    else:
+        axes.plot(*predicted.T, ".", color=ORANGE)
     for index, label in labels.items():
         axes.annotate(label, tuple(predicted[index]), (4, 4), textcoords="offset points")
     axes.set(xlabel=f"Component 1 ({shares[0]:.0%})", ylabel=f"Component 2 ({shares[1]:.0%})")

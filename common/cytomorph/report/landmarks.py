@@ -9,13 +9,16 @@ import numpy as np
 from cytomorph.arrays import BoolArray, FloatArray, Image, IntArray
 from cytomorph.errors import CytomorphError
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.scoring import radial_errors, score_landmarks
+from cytomorph.landmarks.scoring import Scores, nearest_reference, radial_errors, score_landmarks
 from cytomorph.report import landmark_figures as figures
 from cytomorph.report.overlay import draw_overlay
 from cytomorph.report.page import figure_uri, picture_uri, render_page
+from cytomorph.report.validation import methods_paragraph, p_text
+from cytomorph.shapes.curves import find_curves
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.procrustes import align_shapes, procrustes_distances
 from cytomorph.shapes.statistics import compare_shapes, principal_scores
+from cytomorph.shapes.validation import validate
 
 WORST_SHOWN = 6
 _MIN_SHAPES = 3
@@ -33,6 +36,12 @@ class LandmarkReport:
         Predicted points, and people's where they are known. With a reference, every image has a point in both.
     predictions
         With them the report lists the images to proofread.
+    pixel_size
+        The length of a pixel in `unit`, for all images or for each.
+    procedure
+        How the predictions were made, for a methods section. With it the report validates them as an operator's.
+    groups
+        Of each image, where known.
     learning_curve
         The mean error in pixels, by the number of training images.
     """
@@ -45,13 +54,16 @@ class LandmarkReport:
     points: FloatArray
     reference: FloatArray | None = None
     predictions: Sequence[Prediction] = ()
-    pixel_size: float | None = None
+    pixel_size: FloatArray | float | None = None
+    unit: str = "mm"
+    procedure: str = ""
+    groups: Sequence[str | None] = ()
     learning_curve: Mapping[int, float] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     method: str = ""
 
     def page(self) -> bytes:
-        sections: dict[str, Any] = dict.fromkeys(["scores", "agreement", "shape_space", "curve"])
+        sections: dict[str, Any] = dict.fromkeys(["scores", "agreement", "shape_space", "curve", "methods", "legend"])
         sections |= {"worst": [], "queue": []}
         if self.images and self.reference is not None:
             sections |= self._against_reference(self.reference)
@@ -61,12 +73,16 @@ class LandmarkReport:
 
     def _against_reference(self, reference: FloatArray) -> dict[str, Any]:
         radius = np.array([one.radius for one in self.predictions]) if self.predictions else None
-        scores = score_landmarks(self.points, reference, self.names, radius=radius, pixel_size=self.pixel_size)
-        scale = self.pixel_size or 1.0
-        errors = radial_errors(self.points, reference, pixel_size=scale)
+        scores = score_landmarks(
+            self.points, reference, self.names, radius=radius, pixel_size=self.pixel_size, unit=self.unit
+        )
+        scales = np.broadcast_to(1.0 if self.pixel_size is None else self.pixel_size, len(reference))
+        nearest = nearest_reference(self.points, reference, self.names)
+        errors = scales[:, None] * radial_errors(self.points, nearest)
         image_errors = np.nanmean(errors, axis=1)
         captions = {
-            i: f"mean error {image_errors[i]:.2f} {scores.unit}" for i in np.argsort(-image_errors)[:WORST_SHOWN]
+            i: f"mean error {scores.spell(image_errors[i])} {scores.unit}"
+            for i in np.argsort(-image_errors)[:WORST_SHOWN]
         }
         sections = {
             "scores": scores,
@@ -74,9 +90,17 @@ class LandmarkReport:
             "worst": self._overlays(captions),
         }
         if self.learning_curve:
-            curve = {count: scale * error for count, error in self.learning_curve.items()}
+            curve = {count: scales.mean() * error for count, error in self.learning_curve.items()}
             sections |= {"curve": curve, "curve_figure": figure_uri(figures.learning_curve(curve, scores.unit))}
-        return sections | self._shape_agreement(np.where(np.isnan(self.points), np.nan, reference), list(captions))
+        if self.procedure:
+            sections |= self._validation(reference, scores, scales)
+        return sections | self._shape_agreement(np.where(np.isnan(self.points), np.nan, nearest), list(captions))
+
+    def _validation(self, reference: FloatArray, scores: Scores, scales: FloatArray) -> dict[str, Any]:
+        shapes, curves = (as_complex(self.points), as_complex(reference)), find_curves(self.names)
+        validation = validate(*shapes, curves=curves, scales=scales, groups=self.groups)
+        methods = methods_paragraph(self.procedure, scores, validation, has_curves=bool(curves))
+        return {"validation": validation, "methods": methods, "p_text": p_text}
 
     def _shape_agreement(self, reference: FloatArray, worst: list[int]) -> dict[str, Any]:
         images = np.flatnonzero(_have_shape(reference))
@@ -88,11 +112,14 @@ class LandmarkReport:
         magnification = int(np.clip(0.06 / (np.nanmean(np.abs(agreement.misses)) + 1e-9), 1, 20))
         ellipses = figures.error_ellipses(agreement.mean, agreement.misses, (landmarks + 1).tolist(), magnification)
         (true, predicted), shares = principal_scores(agreement.true_residuals, agreement.predicted_residuals)
+        legend = figures.group_styles(self.groups)
+        styles = [legend.get(self.groups[image] or "") for image in images.tolist()] if legend else []
         return {
+            "legend": legend,
             "agreement": agreement,
             "magnification": magnification,
             "ellipses": figure_uri(ellipses),
-            "shape_space": figure_uri(figures.shape_space(predicted, true, shares, _letters(worst, images))),
+            "shape_space": figure_uri(figures.shape_space(predicted, true, shares, _letters(worst, images), styles)),
         }
 
     def _without_reference(self) -> dict[str, Any]:

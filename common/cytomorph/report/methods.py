@@ -113,26 +113,29 @@ def _sweep_rows(sweep: Sweep) -> _Rows:
 
 def _method_rows(methods: Mapping[str, Compared]) -> _Rows:
     best = min(methods.values(), key=lambda one: one.image_errors.mean())
-    unit, threshold = best.scores.unit, best.scores.thresholds[0]
+    unit, spell = best.scores.unit, best.scores.spell
     rows = []
     for method, (scores, errors) in methods.items():
         behind = errors - best.image_errors
         rows.append(
             [
                 method,
-                f"{errors.mean():.2f} +/- {margin(errors):.2f}",
-                f"{scores.overall.median:.2f}",
+                f"{spell(errors.mean())} +/- {spell(margin(errors))}",
+                spell(scores.overall.median),
                 f"{scores.overall.success_rates[0]:.1%}",
-                f"{behind.mean():.2f} +/- {margin(behind):.2f}" if errors is not best.image_errors else "",
+                f"{spell(behind.mean())} +/- {spell(margin(behind))}" if errors is not best.image_errors else "",
             ]
         )
-    headings = ["Method", f"Mean {unit} (95%)", f"Median {unit}", f"Within {threshold:g} {unit}", "Behind the best"]
+    within = f"Within {best.scores.thresholds[0]:g} {best.scores.threshold_unit}"
+    headings = ["Method", f"Mean {unit} (95%)", f"Median {unit}", within, "Behind the best"]
     return _Rows("All landmarks", headings, rows)
 
 
 def _landmark_rows(methods: Mapping[str, Compared]) -> _Rows:
     first = next(iter(methods.values())).scores
-    rows = [[name, *(f"{one.scores.landmarks[name].mean:.2f}" for one in methods.values())] for name in first.landmarks]
+    rows = [
+        [name, *(first.spell(one.scores.landmarks[name].mean) for one in methods.values())] for name in first.landmarks
+    ]
     return _Rows(f"Mean error of each landmark, in {first.unit}", ["Landmark", *methods], rows)
 
 

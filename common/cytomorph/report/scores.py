@@ -11,23 +11,24 @@ from cytomorph.landmarks.scoring import Score, Scores
 
 def error_sentence(scores: Scores) -> str:
     overall, unit = scores.overall, scores.unit
-    return f"mean error {overall.mean:.2f} {unit}, median {overall.median:.2f} {unit}, over {overall.count:,} points"
+    mean, median = scores.spell(overall.mean), scores.spell(overall.median)
+    return f"mean error {mean} {unit}, median {median} {unit}, over {overall.count:,} points"
 
 
 def score_table(scores: Scores) -> str:
     """Lay out a row for each landmark, and one for all."""
     unit = scores.unit
     headings = ["Points", f"Mean\n{unit}", f"Median\n{unit}", f"Worst\n{unit}", f"Bias x\n{unit}", f"Bias y\n{unit}"]
-    headings += [f"Within\n{threshold:g} {unit}" for threshold in scores.thresholds]
+    headings += [f"Within\n{threshold:g} {scores.threshold_unit}" for threshold in scores.thresholds]
     if scores.overall.within_radius is not None:
         headings.append("Within\nradius")
     table = Table("Landmark", box=None, padding=(0, 1, 0, 0))
-    for heading in headings:
+    for heading in (*headings, "Mean of\nlength"):
         table.add_column(heading, justify="right")
     for name, score in scores.landmarks.items():
-        table.add_row(Text(name), *_cells(score))
+        table.add_row(Text(name), *_cells(score, scores))
     table.add_row()
-    table.add_row("All", *_cells(scores.overall))
+    table.add_row("All", *_cells(scores.overall, scores))
     return plain_text(table)
 
 
@@ -37,11 +38,12 @@ def plain_text(table: Table) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _cells(score: Score) -> list[str]:
+def _cells(score: Score, scores: Scores) -> list[str]:
     shares = [*score.success_rates, *([] if score.within_radius is None else [score.within_radius])]
     return [
         str(score.count),
-        *(f"{distance:.2f}" for distance in (score.mean, score.median, score.worst)),
-        *(f"{offset:+z.2f}" for offset in score.offset),
+        *(scores.spell(distance) for distance in (score.mean, score.median, score.worst)),
+        *(scores.spell(offset, "+") for offset in score.offset),
         *(f"{share:.1%}" for share in shares),
+        "" if score.share is None else f"{score.share:.2%}",
     ]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cytomorph.arrays import Array
+from cytomorph.arrays import Array, BoolArray
 from cytomorph.shapes.pose import Pose
 
 # A shape counts as mirrored only when that fits this much better: nearly collinear points fit either way.
@@ -43,6 +43,15 @@ def align_shapes(shapes: Array) -> Alignment:
         aligned = np.array([pose.undo(shape) for pose, shape in zip(poses, shapes, strict=True)])
         fitted_mean, mean = mean, _normalised(np.nanmean(aligned, axis=0))
     return _upright(Alignment(fitted_mean, poses, aligned))
+
+
+def mirror_images(shapes: Array) -> BoolArray:
+    """Tell which shapes are mirror images of the commoner side. It takes three points to tell."""
+    usable = np.count_nonzero(~np.isnan(shapes), axis=1) > 2
+    mirrored = np.zeros(len(shapes), bool)
+    if usable.any() and has_extent(known := shapes[usable]):
+        mirrored[usable] = [pose.mirrored for pose in align_shapes(known[:, ~np.isnan(known).all(axis=0)]).poses]
+    return mirrored
 
 
 def has_extent(shapes: Array) -> bool:

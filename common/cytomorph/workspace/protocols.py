@@ -40,6 +40,9 @@ class ImageSource(Protocol):
     def size(self, image: ImageRef) -> tuple[int, int]:
         """Give the width and the height of an image that can be read, without reading its pixels."""
 
+    def pixel_size(self, image: ImageRef) -> float | None:
+        """Give the millimetres in a pixel of such an image, if it has a real calibration."""
+
 
 class AnnotationStore(Protocol):
     def read(self, images: Sequence[ImageRef]) -> Dataset:

@@ -27,6 +27,7 @@ def specimen_columns(table: LandmarkTable) -> dict[str, list[str]]:
         "id": [cell(one.id or "") for one in specimens],
         "scale": [spell(one.scale) for one in specimens],
         "mirrored": [_TRUTHS[one.mirrored] for one in specimens],
+        "reflected": [_TRUTHS[one.reflected] for one in specimens],
         "group": [cell(one.group or "") for one in specimens],
         "as_displayed": [_TRUTHS[one.as_displayed] for one in specimens],
     }

@@ -21,6 +21,7 @@ MORPHOJ_HEADING = "ID (with predictions)"
 _COMMENT_START = "cytomorph:"
 _FLAGS = {
     ("mirrored", True): "mirrored",
+    ("reflected", True): "reflected",
     ("as_displayed", True): "as displayed",
     ("as_displayed", False): "as stored",
 }

@@ -13,7 +13,7 @@ from cytomorph.files.names import some_of
 _RANKS = {None: 0, Origin.PREDICTED: 1, Origin.ACCEPTED: 2, Origin.REJECTED: 3, Origin.CORRECTED: 4, Origin.PLACED: 4}
 # Formats round differently.
 _SAME_PLACE = 1.0
-_LABELS = ("id", "scale", "width", "height", "mirrored", "group", "as_displayed")
+_LABELS = ("id", "scale", "width", "height", "mirrored", "reflected", "group", "as_displayed")
 
 
 def one_for_each_image(table: LandmarkTable) -> dict[str, Specimen]:

@@ -39,7 +39,9 @@ def in_pixels(table: LandmarkTable, headers: Sequence[ImageHeader | None]) -> La
     for given, header in zip(table.specimens, headers, strict=True):
         factor, how = _factor(given, header, table, typical) if given.is_digitised else (1.0, "")
         specimen = _scaled(given, factor) if how else given
-        specimens.append(specimen if header is None else replace(specimen, width=header.width, height=header.height))
+        if header is not None:
+            specimen = replace(specimen, width=header.width, height=header.height)
+        specimens.append(specimen.reflected_in_image() if header and specimen.reflected else specimen)
         conversions.setdefault(how, []).append(given.image)
     notes = [
         f"Converted to pixels {how} ({counted(len(images), 'specimen')}): {some_of(images)}."

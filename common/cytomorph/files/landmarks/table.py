@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
+
 from cytomorph.dataset import Dataset, Origin, Specimen
 from cytomorph.files.choices import Unit, YAxis
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.names import counted, some_of
+from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.procrustes import mirror_images
 
 COUNTED_FROM = {"up": "bottom", "down": "top"}
 # A confidence of 0 is kept for the guesses on images where no specimen was found.
@@ -61,6 +65,24 @@ class LandmarkTable:
                 f"there is no image for {some_of(unknown)}. Give --images a folder that holds them all."
             )
         return replace(self, specimens=[specimen.flipped() for specimen in self.specimens], y_axis=y_axis)
+
+    def with_mirrored_reflected(self) -> Self:
+        """Reflect the mirror images to the usual side. Where a specimen does not state its side, its shape tells."""
+        shapes = as_complex(np.array([one.points for one in self.specimens]).reshape(len(self.specimens), -1, 2))
+        told = mirror_images(shapes).tolist()
+        stated = [(one.mirrored and not one.reflected, side) for one, side in zip(self.specimens, told, strict=True)]
+        is_inverse = sum(1 if own != side else -1 for own, side in stated if own is not None) > 0
+        specimens = [
+            replace(one, mirrored=side != is_inverse) if one.mirrored is None and one.is_digitised else one
+            for one, side in zip(self.specimens, told, strict=True)
+        ]
+        if unknown := [one.image for one in specimens if one.mirrored and not one.reflected and one.width is None]:
+            raise LandmarkFileError(
+                f"{self.source}: reflecting a specimen needs the width of its image, and there is no image for "
+                f"{some_of(unknown)}. Give --images a folder that holds them all."
+            )
+        reflected = [one.reflected_in_image() if one.mirrored and not one.reflected else one for one in specimens]
+        return replace(self, specimens=reflected)
 
     def without_doubtful(self, least_confidence: float) -> Self:
         """Make predictions of a lower confidence missing. Points that a person has checked stay."""

@@ -56,6 +56,7 @@ def write_landmarks(
     *,
     y_axis: YAxis | None = None,
     min_confidence: float | None = None,
+    reflect_mirrored: bool = False,
     overwrite: bool = True,
 ) -> list[str]:
     """Write landmarks in pixels, with predictions marked, and return what its user should know.
@@ -69,6 +70,8 @@ def write_landmarks(
     min_confidence
         Predictions of a lower confidence are written as missing. By default, a long table keeps all, and the other
         formats lose only those that have none at all.
+    reflect_mirrored
+        Reflect mirror images to the usual side. Those specimens need their width.
     overwrite
         Without it, a file of that name stays, the landmarks go to a name beside it, and a FileError says so.
     """
@@ -79,6 +82,8 @@ def write_landmarks(
     y_axis = output_y_axis(format, y_axis, table.y_axis)
     if min_confidence is None:
         min_confidence = 0.0 if format == "long" else LEAST_CONFIDENCE
+    if reflect_mirrored:
+        table = table.with_mirrored_reflected()
     table = table.with_y_axis(y_axis).without_doubtful(min_confidence)
     if not table.names and format != "tps":
         raise LandmarkFileError(f"{table.source}: lists specimens, but no landmarks to write.")
@@ -103,6 +108,7 @@ def write_chosen(table: LandmarkTable, choice: LandmarkOutput, *, overwrite: boo
         choice.format,
         y_axis=choice.out_y_axis,
         min_confidence=choice.min_confidence,
+        reflect_mirrored=choice.reflect_mirrored,
         overwrite=overwrite,
     )
 
@@ -190,8 +196,7 @@ def _notes(table: LandmarkTable, format: OutputFormat, y_axis: YAxis) -> Iterabl
     gaps = counted(n_gaps := sum(int(np.isnan(specimen.points[:, 0]).sum()) for specimen in table.specimens), "point")
     unscaled = [specimen.image for specimen in table.specimens if specimen.scale is None]
     has_scales = len(unscaled) < len(table.specimens)
-    if mirrored := [specimen.image for specimen in table.specimens if specimen.mirrored]:
-        yield f"mirror images of the usual side ({len(mirrored)}), with points as they lie: {some_of(mirrored, 100)}."
+    yield from _side_notes(table, format)
     if format not in _FIXED_Y_AXIS:
         yield f"y counts from the {COUNTED_FROM[y_axis]} of the image, so read it back with --y-axis {y_axis}."
     if format == "tps" and n_gaps:
@@ -206,10 +211,18 @@ def _notes(table: LandmarkTable, format: OutputFormat, y_axis: YAxis) -> Iterabl
         yield f"only some specimens have a scale, so an analysis could mix units. Without one: {some_of(unscaled)}."
 
 
+def _side_notes(table: LandmarkTable, format: OutputFormat) -> Iterable[str]:
+    if mirrored := [specimen.image for specimen in table.specimens if specimen.mirrored and not specimen.reflected]:
+        yield f"mirror images of the usual side ({len(mirrored)}), with points as they lie: {some_of(mirrored, 100)}."
+    if reflected := [specimen.image for specimen in table.specimens if specimen.reflected]:
+        caution = " Do not train on this file, which cannot mark them." if format == "morphoj" else ""
+        yield f"reflected to the usual side ({len(reflected)}): {some_of(reflected, 100)}.{caution}"
+
+
 def _without_a_place(table: LandmarkTable, format: OutputFormat) -> list[str]:
     kept = ["origin", "predicted_at", "scale"]
     if format == "tps":
-        kept += ["confidence", "radius", "id", "mirrored", "as_displayed", COMMENT]
+        kept += ["confidence", "radius", "id", "mirrored", "reflected", "as_displayed", COMMENT]
     return [heading for heading in (*specimen_columns(table), *point_columns(table)) if heading not in kept]
 
 

@@ -30,8 +30,8 @@ def export_landmarks(
     names = [named.name(image) for image in dataset.images]
     uses = Counter(names)
     specimens = [
-        labels.apply(replace(specimen, image=f"{specimen.key}/{name}" if uses[name] > 1 else name))
-        for specimen, name in zip(dataset.specimens, names, strict=True)
+        replace(specimen, image=f"{specimen.key}/{name}" if uses[name] > 1 else name)
+        for specimen, name in zip(labels.apply(dataset.specimens), names, strict=True)
     ]
     if empty := [name for name, specimen in zip(names, specimens, strict=True) if not specimen.is_digitised]:
         progress.note(f"Without any point, so written as gaps ({len(empty)}): {some_of(empty, len(empty))}.")

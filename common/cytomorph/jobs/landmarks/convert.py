@@ -58,11 +58,11 @@ def _matched(tables: Sequence[LandmarkTable], folder: FolderImages, target: Land
         settle_rotation(tables, folder)
     table = merged([on_images(table, folder) for table in tables])
     specimens = []
-    for given in table.specimens:
-        specimen = labels.apply(given)
-        if given.key is not None:
-            as_displayed = given.as_displayed if folder.as_displayed is None else folder.frame_of(refs[given.key])
-            specimen = replace(specimen, image=refs[given.key].name, as_displayed=as_displayed)
+    for specimen in labels.apply(table.specimens):
+        if specimen.key is not None:
+            image = refs[specimen.key]
+            as_displayed = specimen.as_displayed if folder.as_displayed is None else folder.frame_of(image)
+            specimen = replace(specimen, image=image.name, as_displayed=as_displayed)
         specimens.append(specimen)
     notes = [*labels.notes, *(() if folder.as_displayed is None else folder.rotation_notes(found))]
     if absent := [specimen.image for specimen in specimens if specimen.key is None]:

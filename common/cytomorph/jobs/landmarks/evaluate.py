@@ -1,11 +1,14 @@
 """Measure a detector's error against people's points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 
 import numpy as np
 
-from cytomorph.dataset import Dataset
+from cytomorph.arrays import FloatArray
+from cytomorph.dataset import Dataset, Origin, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
@@ -23,7 +26,7 @@ from cytomorph.jobs.landmarks.training_set import (
 from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.scoring import Scores, radial_errors, score_landmarks
+from cytomorph.landmarks.scoring import Scores, nearest_reference, radial_errors, score_landmarks
 from cytomorph.parallel import worker_count
 from cytomorph.report.scores import error_sentence, score_table
 from cytomorph.workspace.protocols import ImageRef, Workspace
@@ -54,7 +57,7 @@ class EvaluateResult:
     @property
     def summary(self) -> str:
         worst = list(self.image_errors.items())[:WORST_IMAGES_SHOWN]
-        listed = ", ".join(f"{image.name} ({error:.2f} {self.scores.unit})" for image, error in worst)
+        listed = ", ".join(f"{image.name} ({self.scores.spell(error)} {self.scores.unit})" for image, error in worst)
         return f"{score_table(self.scores)}\n\nWorst images: {listed}.\n{self.headline}"
 
 
@@ -64,7 +67,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
         workspace.artefacts.check_writable(settings.report)
     parts, tested = Parts(workspace), 0.5 if settings.learning_curve else 1.0
     testing = parts.between(CHECKED, tested)
-    dataset, curve = read_annotations(workspace), {}
+    dataset, curve, model = read_annotations(workspace), {}, None
     shared = for_workers(testing, settings.scheduler)
     if settings.model is None:
         checking = Step(workspace.progress, "Checking images", 0.0, CHECKED)
@@ -90,11 +93,13 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     predicted = np.stack([prediction.points for prediction in predictions.values()])
     radius = np.stack([prediction.radius for prediction in predictions.values()])
     # Where most points are missed by far, it may be the points that are wrong and not the model.
-    is_far = np.nanmedian(radial_errors(predicted, reference) - FAR * radius) > 0
+    misses = radial_errors(predicted, nearest_reference(predicted, reference, dataset.names))
+    is_far = np.nanmedian(misses - FAR * radius) > 0
     if is_far and settings.model and not settings.trust_labels:
         check_frame_on(workspace.images, specimens, dataset.source)
-    scores = score_landmarks(predicted, reference, dataset.names, radius=radius, pixel_size=settings.pixel_size)
-    errors = np.nanmean(radial_errors(predicted, reference, pixel_size=settings.pixel_size or 1.0), axis=1)
+    scales, unit = _scales(workspace, specimens, settings.pixel_size)
+    scores = score_landmarks(predicted, reference, dataset.names, radius=radius, pixel_size=scales, unit=unit)
+    errors = np.nanmean(misses, axis=1) * (1.0 if scales is None else scales)
     worst_first = sorted(zip(predictions, errors.tolist(), strict=True), key=lambda pair: -pair[1])
     result = EvaluateResult(scores, dict(worst_first), predictions, failures)
     if settings.report:
@@ -111,10 +116,52 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
             points=predicted,
             reference=reference,
             predictions=list(predictions.values()),
-            pixel_size=settings.pixel_size,
+            pixel_size=scales,
+            unit=unit,
+            procedure=_procedure(settings, model, specimens),
+            groups=[specimen.group for specimen in specimens],
             learning_curve=curve,
         )
     return result
+
+
+def _scales(
+    workspace: Workspace, specimens: Sequence[Specimen], pixel_size: float | None
+) -> tuple[FloatArray | None, str]:
+    """Give the length of each specimen's pixel, and its unit. A file does not say which unit its scales are in."""
+    if pixel_size:
+        return np.full(len(specimens), pixel_size), "mm"
+    own = np.array([one.scale for one in specimens], float)
+    calibrated = np.array([workspace.images.pixel_size(one.ref) for one in specimens], float)
+    if np.isfinite(own).all():
+        if np.allclose(own, calibrated, rtol=0.01, atol=0):
+            return own, "mm"
+        workspace.progress.note("Errors are in the units of each specimen's scale.")
+        return own, "units"
+    if np.isfinite(calibrated).all():
+        workspace.progress.note("Errors are in millimetres, by each image's calibration.")
+        return calibrated, "mm"
+    partial_scales = own if np.isfinite(own).any() else calibrated
+    if np.isfinite(partial_scales).any():
+        bare = [one.image for one, scale in zip(specimens, partial_scales, strict=True) if np.isnan(scale)]
+        workspace.progress.note(f"Errors are in pixels, as these specimens have no scale: {some_of(bare)}.")
+    return None, "px"
+
+
+def _procedure(settings: EvaluateSettings, model: Detector | None, specimens: Sequence[Specimen]) -> str:
+    """Say how the predictions were made, and what would flatter them."""
+    method, preset = (settings.method, settings.preset) if model is None else (model.method, model.preset)
+    placed = f"Landmarks were placed with Cytomorph {version('cytomorph')} ({method} method, {preset} preset)"
+    digitised = counted(len(specimens), "manually digitised specimen")
+    if model is None:
+        text = f"{placed}, and tested by {settings.folds}-fold cross-validation on {digitised}."
+    else:
+        text = f"{placed}, trained on {counted(max(model.image_counts_), 'specimen')} and tested on {digitised}."
+        if seen := _seen_in_training(specimens, model):
+            text += f" Of these, {len(seen):,} had the names of training images, so the errors may be too low."
+    if n_accepted := sum(one.origin.count(Origin.ACCEPTED) for one in specimens):
+        text += f" The manual points include {counted(n_accepted, 'prediction')} accepted without a change."
+    return text
 
 
 def _in_model_order(workspace: Workspace, dataset: Dataset, model: Detector) -> Dataset:
@@ -138,10 +185,13 @@ def _in_model_order(workspace: Workspace, dataset: Dataset, model: Detector) -> 
     )
 
 
-def _note_images_seen_in_training(workspace: Workspace, dataset: Dataset, model: Detector) -> None:
+def _seen_in_training(specimens: Sequence[Specimen], model: Detector) -> list[str]:
     trained_on = model.summary_.get("training_images")
-    seen = [image.name for image in dataset.images if isinstance(trained_on, list) and image.name in trained_on]
-    if seen:
+    return [one.image for one in specimens if isinstance(trained_on, list) and one.image in trained_on]
+
+
+def _note_images_seen_in_training(workspace: Workspace, dataset: Dataset, model: Detector) -> None:
+    if seen := _seen_in_training(dataset.specimens, model):
         workspace.progress.note(
             f"The model was trained on {counted(len(seen), 'image')} of the same name as these ({some_of(seen, 3)}), "
             "so its error here may be too low. Test on other images, or cross-validate with --folds."

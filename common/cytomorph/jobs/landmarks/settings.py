@@ -107,7 +107,7 @@ class EvaluateSettings(Settings):
     pixel_size: float | None = Field(
         default=None,
         title="Pixel size",
-        description="Millimetres per pixel, to give errors in millimetres instead of pixels.",
+        description="Millimetres per pixel in all images. By default, each specimen's own scale or calibration.",
         gt=0,
     )
     method: MethodField = "cascade"

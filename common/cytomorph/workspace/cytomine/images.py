@@ -12,6 +12,7 @@ from cytomorph.arrays import Image
 from cytomorph.errors import CytomorphError
 from cytomorph.files.errors import ImageError
 from cytomorph.files.images import decode_image
+from cytomorph.files.images.calibration import calibrated_size
 from cytomorph.files.limits import MAX_IMAGE_PIXELS, MEGABYTE
 from cytomorph.files.names import natural_key, some_of
 from cytomorph.parallel import map_in_threads
@@ -27,6 +28,8 @@ TILES_AT_ONCE = 3
 PIXELS_IN_FLIGHT = 200_000_000
 # Training reads each image several times. Windows are kept as pixels, since they are slow to decode.
 CACHE_BYTES = 1_000 * MEGABYTE
+# In millimetres. Servers take a JPEG's 72 dots an inch for 72 inches a dot.
+LARGEST_PIXEL = 10.0
 
 
 def image_ref(image: Json) -> ImageRef:
@@ -55,6 +58,13 @@ def is_stack(image: Json) -> bool:
 
 def pixel_count(image: Json) -> int:
     return (image.get("width") or 0) * (image.get("height") or 0)
+
+
+def pixel_size(image: Json) -> float | None:
+    """Give an image's resolution in millimetres a pixel, unless it comes from a default such as 72 dpi."""
+    width = image.get("physicalSizeX") or 0
+    size = calibrated_size(float(width), float(image.get("physicalSizeY") or width), "um")
+    return size if size and size < LARGEST_PIXEL else None
 
 
 def choose_images(project: Project, chosen: Sequence[int | str]) -> list[ImageRef]:
@@ -116,6 +126,9 @@ class CytomineImages:
     def size(self, image: ImageRef) -> tuple[int, int]:
         record = self._project.images[int(image.key)]
         return record["width"], record["height"]
+
+    def pixel_size(self, image: ImageRef) -> float | None:
+        return pixel_size(self._project.images[int(image.key)])
 
     def slices(self, image: ImageRef) -> builtins.list[Json]:
         """List a stack's slices by time, channel and height."""

@@ -17,7 +17,7 @@ from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.connection import CONCURRENCY
 from cytomorph.workspace.cytomine.coordinates import from_cytomine
 from cytomorph.workspace.cytomine.errors import CytomineError
-from cytomorph.workspace.cytomine.images import file_name, is_stack, working_on
+from cytomorph.workspace.cytomine.images import file_name, is_stack, pixel_size, working_on
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.proofreading.points import CurrentPoint, current_point, is_ambiguous
 from cytomorph.workspace.proofreading.publishing import read_standings
@@ -164,7 +164,7 @@ class NamedImages:
 
     def header(self, image: ImageRef) -> ImageHeader:
         record = self.project.images[int(image.key)]
-        return ImageHeader(record["width"], record["height"])
+        return ImageHeader(record["width"], record["height"], pixel_size=pixel_size(record))
 
     def slicer_spacing(self, image: ImageRef) -> float | None:
         return None

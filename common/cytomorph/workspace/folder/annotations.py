@@ -89,7 +89,7 @@ class FolderAnnotations:
         self, out: Path, names: tuple[str, ...], predictions: dict[ImageRef, Prediction], labels: Labels
     ) -> None:
         images = [image for image in self._images.images if image in predictions]
-        specimens = [labels.apply(self._specimen(image, predictions[image])) for image in images]
+        specimens = labels.apply([self._specimen(image, predictions[image]) for image in images])
         if not any(specimen.mirrored for specimen in specimens):
             specimens = [replace(specimen, mirrored=None) for specimen in specimens]
         dataset = with_rotation_stated(Dataset(str(out), names, specimens, labels.notes), self._images)

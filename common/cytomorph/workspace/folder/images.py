@@ -95,6 +95,9 @@ class FolderImages:
         header = self.header(image)
         return header.width, header.height
 
+    def pixel_size(self, image: ImageRef) -> float | None:
+        return self.header(image).pixel_size
+
     def slicer_spacing(self, image: ImageRef) -> float | None:
         return slicer_spacing(self.path(image))
 

@@ -1,10 +1,11 @@
 """What a landmark file that we write needs besides its points."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cytomorph.dataset import Origin, Specimen
+from cytomorph.dataset import ImageRef, Origin, Specimen
 from cytomorph.files.choices import LandmarkOutput
 from cytomorph.files.disk import check_writable
 from cytomorph.files.errors import FileError, LandmarkFileError
@@ -36,11 +37,11 @@ def check_no_corrections(out: Path) -> None:
 
 
 class Labels:
-    """The ID and the scale that the user gives each image."""
+    """The ID and the scale that the user gives each image, or else the images' own calibration."""
 
     def __init__(self, target: LandmarkOutput, images: NamedImages) -> None:
         self.notes: list[str] = []
-        self._scale = target.scale
+        self._scale, self._images = target.scale, images
         self._specimens: dict[str | None, Specimen] = {}
         if target.specimens is None:
             return
@@ -54,6 +55,22 @@ class Labels:
         if absent:
             self.notes.append(f"Listed in {target.specimens.name}, but not among the images: {some_of(absent)}.")
 
-    def apply(self, specimen: Specimen) -> Specimen:
+    def apply(self, specimens: Sequence[Specimen]) -> list[Specimen]:
+        labelled = [self._labelled(specimen) for specimen in specimens]
+        # A user's scales may be in any unit, so they are never mixed with millimetres.
+        if any(specimen.scale for specimen in labelled):
+            return labelled
+        refs = {image.key: image for image in self._images.images}
+        scaled = [replace(one, scale=self._calibration(refs[one.key])) if one.key else one for one in labelled]
+        if count := sum(one.scale is not None for one in scaled):
+            self.notes.append(f"The scale of {counted(count, 'specimen')} is the image's calibration, in mm a pixel.")
+        return scaled
+
+    def _labelled(self, specimen: Specimen) -> Specimen:
         given = self._specimens.get(specimen.key, specimen)
         return replace(specimen, id=given.id or specimen.id, scale=given.scale or specimen.scale or self._scale)
+
+    def _calibration(self, image: ImageRef) -> float | None:
+        with suppress(FileError):
+            return self._images.header(image).pixel_size
+        return None

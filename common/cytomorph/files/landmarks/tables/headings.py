@@ -19,6 +19,7 @@ _SYNONYMS = {
     "origin": "origin",
     "predicted_at": "predictedat",
     "mirrored": "mirrored",
+    "reflected": "reflected",
     "as_displayed": "asdisplayed",
     "group": "group",
     "unit": "unit units",

@@ -15,7 +15,8 @@ from cytomorph.files.landmarks.numbers import GAPS, NumberReader
 from cytomorph.files.landmarks.tables.headings import find_roles, plain, unit_in, unit_named
 from cytomorph.files.names import counted
 
-SPECIMEN_ROLES = ("id", "group", "scale", "width", "height", "mirrored", "as_displayed", "unit")
+_FLAG_ROLES = ("mirrored", "reflected", "as_displayed")
+SPECIMEN_ROLES = ("id", "group", "scale", "width", "height", *_FLAG_ROLES, "unit")
 _TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _ORIGINS = {origin.value: origin for origin in Origin}
 _SUMMARIES = frozenset({"total", "totals", "sum", "mean", "average", "sd", "min", "max"})
@@ -124,11 +125,11 @@ def without_namesakes(columns: dict[str, int], body: list[Row]) -> dict[str, int
 
     def is_ours(role: str, column: int) -> bool:
         cells = {row.cells[column].casefold() for row in body} - GAPS
-        if role in ("mirrored", "as_displayed"):
+        if role in _FLAG_ROLES:
             return cells <= _TRUTHS.keys()
         return not cells or any(cell in _ORIGINS if role == "origin" else unit_named(cell) for cell in cells)
 
-    doubtful = ("origin", "unit", "mirrored", "as_displayed")
+    doubtful = ("origin", "unit", *_FLAG_ROLES)
     return {role: column for role, column in columns.items() if role not in doubtful or is_ours(role, column)}
 
 
@@ -143,7 +144,7 @@ def describe(entry: Entry, row: Row, columns: Columns, context: Context) -> None
         value: object = cell
         if role in ("scale", "width", "height"):
             value = context.numbers.read_size(cell, context.at(row))
-        elif role in ("mirrored", "as_displayed"):
+        elif role in _FLAG_ROLES:
             value = _TRUTHS.get(cell.casefold())
         if value is not None and entry.fields.setdefault(role, value) != value:
             raise LandmarkFileError(f"{context.at(row)}: {entry.image} has another {role} than in the rows above.")
