@@ -79,12 +79,11 @@ def test_training_names_each_bad_image_and_goes_on(run, training):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "message"),
     [
-        (r"wing-(0[3-9]|1).*\n", "", "train.csv: too few training images: 2"),
         (r"(wing-03.jpg,L3 tip.*\n)", r"\1\1", "train.csv, line 12: wing-03.jpg has two points for landmark L3 tip"),
         ("wing-", "fly-", "train.csv: none of its images (fly-01.jpg"),
         ("wing-02.jpg", "WING-01.JPG", "two specimens, wing-01.jpg and WING-01.JPG, both belong to one"),
     ],
-    ids=["too few", "two points", "other images", "digitised twice"],
+    ids=["two points", "other images", "digitised twice"],
 )
 def test_unusable_annotations_stop_the_training(run, training, pattern, replacement, message):
     edit("train.csv", pattern, replacement)
@@ -184,3 +183,15 @@ def test_the_demo_says_that_it_is_synthetic_and_finds_the_landmarks(run):
     assert float(re.search(r"mean error (\S+) px", outcome.out)[1]) < 2
     assert len(list(Path("demo/overlays").glob("*.png"))) == len(read_landmarks("demo/predictions.csv").specimens) == 8
     assert "is not empty" in run("demo", out="demo").err
+
+
+def test_one_labelled_image_trains_beside_images_that_cannot_be_read(run, training):
+    edit("train.csv", r"wing-(0[2-9]|1).*\n", "")
+    Path("train/wing-02.jpg").write_text("lost")
+    outcome = run("landmarks train", **training, model="m", report="r.html")
+    assert outcome.code == 0
+    assert "on 1 image. Its error cannot be measured" in outcome.out
+    summary = load_model("m").summary_
+    assert (summary["training_images"], summary["held_out_scores"]) == (["wing-01.jpg"], None)
+    assert f"label these next: {', '.join(summary['label_next'])}." in outcome.out
+    assert len(set(summary["label_next"]) - {"wing-01.jpg", "wing-02.jpg"}) == 5

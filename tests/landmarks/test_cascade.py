@@ -153,15 +153,10 @@ def test_landmarks_that_never_share_an_image_are_refused():
         VotingCascade().fit(TRAINING[0], points)
 
 
-def test_too_few_images_are_refused():
-    with pytest.raises(TrainingDataError, match="4 have landmarks, but at least 5"):
-        VotingCascade().fit(TRAINING[0][:4], TRAINING[1][:4])
-
-
-def test_a_rare_landmark_is_named():
+def test_a_landmark_that_no_image_has_is_named():
     points = TRAINING[1].copy()
-    points[1:, 4] = np.nan
-    with pytest.raises(TrainingDataError, match=r"'5' \(1\)"):
+    points[:, 4] = np.nan
+    with pytest.raises(TrainingDataError, match=r"'5' \(0\)"):
         VotingCascade().fit(TRAINING[0], points)
 
 

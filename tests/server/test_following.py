@@ -41,7 +41,7 @@ def test_marking_correcting_and_validating_are_the_only_steps(lab, leaves, monke
     study = lab.new_study(leaves.only([*leaves.marked, "leaf6.png", "leaf7.png"]), leaves.names)
     worker = Worker(study, monkeypatch)
     assert worker.look() == []
-    assert "Mark some images" in status(study)
+    assert "Mark an image" in status(study)
     mark(study, leaves, leaves.marked[:2])
     assert [worker.look(), worker.look(60), worker.look(60)] == [[], [TRAIN], []]
     assert status(study).startswith("waiting")

@@ -152,6 +152,21 @@ def test_what_the_reports_say_is_read_at_home_and_only_models_pile_up(lab, leave
     ]
 
 
+def test_one_marked_image_gives_predictions_and_says_which_to_check_first(lab, leaves, ask):
+    study = lab.new_study(leaves.files, leaves.names)
+    for name, point in zip(leaves.names, leaves.points[0], strict=True):
+        study.draw("leaf0.png", name, *point)
+    assert "on 1 image. Its error cannot be measured" in ask(study, "train landmarks", preset="fast")
+    assert "learned from 1 image. Its error cannot be measured" in study.home()
+    wanted = [name for name, _ in study.links()]
+    assert len(wanted) == study.home().count("teach the model much, so mark it by hand") == 5
+    assert "48 points to proofread on 8 images" in ask(study, "predict landmarks")
+    assert [name for name, _ in study.links()[:5]] == wanted
+    study.validate(wanted[0])
+    look(study)
+    assert [name for name, _ in study.links()[:4]] == wanted[1:]
+
+
 def seen_by_a_contributor(study):
     """All the text in the project's description, properties and files, and in those of its images."""
     project, seen = study.open("contributor"), [study.description().encode()]

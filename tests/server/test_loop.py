@@ -101,7 +101,7 @@ def test_a_choice_of_images_holds_for_one_job(lab, leaves, model_file, ask):
         ("train landmarks", {"preset": "quick"}, "The setting preset cannot be 'quick'"),
         ("train landmarks", {"presett": "fast"}, "has no setting 'presett'"),
         ("train landmarks", {"parameters": "T=5"}, "settings (parameters) do not go together: The method cascade has"),
-        ("train landmarks", {}, "too few training images"),
+        ("train landmarks", {"method": "lc"}, "too few training images"),
         ("predict", {}, "No such command. Write one of: train landmarks, predict landmarks"),
     ],
 )

@@ -1,6 +1,7 @@
 """Learn from held-out errors how far to trust each predicted point."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ TOLERANCE = 3.0
 
 _LEVELS = np.linspace(0.01, 0.99, 99)
 _RIDGE = 4.0
+_USUAL_LOG_SPREAD = 0.7
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,13 @@ class Calibration:
         )
         slopes = usual_slopes + weights[n_landmarks:]
         return cls(weights[:n_landmarks] - centre @ slopes, slopes, np.quantile(residuals, _LEVELS), median_error)
+
+    @classmethod
+    def assumed(cls, cues: FloatArray, median_error: float, usual_slopes: FloatArray) -> Self:
+        """Take it that points with cues like these have this median error, and that errors are log-normal."""
+        baselines = np.full(cues.shape[1], -cues.mean(axis=(0, 1)) @ usual_slopes)
+        residuals = np.array([NormalDist(0, _USUAL_LOG_SPREAD).inv_cdf(level) for level in _LEVELS])
+        return cls(baselines, usual_slopes, residuals, median_error)
 
     def radius(self, cues: FloatArray, coverage: float = COVERAGE) -> FloatArray:
         """Give the error that this share of points with these (..., n_landmarks, n_cues) cues stayed within."""

@@ -39,6 +39,8 @@ class Detector(ABC):
         How many training images had each landmark.
     held_out_points_ : (n_images, n_landmarks, 2) array
         Predictions on the training images by trees that did not see them; NaN where there is none. Not stored.
+    label_next_
+        The indices of training images without points, with the one that would teach most first. Not stored.
     uses_colour_
         If not, a grey copy of an image gives the same points.
     summary_
@@ -49,6 +51,7 @@ class Detector(ABC):
     names_: tuple[str, ...]
     image_counts_: tuple[int, ...]
     held_out_points_: FloatArray
+    label_next_: tuple[int, ...] = ()
     uses_colour_: bool
     summary_: Meta
     # What the model was trained with, which `set_params` must not change in its file.

@@ -28,6 +28,11 @@ class LossRisk:
         low, middle, high = np.quantile(log_ratios, [0.16, 0.5, 0.84])
         return cls(float(np.exp(middle)), max(float(high - low) / 2, 0.1))
 
+    @classmethod
+    def assumed(cls) -> Self:
+        """Give what most collections lead to."""
+        return cls(0.4, 0.3)
+
     def chance(self, radii: FloatArray) -> float:
         deviations = math.log(self.ratio * float(np.median(radii)) / LOST) / self.spread
         return NormalDist().cdf(deviations)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from cytomorph.arrays import Array, BoolArray, ByteArray, Image
+from cytomorph.arrays import Array, BoolArray, ByteArray, Image, IntArray
 
 _STRETCH_SAMPLES = 40_000
 _STRETCH_CLIPPED_SHARE = 1e-4
@@ -67,6 +67,11 @@ def lie_on(points: Array, size: complex | Array) -> BoolArray:
     )
 
 
+def level_for(x_steps: Array, y_steps: Array) -> IntArray:
+    """Give the level of a pyramid whose pixels are nearest in size to these complex steps."""
+    return np.floor(np.log2(np.abs(x_steps * y_steps).clip(1, None)) / 2 + 0.5).astype(int)
+
+
 def _sample(image: Image) -> Image:
     step = max(1, int(np.sqrt(image.shape[0] * image.shape[1] / _STRETCH_SAMPLES)))
     return image[step // 2 :: step, step // 2 :: step] if min(image.shape[:2]) > step else image
@@ -106,8 +111,7 @@ class Pyramid:
         columns = np.empty((len(centres), 3), complex)
         columns[:, 0], columns[:, 1] = x_steps, y_steps
         columns[:, 2] = centres - width // 2 * columns[:, 0] - height // 2 * columns[:, 1]
-        levels = np.log2(np.abs(columns[:, 0] * columns[:, 1]).clip(1, None)) / 2
-        levels = np.floor(levels + 0.5).astype(int)
+        levels = level_for(columns[:, 0], columns[:, 1])
         matrices = np.stack([columns.real, columns.imag], axis=1) / 2.0 ** levels[:, None, None]
         patches = np.empty((len(centres), height, width, self.depth), np.uint8)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -7,12 +7,13 @@ import numpy as np
 from cytomorph.arrays import FloatArray
 from cytomorph.errors import TrainingDataError
 
+# For the published methods.
 MIN_IMAGES = 5
 MIN_IMAGES_PER_LANDMARK = 3
 
 
 def checked_points(
-    n_images: int, points: FloatArray, names: Sequence[str] | None
+    n_images: int, points: FloatArray, names: Sequence[str] | None, *, from_one_image: bool = False
 ) -> tuple[FloatArray, tuple[str, ...]]:
     """Give the points, with both coordinates NaN where one is, and the names, which default to 1, 2, 3 and so on."""
     points = np.array(points, np.float64)
@@ -23,17 +24,18 @@ def checked_points(
         raise ValueError(f"{points.shape[1]} landmarks need as many different names, not {names}")
     marked = np.isfinite(points[..., 0] + points[..., 1])
     points[~marked] = np.nan
-    n_annotated = int(marked.any(axis=1).sum())
-    if n_annotated < MIN_IMAGES:
+    n_annotated, counts = int(marked.any(axis=1).sum()), marked.sum(axis=0)
+    if not n_annotated:
+        raise TrainingDataError("none of the images has any landmarks.")
+    if not from_one_image and n_annotated < MIN_IMAGES:
         raise TrainingDataError(
-            f"too few training images: {n_annotated} have landmarks, but at least {MIN_IMAGES} are needed. "
-            "Fifteen or more give useful results."
+            f"too few training images: {n_annotated} have landmarks, but this method needs at least {MIN_IMAGES}. "
+            "The cascade learns from one."
         )
-    counts = marked.sum(axis=0)
-    rare = [f"{name!r} ({n})" for name, n in zip(names, counts, strict=True) if n < MIN_IMAGES_PER_LANDMARK]
-    if rare:
+    least = 1 if from_one_image else MIN_IMAGES_PER_LANDMARK
+    if rare := [f"{name!r} ({n})" for name, n in zip(names, counts, strict=True) if n < least]:
         raise TrainingDataError(
-            f"each landmark must be marked on at least {MIN_IMAGES_PER_LANDMARK} images, "
+            f"each landmark must be marked on at least {'one image' if from_one_image else f'{least} images'}, "
             f"but these are on fewer: {', '.join(rare)}. Mark them on more images or leave them out."
         )
     return points, names

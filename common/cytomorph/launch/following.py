@@ -116,7 +116,7 @@ class Follower:
             )
             return models
         if not labelled:
-            request.show("waiting", "Mark some images, with one term for each landmark.")
+            request.show("waiting", "Mark an image, with one term for each landmark.")
             return models
         if (ending := self._run(request, TRAIN.name, grounds)) != "done":
             return models if ending == "waiting" else None

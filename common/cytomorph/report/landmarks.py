@@ -42,6 +42,8 @@ class LandmarkReport:
         How the predictions were made, for a methods section. With it the report validates them as an operator's.
     groups
         Of each image, where known.
+    label_next
+        The images that would teach the model most, which head that list.
     learning_curve
         The mean error in pixels, by the number of training images.
     """
@@ -58,6 +60,7 @@ class LandmarkReport:
     unit: str = "mm"
     procedure: str = ""
     groups: Sequence[str | None] = ()
+    label_next: Sequence[str] = ()
     learning_curve: Mapping[int, float] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     method: str = ""
@@ -139,6 +142,8 @@ class LandmarkReport:
             sections["shape_space"] = figure_uri(
                 figures.shape_space(scores, None, shares, _letters(list(captions), found))
             )
+        ranks = {image: rank for rank, image in enumerate(self.label_next)}
+        order.sort(key=lambda i: ranks.get(self.images[i], len(ranks)))
         return sections | {"queue": [(self.images[i], predictions[i], distances.get(i)) for i in order]}
 
     def _overlays(self, captions: Mapping[int, str]) -> list[tuple[str, str, str | None]]:

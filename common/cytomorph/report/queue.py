@@ -1,6 +1,6 @@
 """The list that tells a proofreader where to look first."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cytomorph.report.page import render_page
@@ -17,6 +17,7 @@ class Doubt:
     n_points: int = 0
 
 
-def queue_page(title: str, doubts: Iterable[Doubt]) -> bytes:
+def queue_page(title: str, doubts: Iterable[Doubt], label_next: Sequence[str] = ()) -> bytes:
     ordered = sorted(doubts, key=lambda doubt: (doubt.landmark is not None, doubt.confidence, doubt.image))
+    ordered.sort(key=lambda doubt: [*label_next, doubt.image].index(doubt.image))
     return render_page("queue.html", title=f"Proofreading list: {title}", doubts=ordered)

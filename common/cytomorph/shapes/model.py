@@ -11,6 +11,8 @@ from cytomorph.shapes.pose import as_complex, as_pairs
 # The prior of smooth deformations weighs as much as this many shapes.
 _PRIOR_SHAPES = 8
 _SMOOTHNESS = 0.6
+# In radii: how far a landmark is taken to vary when one shape cannot show it.
+_LONE_SPREAD = 0.05
 # The squared Mahalanobis distance, in two dimensions, that one point in 400 exceeds by chance.
 _STRAY = 12.0
 
@@ -56,7 +58,7 @@ class ShapeModel:
         counts = np.repeat(np.count_nonzero(~np.isnan(aligned), axis=0), 2).clip(1, None)
         scaled = np.nan_to_num(residuals) / np.sqrt(counts)
         observed = scaled.T @ scaled
-        variances = observed.diagonal().reshape(-1, 2).mean(axis=1)
+        variances = observed.diagonal().reshape(-1, 2).mean(axis=1) + (_LONE_SPREAD / counts[::2]) ** 2
         spread = np.sqrt((variances + variances.mean()) / 2 + 1e-6)
         nearness = np.exp(-((np.abs(mean[:, None] - mean) / _SMOOTHNESS) ** 2) / 2)
         prior = np.kron(np.outer(spread, spread) * (0.7 * nearness + 0.3 * np.eye(len(mean))), np.eye(2))

@@ -1,5 +1,6 @@
 """Place a model's landmarks on images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Semaphore
@@ -17,6 +18,7 @@ from cytomorph.jobs.landmarks.rotation_tags import follow_rotation_tags
 from cytomorph.jobs.landmarks.settings import PredictSettings
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.prediction import Prediction
+from cytomorph.landmarks.teaching import named_to_label
 from cytomorph.parallel import worker_count
 from cytomorph.workspace.protocols import ImageRef, ImageSource, SavePrediction, Workspace
 
@@ -28,6 +30,7 @@ class PredictResult:
     names: tuple[str, ...]
     predictions: dict[ImageRef, Prediction]
     failures: list[Failure]
+    label_next: Sequence[str] = ()
 
     @property
     def headline(self) -> str:
@@ -42,7 +45,9 @@ class PredictResult:
         if len(scores) <= WORST_IMAGES_NAMED:
             return self.headline
         worst = sorted(scores, key=scores.__getitem__)[:WORST_IMAGES_NAMED]
-        return f"{self.headline}\nLowest scores, to proofread first: {', '.join(worst)}."
+        summary = f"{self.headline}\nLowest scores, to proofread first: {', '.join(worst)}."
+        wanted = [name for name in self.label_next if name in {image.name for image in self.predictions}]
+        return f"{summary}\nCorrecting these would teach the model most: {', '.join(wanted)}." if wanted else summary
 
 
 def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
@@ -60,7 +65,7 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
     for note in size_notes(model, workspace.images, predictions):
         workspace.progress.note(note)
     predictions = {**workspace.resumed, **predictions}
-    result = PredictResult(model.names_, predictions, failures)
+    result = PredictResult(model.names_, predictions, failures, named_to_label(model.summary_))
     if settings.report:
         write_report(
             workspace,
@@ -73,6 +78,7 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
             names=model.names_,
             points=np.array([prediction.points for prediction in predictions.values()]),
             predictions=list(predictions.values()),
+            label_next=result.label_next,
         )
     return result
 

@@ -1,6 +1,6 @@
 """Learn landmarks from annotated images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 
@@ -16,34 +16,40 @@ from cytomorph.jobs.landmarks.learning_curve import learning_curve
 from cytomorph.jobs.landmarks.reporting import write_report
 from cytomorph.jobs.landmarks.rotation_tags import rotation_summary
 from cytomorph.jobs.landmarks.settings import TrainSettings
-from cytomorph.jobs.landmarks.training_set import check_images, fit_detector, read_annotations
+from cytomorph.jobs.landmarks.training_set import check_images, fit_detector, read_annotations, unlabelled_images
 from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.parameters import Choice
 from cytomorph.landmarks.placement import spread_over
 from cytomorph.landmarks.scoring import Scores, score_landmarks
+from cytomorph.landmarks.teaching import NAMED_TO_LABEL, UNMEASURED
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.overlay import contact_sheet, draw_overlay, encode_picture
 from cytomorph.report.scores import error_sentence, score_table
 from cytomorph.workspace.protocols import ImageRef, Workspace
 
-CHECKED, TRAINED = 0.04, 0.97
+CHECKED, GATHERED, TRAINED = 0.04, 0.06, 0.97
 SHEET_IMAGES = 6
 
 
 @dataclass(frozen=True)
 class TrainResult:
-    """`scores` estimates the error from trees that did not see the image they predict; None if there were none."""
+    """`scores` estimates the error from trees that did not see the image they predict; None if there were none.
+
+    `images` are those with people's points. `label_next` are others, with the one that would teach most first.
+    """
 
     model: Detector
     images: list[ImageRef]
     scores: Scores | None
     failures: list[Failure]
+    label_next: Sequence[ImageRef] = ()
 
     @property
     def headline(self) -> str:
         trained = f"Trained {counted(len(self.model.names_), 'landmark')} on {counted(len(self.images), 'image')}."
-        return trained if self.scores is None else f"{trained} Held out: {error_sentence(self.scores)}."
+        error = UNMEASURED if self.scores is None else f"Held out: {error_sentence(self.scores)}."
+        return f"{trained} {error}"
 
     @property
     def summary(self) -> str:
@@ -51,6 +57,8 @@ class TrainResult:
         counts = zip(self.model.names_, self.model.image_counts_, strict=True)
         if partial := [f"{name} ({count})" for name, count in counts if count < len(self.images)]:
             lines.append(f"Marked on fewer than the {len(self.images)} images: {', '.join(partial)}.")
+        if self.label_next:
+            lines.append(f"To teach it most, label these next: {', '.join(one.name for one in self.label_next)}.")
         return "\n".join([*lines, self.headline])
 
 
@@ -79,8 +87,13 @@ def train(
     artefacts.write(settings.model + OVERLAY_SUFFIX, _annotation_sheet(workspace, dataset, settings.jobs))
     sizes = SizeRange.of(workspace.images, dataset.images)
     trained = TRAINED / 4 if settings.learning_curve else TRAINED
-    model = fit_detector(workspace, dataset, Step(progress, "Training", CHECKED, trained), settings, per_landmark)
-    result = TrainResult(model, dataset.images, _held_out_scores(model, dataset), failures)
+    gathering = Step(progress, "Reading unlabelled images", CHECKED, GATHERED)
+    is_cascade = settings.method == "cascade"
+    unlabelled = unlabelled_images(workspace, dataset, failures, gathering, settings.jobs) if is_cascade else []
+    training = Step(progress, "Training", GATHERED, trained)
+    model = fit_detector(workspace, dataset, training, settings, per_landmark, unlabelled)
+    label_next = [unlabelled[index - len(dataset)] for index in model.label_next_[:NAMED_TO_LABEL]]
+    result = TrainResult(model, dataset.images, _held_out_scores(model, dataset), failures, label_next)
     _record_provenance(result, dataset)
     model.summary_[SUMMARY_KEY] = sizes.model_dump(mode="json")
 
@@ -99,7 +112,7 @@ def train(
 def _write_report(
     workspace: Workspace, name: str, result: TrainResult, dataset: Dataset, curve: dict[int, float]
 ) -> None:
-    held_out = result.model.held_out_points_
+    held_out = result.model.held_out_points_[: len(dataset)]
     tested = np.isfinite(held_out - dataset.points).sum(axis=(1, 2)) > 0
     write_report(
         workspace,
@@ -129,7 +142,7 @@ def _annotation_sheet(workspace: Workspace, dataset: Dataset, jobs: int | None) 
 
 
 def _held_out_scores(model: Detector, dataset: Dataset) -> Scores | None:
-    held_out = model.held_out_points_
+    held_out = model.held_out_points_[: len(dataset)]
     if not np.isfinite(held_out - dataset.points).any():
         return None
     return score_landmarks(held_out, dataset.points, dataset.names)
@@ -140,6 +153,7 @@ def _record_provenance(result: TrainResult, dataset: Dataset) -> None:
     result.model.summary_.update(
         training_images=[image.name for image in result.images],
         images_left_out=[failure.image.name for failure in result.failures],
+        label_next=[image.name for image in result.label_next],
         notes=list(dataset.notes),
         held_out_scores=None if result.scores is None else asdict(result.scores),
         **rotation_summary(dataset),

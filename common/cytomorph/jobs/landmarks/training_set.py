@@ -3,18 +3,21 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from cytomorph.arrays import FloatArray, Image
 from cytomorph.dataset import Dataset, Origin
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.landmarks.pixels import check_inside
 from cytomorph.files.names import counted
-from cytomorph.jobs.batch import Failure, Step, for_each_image
+from cytomorph.jobs.batch import Failure, Step, attempt, for_each_image
 from cytomorph.jobs.landmarks.footprint import announce_footprint
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
-from cytomorph.landmarks.cascade.settings import PRESETS
+from cytomorph.landmarks.cascade.settings import MOST_UNLABELLED, PRESETS
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice, parse_choice
 from cytomorph.landmarks.placement import Sample, spread_over
@@ -100,13 +103,30 @@ def check_images(
     return usable.with_notes(*findings), failures
 
 
+def unlabelled_images(
+    workspace: Workspace, dataset: Dataset, failures: Sequence[Failure], step: Step, jobs: int | None
+) -> list[ImageRef]:
+    """Choose a few of the images without people's points, evenly. Those that cannot be read are passed over."""
+    taken = {*dataset.images, *(failure.image for failure in failures)}
+    bare = [image for image in workspace.images.list() if image not in taken]
+    chosen = [bare[index] for index in spread_over(len(bare), MOST_UNLABELLED)]
+
+    def is_readable(image: ImageRef) -> bool:
+        return not isinstance(attempt(partial(workspace.images.read, colour=False), image), Failure)
+
+    readable, _ = for_each_image(workspace, chosen, is_readable, step, jobs)
+    return [image for image in chosen if readable[image]]
+
+
 def fit_detector(
     workspace: Workspace,
     dataset: Dataset,
     step: Step,
     settings: TrainSettings | EvaluateSettings,
     per_landmark: Mapping[str, Choice] | None = None,
+    unlabelled: Sequence[ImageRef] = (),
 ) -> Detector:
+    """Train on the dataset's images and then the `unlabelled` ones, which only the cascade can use."""
     options: dict[str, Any] = {"preset": settings.preset, "seed": settings.seed}
     options |= parse_choice(settings.method, settings.parameters)
     if per_landmark:
@@ -114,12 +134,13 @@ def fit_detector(
     if settings.pairs:
         options["symmetric_pairs"] = split_pairs(settings.pairs)
     detector = detector_class(settings.method)(**options)
-    images = LazyImages(workspace.images, dataset.images)
-    images = replace(images, colour=settings.method == "cascade" and mostly_in_colour(images, range(len(images))))
+    images = LazyImages(workspace.images, [*dataset.images, *unlabelled])
+    images = replace(images, colour=settings.method == "cascade" and mostly_in_colour(images, range(len(dataset))))
+    points = np.concatenate([dataset.points, np.full((len(unlabelled), len(dataset.names), 2), np.nan)])
     step(0.0)
     try:
         if settings.method == "cascade":
             announce_footprint(PRESETS[settings.preset], len(dataset.names), workspace.progress)
-        return detector.fit(images, dataset.points, dataset.names, n_jobs=settings.jobs, progress=step)
+        return detector.fit(images, points, dataset.names, n_jobs=settings.jobs, progress=step)
     except TrainingDataError as error:
         raise TrainingDataError(f"{dataset.source}: {error}") from error

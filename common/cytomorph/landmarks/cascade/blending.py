@@ -8,6 +8,7 @@ import numpy as np
 
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.landmarks.cascade.refining import Evidence
+from cytomorph.landmarks.cascade.settings import CascadeSettings
 from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import as_complex, as_pairs
@@ -17,6 +18,9 @@ _POOLED_IMAGES = 40
 _TRUSTS = (0.0, 0.03, 0.1, 0.3, 0.6, 1.0)
 # The shape model costs some real variation, so a higher trust in it must cut the error by this share.
 _TRUST_GAIN = 0.002
+# What most collections lead to, which counts as much as this many held-out images.
+_USUAL_IMAGES = 8
+_FINE_RESOLUTION, _CORRECTED_WEIGHT, _USUAL_TRUST, _ERROR_PER_DISAGREEMENT = 150, 2.0, 0.3, 1.5
 
 
 class Blended(NamedTuple):
@@ -51,15 +55,25 @@ class Blend:
     trust: float = 0.0
 
     @classmethod
-    def fit(cls, evidence: Sequence[Evidence], truth: Array, shapes: Sequence[ShapeModel]) -> Self:
-        """Learn from images whose (n_images, n_landmarks) complex points neither trees nor `shapes` have seen."""
+    def without_labels(cls, evidence: Sequence[Evidence], settings: CascadeSettings) -> Self:
+        """Take the weights that most collections lead to, and judge each landmark's error by the stages' quarrel."""
         usual_spreads = np.median(_traces(np.array([seen.spreads for seen in evidence])), axis=0)
-        truth, misses, precisions = _against_truth(evidence, truth, usual_spreads)
-        weights = _stage_weights(truth, misses, precisions)
-        errors = np.ma.masked_array(np.linalg.norm(_blended(misses, precisions, weights), axis=-1), np.isnan(truth))
-        usual_errors = np.ma.median(errors, axis=0).filled(np.ma.median(errors)).clip(1e-5, 1)
-        blend = cls(weights, np.median([seen.strengths for seen in evidence], axis=0), usual_spreads, usual_errors)
+        weights = _usual_weights(settings)[:, None] * np.ones_like(usual_spreads)
+        strengths = np.median([seen.strengths for seen in evidence], axis=0)
+        blend = cls(weights, strengths, usual_spreads, np.ones(weights.shape[1]), _USUAL_TRUST)
+        disagreements = [(weights * np.abs(seen.points - blend._combined(seen)[0])).sum(axis=0) for seen in evidence]
+        return replace(blend, errors=(_ERROR_PER_DISAGREEMENT * np.median(disagreements, axis=0)).clip(1e-5, 1))
 
+    def fitted(self, evidence: Sequence[Evidence], truth: Array, shapes: Sequence[ShapeModel]) -> Self:
+        """Learn from images whose (n_images, n_landmarks) complex points neither trees nor `shapes` have seen."""
+        weights = self.fitted_weights(evidence, truth)
+        truth, misses, precisions = _against_truth(evidence, truth, self.usual_spreads)
+        errors = np.ma.masked_array(np.linalg.norm(_blended(misses, precisions, weights), axis=-1), np.isnan(truth))
+        own_share = errors.count(axis=0) / (errors.count(axis=0) + _USUAL_IMAGES)
+        usual_errors = self.errors ** (1 - own_share) * np.ma.median(errors, axis=0).filled(1) ** own_share
+        blend = replace(self, weights=weights, errors=usual_errors.clip(1e-5, 1))
+        if len(evidence) < _USUAL_IMAGES:
+            return blend
         unchecked = [blend._combined(seen) for seen in evidence]
 
         def cost(trust: float) -> float:
@@ -71,9 +85,11 @@ class Blend:
 
         return replace(blend, trust=min(_TRUSTS, key=cost))
 
-    def reweighted(self, evidence: Sequence[Evidence], truth: Array) -> Self:
-        """Learn the weights again from only these images, so that others can test them."""
-        return replace(self, weights=_stage_weights(*_against_truth(evidence, truth, self.usual_spreads)))
+    def fitted_weights(self, evidence: Sequence[Evidence], truth: Array) -> FloatArray:
+        """Move from the present weights towards those that suit these images, the further the more there are."""
+        own_share = len(evidence) / (len(evidence) + _USUAL_IMAGES)
+        own = _stage_weights(*_against_truth(evidence, truth, self.usual_spreads))
+        return own_share * own + (1 - own_share) * self.weights
 
     def _combined(self, evidence: Evidence) -> tuple[Array, FloatArray]:
         """Give the blended points, and the root of each one's covariance."""
@@ -108,6 +124,12 @@ class Blend:
             checked(arrays, "errors", (n_landmarks,), 1e-5, 1),
             float(checked(arrays, "trust", (), 0, 1)),
         )
+
+
+def _usual_weights(settings: CascadeSettings) -> FloatArray:
+    peaks = np.array([min(stage.resolution / _FINE_RESOLUTION, 1) ** 2 for stage in settings.stages])
+    weights = np.append(peaks, _CORRECTED_WEIGHT * peaks[[stage.corrected for stage in settings.stages]])
+    return weights / weights.sum()
 
 
 def _against_truth(

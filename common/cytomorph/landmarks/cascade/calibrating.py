@@ -6,115 +6,186 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cytomorph.arrays import Array, IntArray
+from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import Voters
 from cytomorph.landmarks.cascade.placing import Placer
 from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
-from cytomorph.landmarks.cascade.settings import FOLDS
+from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings
 from cytomorph.landmarks.cascade.specimens import Specimens
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.flagging import LOST, LossRisk
-from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.model import ShapeModel
-from cytomorph.shapes.pose import Pose
+from cytomorph.shapes.pose import Pose, as_complex
 
 # New images leave their radius a little more often than the held-out ones that it was fitted to.
 HELD_OUT_COVERAGE = 0.92
 _MAX_IMAGES = 400
 _MAX_IMAGES_FOR_STRENGTHS = 48
 _MIN_STRENGTH_GAP = 0.2
+# Where all trees saw the only specimen: the share of its votes' strength that a new one reaches, and how that varies.
+_UNSEEN_STRENGTH, _UNSEEN_NOISE = 0.6, 0.1
+# A true error is about this many times the distance between two self-taught models' points.
+_ERROR_PER_DISAGREEMENT = 7.0
+# In radii: the median error that is assumed where nothing can be measured.
+_UNMEASURED_ERROR = 0.03
 
 
 class Calibrated(NamedTuple):
-    """`points` are the held-out predictions, as complex numbers, on the images at `image_indices`."""
+    """`points` has a row of held-out predictions, as complex numbers, for each image; NaN where none can be tested.
+
+    `unlabelled` is the held-out evidence on the unlabelled images.
+    """
 
     placer: Placer
     blend: Blend
     calibration: Calibration
     risk: LossRisk
-    image_indices: IntArray
     points: Array
+    unlabelled: dict[int, Evidence]
+
+
+def fit_placer(specimens: Specimens, voters: Voters, n_jobs: int | None) -> Placer:
+    mean, poses, aligned = specimens.alignment
+    views = _spread(np.arange(specimens.n_originals), _MAX_IMAGES)
+    sizes = [specimens.images.size(int(index)) for index in specimens.image_indices[views]]
+    symmetric = len(poses) > specimens.n_originals
+    if symmetric:
+        # A symmetric structure that seems mirrored has its left and right labels swapped, and its twin does not.
+        views = np.where(specimens.mirrored[views], views + specimens.n_originals, views)
+    framing = Framing.fit([poses[view] for view in views], sizes, symmetric=symmetric)
+    return _with_strengths(Placer(*voters, ShapeModel.fit(mean, aligned), framing), specimens, n_jobs)
 
 
 def calibrate(
-    specimens: Specimens, voters: Voters, n_jobs: int | None, progress: Callable[[float], None]
+    specimens: Specimens,
+    placer: Placer,
+    settings: CascadeSettings,
+    guesses: FloatArray,
+    folds: IntArray,
+    pool: IntArray,
+    n_jobs: int | None,
+    progress: Callable[[float], None],
 ) -> Calibrated:
-    mean, poses, aligned = specimens.alignment
-    views = _spread_views(specimens, _MAX_IMAGES)
-    sizes = [specimens.size(int(index)) for index in specimens.image_indices[views]]
-    symmetric = len(poses) > specimens.n_originals
-    framing = Framing.fit([poses[view] for view in views], sizes, symmetric=symmetric)
-    fold_shapes = [ShapeModel.fit(mean, aligned[specimens.folds != fold]) for fold in range(FOLDS)]
-    placer = _with_strengths(Placer(*voters, ShapeModel.fit(mean, aligned), framing), fold_shapes, specimens, n_jobs)
-    held_out = _held_out(placer, fold_shapes, specimens)
+    """`guesses` and `folds` have a row for each image, and `pool` lists the unlabelled ones."""
+    views = _spread(np.flatnonzero(~specimens.guessed[: specimens.n_originals]), _MAX_IMAGES)
+    indices = np.concatenate([specimens.image_indices[views], pool])
+    parts = _out_of_bag(placer, specimens)
 
-    def examine(view: int) -> Evidence:
-        blind, pyramid = held_out(view)
-        return gather_evidence(blind, pyramid, blind.place(pyramid))
+    def examine(index: int) -> Evidence:
+        part, pyramid = parts[folds[index]], specimens.images.pyramid(index)
+        return gather_evidence(part, pyramid, part.place(pyramid))
 
     evidence = []
-    for seen in map_in_threads(examine, views.tolist(), n_jobs):
+    for seen in map_in_threads(examine, indices.tolist(), n_jobs):
         evidence.append(seen)
-        progress(len(evidence) / len(views))
+        progress(len(evidence) / len(indices))
 
-    truth, folds = specimens.shapes[views], specimens.folds[views]
-    blend, *fold_blends = _fit_blends(evidence, truth, folds, fold_shapes, n_jobs)
-    blended = [fold_blends[fold].apply(seen, fold_shapes[fold]) for seen, fold in zip(evidence, folds, strict=True)]
+    truth = np.full((len(indices), specimens.shapes.shape[1]), np.nan, complex)
+    truth[: len(views)] = np.where(_can_be_tested(specimens)[views], specimens.shapes[views], np.nan)
+    shapes = [parts[fold].shape for fold in folds[indices]]
+    blends = _fit_blends(evidence, truth, folds[indices], shapes, settings, n_jobs)
+    blended = [
+        blends[fold].apply(seen, shape) for seen, fold, shape in zip(evidence, folds[indices], shapes, strict=True)
+    ]
     points = np.array([seen.pose.apply(result.points) for seen, result in zip(evidence, blended, strict=True)])
-    errors = np.abs(points - truth) / np.array([[abs(seen.pose.factor)] for seen in evidence])
-    cues = np.array([result.cues for result in blended])
-    calibration = Calibration.fit(cues, errors, usual_cue_slopes(len(blend.weights)))
-    risk = LossRisk.fit(calibration.radius(cues, HELD_OUT_COVERAGE), errors)
-    return Calibrated(placer, blend, calibration, risk, specimens.image_indices[views], points)
+    misses = (points - truth) / (1 - _leverages(specimens))
+    radii, cues = np.array([[abs(seen.pose.factor)] for seen in evidence]), np.array([one.cues for one in blended])
+    errors = _with_stand_ins(np.abs(misses) / radii, np.abs(points - as_complex(guesses[indices])) / radii)
+    slopes = usual_cue_slopes(settings.n_opinions)
+    if np.isnan(errors).all():
+        calibration, risk = Calibration.assumed(cues, _UNMEASURED_ERROR, slopes), LossRisk.assumed()
+    else:
+        tested = ~np.isnan(errors).all(axis=1)
+        calibration = Calibration.fit(cues, errors, slopes)
+        risk = LossRisk.fit(calibration.radius(cues[tested], HELD_OUT_COVERAGE), errors[tested])
+    held_out = np.full(guesses.shape[:2], complex(np.nan, np.nan))
+    held_out[indices] = np.where(np.isnan(misses), held_out[indices], truth + misses)
+    unlabelled = dict(zip(pool.tolist(), evidence[len(views) :], strict=True))
+    return Calibrated(placer, blends[FOLDS], calibration, risk, held_out, unlabelled)
 
 
-def _held_out(
-    placer: Placer, fold_shapes: list[ShapeModel], specimens: Specimens
-) -> Callable[[int], tuple[Placer, Pyramid]]:
-    """Give, for any view, the part of a placer that never saw it, and its image."""
-    parts = [placer.held_out(fold, shape) for fold, shape in enumerate(fold_shapes)]
-    return lambda view: (parts[specimens.folds[view]], specimens.pyramid(int(specimens.image_indices[view])))
+def _out_of_bag(placer: Placer, specimens: Specimens) -> list[Placer]:
+    """Give the part of a placer that never saw each fold, and last the whole, for the images that no tree left out."""
+    mean, _, aligned = specimens.alignment
+    return [
+        *(placer.held_out(fold, ShapeModel.fit(mean, aligned[specimens.folds != fold])) for fold in range(FOLDS)),
+        placer,
+    ]
 
 
-def _spread_views(specimens: Specimens, most: int) -> IntArray:
-    return np.linspace(0, specimens.n_originals - 1, min(most, specimens.n_originals)).round().astype(int)
+def _can_be_tested(specimens: Specimens) -> BoolArray:
+    """Tell for each view's landmarks whether a person also marked them in another fold."""
+    marked = ~np.isnan(specimens.shapes) & ~specimens.guessed[:, None]
+    elsewhere = np.array([marked[specimens.folds != fold].any(axis=0) for fold in range(FOLDS + 1)])
+    return elsewhere[specimens.folds]
 
 
-def _with_strengths(placer: Placer, fold_shapes: list[ShapeModel], specimens: Specimens, n_jobs: int | None) -> Placer:
+def _leverages(specimens: Specimens) -> FloatArray:
+    """Give the share of a held-out point that comes from its own label, by way of the self-labelled images."""
+    counts = np.count_nonzero(~np.isnan(specimens.shapes[~specimens.guessed]), axis=0)
+    return specimens.guessed_share / counts.clip(2, None)
+
+
+def _with_stand_ins(errors: FloatArray, disagreements: FloatArray) -> FloatArray:
+    """Let the disagreement of two models on the unlabelled images stand in for their errors."""
+    if np.isnan(disagreements).all():
+        return errors
+    n_tested, ratio = np.count_nonzero(~np.isnan(errors).all(axis=1)), _ERROR_PER_DISAGREEMENT
+    if n_tested:
+        measured = np.nanmedian(errors) / (np.nanmedian(disagreements) + 1e-9)
+        ratio *= (measured / ratio) ** (n_tested / (n_tested + 1))
+    return np.where(np.isnan(disagreements), errors, ratio * disagreements)
+
+
+def _spread(views: IntArray, most: int) -> IntArray:
+    return views[np.linspace(0, len(views) - 1, min(most, len(views))).round().astype(int)]
+
+
+def _with_strengths(placer: Placer, specimens: Specimens, n_jobs: int | None) -> Placer:
     """Measure how strong votes are from a specimen's true pose, and from that pose turned well away."""
-    held_out = _held_out(placer, fold_shapes, specimens)
+    parts = _out_of_bag(placer, specimens)
 
     def strengths(view: int) -> list[float]:
-        blind, pyramid = held_out(view)
+        part, pyramid = parts[specimens.folds[view]], specimens.images.pyramid(int(specimens.image_indices[view]))
         right = specimens.alignment.poses[view]
         wrong = Pose(right.factor * 1j ** (1 + view % 3), right.centre, right.mirrored)
-        return [blind.settle(pyramid, [pose])[0].strength for pose in (wrong, right)]
+        return [part.settle(pyramid, [pose])[0].strength for pose in (wrong, right)]
 
-    views = _spread_views(specimens, _MAX_IMAGES_FOR_STRENGTHS).tolist()
+    left_out = np.flatnonzero(specimens.folds[: specimens.n_originals] < FOLDS)
+    views = _spread(left_out, _MAX_IMAGES_FOR_STRENGTHS).tolist() or [0]
     measured = np.array(list(map_in_threads(strengths, views, n_jobs)))
     wrong, right = np.median(measured, axis=0).tolist()
+    if not len(left_out):
+        right = wrong + _UNSEEN_STRENGTH * (right - wrong)
     gap = max(right - wrong, _MIN_STRENGTH_GAP)
-    noise = 1.48 * float(np.median(np.abs(measured[:, 1] - right))) / gap
+    noise = 1.48 * float(np.median(np.abs(measured[:, 1] - right))) / gap if len(left_out) > 2 else _UNSEEN_NOISE
     return replace(placer, wrong_strength=right - gap, right_strength=right, match_noise=noise)
 
 
 def _fit_blends(
-    evidence: list[Evidence], truth: Array, folds: IntArray, fold_shapes: list[ShapeModel], n_jobs: int | None
+    evidence: list[Evidence],
+    truth: Array,
+    folds: IntArray,
+    shapes: list[ShapeModel],
+    settings: CascadeSettings,
+    n_jobs: int | None,
 ) -> list[Blend]:
-    """Learn the blend, and one without each fold, from the specimens in place; lost ones say nothing of the stages."""
-    misses = [
-        np.nanmedian(np.abs(seen.points[1] - seen.pose.undo(shape)))
-        for seen, shape in zip(evidence, truth, strict=True)
-    ]
-    in_place = np.flatnonzero(misses <= np.maximum(LOST, np.quantile(misses, 0.25)))
-    shapes = [fold_shapes[fold] for fold in folds[in_place]]
-    blend = Blend.fit([evidence[index] for index in in_place], truth[in_place], shapes)
+    """Learn a blend without each fold, and last one from all. Lost specimens say nothing of the stages."""
+    usual, tested = Blend.without_labels(evidence, settings), np.flatnonzero(~np.isnan(truth).all(axis=1))
+    if not len(tested):
+        return [usual] * (FOLDS + 1)
+    misses = [np.nanmedian(np.abs(evidence[row].points[1] - evidence[row].pose.undo(truth[row]))) for row in tested]
+    in_place = tested[misses <= np.maximum(LOST, np.quantile(misses, 0.25))]
+    blend = usual.fitted([evidence[row] for row in in_place], truth[in_place], [shapes[row] for row in in_place])
 
     def without(fold: int) -> Blend:
         others = in_place[folds[in_place] != fold]
-        return blend.reweighted([evidence[index] for index in others], truth[others]) if len(others) else blend
+        weights = (
+            usual.fitted_weights([evidence[row] for row in others], truth[others]) if len(others) else usual.weights
+        )
+        return replace(blend, weights=weights)
 
-    return [blend, *map_in_threads(without, range(FOLDS), n_jobs)]
+    return [*map_in_threads(without, range(FOLDS), n_jobs), blend]

@@ -1,36 +1,45 @@
 """The voting cascade as an estimator: configure, fit, predict, store."""
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from cytomorph.arrays import Array, FloatArray, Image
+from cytomorph.arrays import Array, BoolArray, FloatArray, Image, IntArray
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
-from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, calibrate
+from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, calibrate, fit_placer
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import grow_voters
 from cytomorph.landmarks.cascade.placing import Placer
 from cytomorph.landmarks.cascade.posing import check_one_specimen, check_symmetry, without_pose
-from cytomorph.landmarks.cascade.refining import gather_evidence
-from cytomorph.landmarks.cascade.settings import PRESETS, CascadeSettings
-from cytomorph.landmarks.cascade.specimens import Specimens
+from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
+from cytomorph.landmarks.cascade.self_labelling import self_label
+from cytomorph.landmarks.cascade.settings import ENOUGH_LABELLED, FOLDS, MOST_UNLABELLED, PRESETS, CascadeSettings
+from cytomorph.landmarks.cascade.specimens import Specimens, TrainingImages
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.flagging import LossRisk
+from cytomorph.landmarks.folds import deal_folds
+from cytomorph.landmarks.placement import spread_over
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.presets import Preset
-from cytomorph.landmarks.pyramid import Pyramid
+from cytomorph.landmarks.pyramid import Pyramid, mostly_in_colour
 from cytomorph.landmarks.stored import Arrays, Description, Meta, checked, nested, part, validated
-from cytomorph.landmarks.training_data import MIN_IMAGES, MIN_IMAGES_PER_LANDMARK, checked_points, swapped_order
+from cytomorph.landmarks.teaching import teaching_order
+from cytomorph.landmarks.training_data import checked_points, swapped_order
 from cytomorph.parallel import map_in_threads, one_thread_each
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import as_complex, as_pairs
 
-_GROWING_SHARE = 0.9
+# The shares of the work that are done after self-labelling, and when the trees have grown.
+_SELF_LABELLING_SHARE, _GROWN = 0.4, 0.9
+# Self-labelling comes back to each image many times.
+_KEPT_IMAGE_BYTES = 350e6
 # An image is flagged below this match, or above this chance that the specimen is lost.
 _LEAST_MATCH = 0.5
 _MOST_RISK = 0.05
@@ -42,6 +51,20 @@ class _Stored(Description):
     settings: CascadeSettings
     symmetric_pairs: tuple[tuple[str, str], ...]
     colour: bool
+
+
+@dataclass(frozen=True)
+class _Chosen(Sequence[Image]):
+    """Some of the images, which are still read on demand."""
+
+    images: Sequence[Image]
+    indices: IntArray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.images[int(self.indices[index])]
 
 
 class VotingCascade(Detector):
@@ -88,20 +111,23 @@ class VotingCascade(Detector):
         points: FloatArray,
         names: Sequence[str] | None = None,
         *,
+        groups: Sequence[Hashable] | None = None,
         n_jobs: int | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Self:
-        """Learn each landmark from the images that have it.
+        """Learn each landmark from the images that have it, and from up to 48 images that have no points.
 
         Parameters
         ----------
         images
             Grey or RGB arrays of any size and bit depth. Each is asked for a few times, from several threads, and
-            none is kept, so a sequence that reads files on demand bounds the memory.
+            few are kept, so a sequence that reads files on demand bounds the memory.
         points : (n_images, n_landmarks, 2) array
             Pixel positions as (x, y), with y pointing down. NaN marks a missing landmark.
         names
             The landmarks' names; by default 1, 2, 3 and so on.
+        groups
+            For each image, the individual that it shows. Images of one individual are held out together.
         n_jobs
             Threads to use; by default one per core.
         progress
@@ -110,24 +136,44 @@ class VotingCascade(Detector):
         Raises
         ------
         TrainingDataError
-            If too few images have landmarks, or the landmarks or their pairs do not make one shape.
+            If a landmark is on no image, or the landmarks or their pairs do not make one shape.
         """
         report, settings = progress or (lambda _: None), self.settings or PRESETS[self.preset]
-        points, names = checked_points(len(images), points, names)
+        points, names = checked_points(len(images), points, names, from_one_image=True)
         swapped = swapped_order(names, self.symmetric_pairs) if self.symmetric_pairs else None
         check_one_specimen(points, names)
         if swapped is not None:
             check_symmetry(points, names, swapped)
-        specimens = Specimens.gather(images, points, self._completed(images, points, n_jobs), swapped)
+        labelled = np.count_nonzero(~np.isnan(points[..., 0]), axis=1) > 0
+        pool = np.flatnonzero(~labelled)
+        pool = pool[spread_over(len(pool), MOST_UNLABELLED)]
+        teaches_itself = len(pool) > 0 and labelled.sum() < ENOUGH_LABELLED
+        colour = mostly_in_colour(images, np.flatnonzero(labelled).tolist())
+        training_images = TrainingImages(images, colour=colour, kept_bytes=teaches_itself * _KEPT_IMAGE_BYTES)
+        completed, folds = self._completed(images, points, n_jobs), _folds(labelled, groups)
+
+        def gather(guesses: FloatArray) -> Specimens:
+            known, posed = (np.where(labelled[:, None, None], given, guesses) for given in (points, completed))
+            return Specimens.gather(training_images, known, posed, folds, ~labelled, swapped)
+
+        def between(start: float, end: float) -> Callable[[float], None]:
+            return lambda done: report(start + (end - start) * done)
+
+        guesses, kept, start = np.full_like(points, np.nan), ~labelled, teaches_itself * _SELF_LABELLING_SHARE
         with one_thread_each():
-            voters = grow_voters(specimens, settings, self.seed, n_jobs, lambda done: report(_GROWING_SHARE * done))
-            self._placer, self._blend, self._calibration, self._risk, held_out_images, held_out_points = calibrate(
-                specimens, voters, n_jobs, lambda done: report(_GROWING_SHARE + (1 - _GROWING_SHARE) * done)
+            if teaches_itself:
+                guesses, kept = self_label(gather, points.shape, pool, self.seed, n_jobs, between(0, start))
+            specimens = gather(np.where(kept[:, None, None], guesses, np.nan))
+            voters = grow_voters(specimens, settings, self.seed, n_jobs, between(start, _GROWN))
+            placer = fit_placer(specimens, voters, n_jobs)
+            self._placer, self._blend, self._calibration, self._risk, held_out, unlabelled = calibrate(
+                specimens, placer, settings, guesses, folds, pool, n_jobs, between(_GROWN, 1)
             )
-        self.uses_colour_, self.names_, self.summary_ = specimens.colour, names, {}
+        self.uses_colour_, self.names_, self.summary_ = colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
-        self.held_out_points_ = np.full_like(points, np.nan)
-        self.held_out_points_[held_out_images] = as_pairs(held_out_points)
+        self.held_out_points_ = as_pairs(held_out)
+        doubts = [self._judged(seen, *training_images.size(index)) for index, seen in unlabelled.items()]
+        self.label_next_ = tuple(pool[teaching_order(doubts)].tolist())
         self.settings_, self._fitted_params = settings, self.get_params()
         return self
 
@@ -135,13 +181,15 @@ class VotingCascade(Detector):
         """Fill in the images whose own points do not tell their pose, with a quick model of the others."""
         sparse, completed = without_pose(points), points.copy()
         known = np.where(sparse[:, None, None], np.nan, points)
-        learnable = np.count_nonzero(~np.isnan(known[..., 0]), axis=0) >= MIN_IMAGES_PER_LANDMARK
+        learnable = ~np.isnan(known[..., 0]).all(axis=0)
         if sparse.any():
+            posed = np.flatnonzero(~np.isnan(known).all(axis=(1, 2)))
+            helper = VotingCascade("fast", seed=self.seed)
             try:
-                helper = VotingCascade("fast", seed=self.seed).fit(images, known[:, learnable], n_jobs=n_jobs)
+                helper.fit(_Chosen(images, posed), known[np.ix_(posed, learnable)], n_jobs=n_jobs)
             except TrainingDataError:
                 raise TrainingDataError(
-                    f"the specimens lie in different poses, so at least {MIN_IMAGES} need three or more landmarks."
+                    "the specimens lie in different poses, so more of them need three or more landmarks."
                 ) from None
             guesses = map_in_threads(
                 lambda i: helper.predict(images[i]).points, np.flatnonzero(sparse).tolist(), n_jobs
@@ -152,6 +200,9 @@ class VotingCascade(Detector):
     def _predict_one(self, image: Image) -> Prediction:
         pyramid = Pyramid(image, colour=self.uses_colour_)
         evidence = gather_evidence(self._placer, pyramid, self._placer.place(pyramid))
+        return self._judged(evidence, pyramid.width, pyramid.height)
+
+    def _judged(self, evidence: Evidence, width: int, height: int) -> Prediction:
         points, cues = self._blend.apply(evidence, self._placer.shape)
         radius, confidence = self._calibration.radius(cues, HELD_OUT_COVERAGE), self._calibration.confidence(cues)
         risk = self._risk.chance(radius)
@@ -161,9 +212,9 @@ class VotingCascade(Detector):
             doubt = min(1.0, 2 * (1 - evidence.match / _LEAST_MATCH))
             radius, confidence = np.maximum(radius, doubt), (1 - doubt) * confidence
         return Prediction(
-            points=as_pairs(evidence.pose.apply(points)).clip(0, [pyramid.width - 1, pyramid.height - 1]),
+            points=as_pairs(evidence.pose.apply(points)).clip(0, [width - 1, height - 1]),
             confidence=confidence,
-            radius=np.minimum(abs(evidence.pose.factor) * radius, np.hypot(pyramid.width, pyramid.height)),
+            radius=np.minimum(abs(evidence.pose.factor) * radius, np.hypot(width, height)),
             score=float(np.clip(evidence.match, 0, 1) * (1 - risk) * plausibility * confidence.mean()),
             found=evidence.match >= _LEAST_MATCH and risk <= _MOST_RISK,
             mirrored=evidence.pose.mirrored,
@@ -218,6 +269,17 @@ class VotingCascade(Detector):
         except KeyError as error:
             raise ModelError(f"its array {error} is missing") from None
         return model
+
+
+def _folds(labelled: BoolArray, groups: Sequence[Hashable] | None) -> IntArray:
+    """Give each image's fold. That of the only labelled individual is `FOLDS`, which no tree leaves out."""
+    groups = range(len(labelled)) if groups is None else groups
+    if len(groups) != len(labelled):
+        raise ValueError(f"{len(labelled)} images need as many groups, not {len(groups)}")
+    known, others = (list(compress(groups, chosen)) for chosen in (labelled, ~labelled))
+    fold_of = dict(zip(others, deal_folds(others, FOLDS), strict=True))
+    fold_of |= zip(known, deal_folds(known, FOLDS) if len(set(known)) > 1 else [FOLDS] * len(known), strict=True)
+    return np.array([fold_of[group] for group in groups])
 
 
 def _placer_from_arrays(stored: _Stored, arrays: Arrays) -> Placer:

@@ -36,7 +36,10 @@ def fit_ridge(cells: FloatArray, emphasis: FloatArray | float, targets: FloatArr
         slopes = scales.reshape(-1, 1) * (table.T @ shares)
         return np.vstack([slopes, usual - means.ravel() @ slopes])
 
-    return np.array([weights(np.flatnonzero(folds != fold)) for fold in range(-1, FOLDS)], np.float32)
+    everything = weights(np.arange(len(folds)))
+    outside = [np.flatnonzero(folds != fold) for fold in range(FOLDS)]
+    held_out = [weights(seen) if 0 < len(seen) < len(folds) else everything for seen in outside]
+    return np.array([everything, *held_out], np.float32)
 
 
 def apply_ridge(weights: FloatArray, cells: FloatArray) -> FloatArray:

@@ -8,6 +8,8 @@ from cytomorph.landmarks.presets import Preset
 
 # Each tree leaves out one of this many groups of images, which gives held-out errors with no second training.
 FOLDS = 4
+# More unlabelled images than this add little, and with this many labelled ones none do.
+MOST_UNLABELLED, ENOUGH_LABELLED = 48, 40
 
 
 class VoterSettings(BaseModel):
@@ -69,6 +71,9 @@ def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
         ),
     )
 
+
+# The model that labels the unlabelled images, several times over.
+SELF_LABELLING = _cascade((160,), patches=100, trees=8, samples=4_000, candidates=16)
 
 PRESETS: dict[Preset, CascadeSettings] = {
     "fast": _cascade((160,), patches=150, trees=8, samples=6_000, candidates=16),

@@ -29,12 +29,12 @@ _MOST_POSES = 1600
 def plan_poses(specimens: Specimens, count: int, rng: np.random.Generator) -> tuple[PatchPlan, FloatArray]:
     """Draw poses near and far from the true ones, and give their likenesses."""
     count = min(count, _MOST_POSES)
-    views, strays = draw_views(np.arange(len(specimens.folds)), count, rng), rng.choice(_STRAYS, count)
+    views, strays = draw_views(specimens, np.ones_like(specimens.guessed), count, rng), rng.choice(_STRAYS, count)
     turns = np.exp(rng.normal(0, strays.clip(0, 0.5)) + 1j * rng.normal(0, (strays / 2).clip(0, 0.2)))
     shifts = rng.normal(0, strays) + 1j * rng.normal(0, strays)
     centres = specimens.centres[views] + specimens.factors[views] * shifts
     likenesses = np.exp(-(np.abs(shifts) ** 2 + np.abs(turns - 1) ** 2) / _TOLERANCE**2 / 2)
-    return PatchPlan.around(specimens, views, centres, turns / _RESOLUTION), likenesses
+    return PatchPlan.around(specimens, views, centres, turns / _RESOLUTION, rng), likenesses
 
 
 @dataclass(frozen=True)

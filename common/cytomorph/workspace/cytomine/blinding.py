@@ -85,9 +85,9 @@ def _blinded_model(content: bytes, names: Mapping[str, str]) -> bytes:
     except ModelError:
         # A knee model names no image.
         return content
-    trained_on = model.summary_.get("training_images", [])
-    if all(name.startswith(BLIND) for name in trained_on):
+    named = {key: model.summary_.get(key, []) for key in ("training_images", "label_next")}
+    blinded = {key: [_blinded_name(name, names) for name in listed] for key, listed in named.items()}
+    if blinded == named:
         return content
-    blinded = [_blinded_name(name, names) for name in trained_on]
-    model.summary_.update(training_images=blinded, images_left_out=[], notes=[])
+    model.summary_.update(blinded, images_left_out=[], notes=[])
     return model_to_bytes(model)

@@ -22,6 +22,7 @@ from cytomorph.workspace.cytomine.requests import FOLLOW, LAST_JOB_KEY, REQUEST_
 PLATES = ("MT", "LT", "cMF", "cLF")
 # A description is loaded with every visit.
 MOST_ROWS, LONGEST_TABLE = 200, 200_000
+TEACHES_MOST = "it would teach the model much"
 # The label checks start a finding so.
 FINDING = re.compile(r"Check (?P<image>.+): (?P<remark>(?:its points|landmarks?) .+)")
 
@@ -97,24 +98,30 @@ def _landmark_section(project: Project, states: Sequence[ImageState], card: Mode
             return "validated"
         return "waiting" if state.waiting else "marked" if state.is_labelled else "empty"
 
-    queue = []
-    for waiting, state in sorted(((one.waiting, one) for one in states if one.waiting), key=lambda pair: pair[0][0]):
-        if not state.is_validated:
-            remark = f"look at {name(waiting.term)} first (confidence {waiting.confidence:.2f})"
-            queue.append(_entry(project, state, remark + _review_remark(state), waiting.annotation))
+    def queued(state: ImageState) -> Entry:
+        if not (waiting := state.waiting):
+            return _entry(project, state, f"{TEACHES_MOST}, so mark it by hand", for_review=False)
+        remark = f"look at {name(waiting.term)} first (confidence {waiting.confidence:.2f}){_review_remark(state)}"
+        return _entry(project, state, f"{TEACHES_MOST}; {remark}" if state in wanted else remark, waiting.annotation)
+
+    by_name, notes = {state.image.name: state for state in states}, []
+    wanted = [by_name[image] for image in (card.label_next if card else ()) if image in by_name]
+    wanted = [state for state in wanted if not state.is_labelled and not state.is_validated]
+    doubts = [(one.waiting.confidence, one) for one in states if one.waiting and not one.is_validated]
+    others = [state for _, state in sorted(doubts, key=lambda pair: pair[0]) if state not in wanted]
+    queue = [*map(queued, wanted + others)]
     problems = list(_failed(project, [state for state in states if not state.is_labelled]))
     for state in states:
         if state.marked_twice:
             term, annotation = state.marked_twice
             remark = f"one person placed {name(term)} twice, so it is left out. Delete one."
             problems.append(_entry(project, state, remark, annotation, for_review=False))
-    by_name, notes = {state.image.name: state for state in states}, []
     for note in card.notes if card else ():
         if (finding := FINDING.fullmatch(note)) and finding["image"] in by_name:
             problems.append(_entry(project, by_name[finding["image"]], finding["remark"], for_review=False))
         else:
             notes.append(note)
-    model = card.headline if card else "none yet. Mark five images or more, with one term for each landmark."
+    model = card.headline if card else "none yet. Mark one image or more, with one term for each landmark."
     return Section(Tally(**Counter(map(stage, states))), model, queue, problems, card.errors if card else (), notes)
 
 

@@ -17,6 +17,7 @@ from cytomorph.workspace.cytomine.attempts import record_attempt
 from cytomorph.workspace.cytomine.coordinates import to_cytomine
 from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import working_on
+from cytomorph.workspace.cytomine.model_cards import read_card
 from cytomorph.workspace.cytomine.points import PointReader
 from cytomorph.workspace.cytomine.publisher import Publisher
 from cytomorph.workspace.proofreading.marks import Mark, Slot
@@ -76,7 +77,9 @@ class CytomineLandmarks(PointReader):
         self._note_what_stayed()
         if self.files.is_on_job:
             doubts = filter(None, map(self._doubt, self.standings))
-            self.files.write(QUEUE_FILE, queue_page(project.record["name"], doubts))
+            newest = AttachedFiles(project).find(LANDMARK_MODEL)
+            label_next = read_card(newest).label_next if newest else ()
+            self.files.write(QUEUE_FILE, queue_page(project.record["name"], doubts, label_next))
 
     @property
     def headline(self) -> str:

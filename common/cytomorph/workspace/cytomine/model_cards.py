@@ -6,6 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from cytomorph.errors import ModelError
 from cytomorph.files.names import counted, some_of
+from cytomorph.landmarks.teaching import UNMEASURED
 from cytomorph.workspace.cytomine.artefacts import StoredFile
 
 
@@ -25,6 +26,7 @@ class _Scores(BaseModel):
 class _Summary(BaseModel):
     training_images: list[str] = []
     images_left_out: list[str] = []
+    label_next: list[str] = []
     notes: list[str] = []
     held_out_scores: _Scores | None = None
 
@@ -38,6 +40,7 @@ class ModelCard:
     training_images: tuple[str, ...] = ()
     errors: tuple[dict[str, str], ...] = ()
     notes: tuple[str, ...] = ()
+    label_next: tuple[str, ...] = ()
 
 
 def read_card(file: StoredFile) -> ModelCard:
@@ -60,10 +63,10 @@ def read_card(file: StoredFile) -> ModelCard:
         )
         errors = tuple(_row(name, score, scores.unit) for name, score in scores.landmarks.items())
     else:
-        headline += " Its error has not been measured."
+        headline += f" {UNMEASURED}" if summary.training_images else " Its error has not been measured."
     left_out = [f"Could not be used: {some_of(summary.images_left_out)}."] if summary.images_left_out else []
     names = tuple(summary.training_images) or ("",) * n_images
-    return ModelCard(file.id, headline, names, errors, (*summary.notes, *left_out))
+    return ModelCard(file.id, headline, names, errors, (*summary.notes, *left_out), tuple(summary.label_next))
 
 
 def _row(name: str, score: _Score, unit: str) -> dict[str, str]:
