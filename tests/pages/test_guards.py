@@ -23,7 +23,7 @@ def ask():
     def fail(kind):
         raise ERRORS[kind]("The cause.")
 
-    client = create_app(page, TOKEN, PORT).test_client()
+    client = create_app(page, TOKEN, PORT, "ticket").test_client()
     return lambda path, method="GET", **headers: client.open(path, base_url=HOME, method=method, headers=headers)
 
 
@@ -51,6 +51,12 @@ def test_a_request_without_the_token_is_refused(ask, path):
 )
 def test_a_foreign_host_or_origin_is_refused_even_with_the_token(ask, headers):
     assert ask(f"/{TOKEN}/api/hello", "POST", **headers).status_code == 403
+
+
+def test_the_address_on_the_browsers_command_line_works_once(ask):
+    assert ask("/ticket", Host="elsewhere.example").status_code == 403
+    assert ask("/ticket").location == f"/{TOKEN}/"
+    assert ask("/ticket").status_code == 403
 
 
 @pytest.mark.parametrize("name", ["../server.py", "%2e%2e/server.py", "..%2fserver.py"])

@@ -51,6 +51,6 @@ def serve(page: "Blueprint", port: int, *, no_browser: bool) -> int:
         finish(f"Proofread at {server.address}\nEvery edit is saved at once. Press Ctrl-C to stop.")
         sys.stdout.flush()
         if not no_browser:
-            threading.Thread(target=webbrowser.open, args=(server.address,), daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=(server.invitation,), daemon=True).start()
         server.run()
     return 0

@@ -4,12 +4,13 @@ import logging
 import mimetypes
 import secrets
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from flask import Blueprint, Flask, Response, abort, render_template, request
+from flask import Blueprint, Flask, Response, abort, redirect, render_template, request
 from pydantic import ValidationError
 from waitress import create_server
 
@@ -35,19 +36,25 @@ class ChangedElsewhereError(NotSavedError):
     """Another program has changed the file, which therefore stays as it is."""
 
 
-def create_app(page: Blueprint, token: str, port: int) -> Flask:
-    """Serve a page below /TOKEN/. A cookie would not do, as browsers send it to every port of this computer."""
+def create_app(page: Blueprint, token: str, port: int, ticket: str | None = None) -> Flask:
+    """Serve a page below /TOKEN/. A cookie would not do, as browsers send it to every port of this computer.
+
+    /TICKET leads there, once.
+    """
     # Windows takes this from its registry, where it is often wrong, and browsers then refuse a module.
     mimetypes.add_type("text/javascript", ".js")
     app = Flask(__package__, static_url_path=f"/{token}/static")
     app.config["MAX_CONTENT_LENGTH"] = _LARGEST_REQUEST
     hosts = {f"{name}:{port}".removesuffix(":80") for name in (LOOPBACK, "localhost")}
+    unused = threading.Lock()
 
     @app.before_request
     def refuse_strangers() -> None:
-        host = request.headers.get("Host")
-        has_token = secrets.compare_digest(request.path.split("/")[1].encode(errors="replace"), token.encode())
-        if not has_token or host not in hosts or request.headers.get("Origin") not in (None, f"http://{host}"):
+        host, given = request.headers.get("Host"), request.path.split("/")[1].encode(errors="replace")
+        is_local = host in hosts and request.headers.get("Origin") in (None, f"http://{host}")
+        if is_local and ticket and secrets.compare_digest(given, ticket.encode()) and unused.acquire(blocking=False):
+            abort(redirect(f"/{token}/"))
+        if not is_local or not secrets.compare_digest(given, token.encode()):
             abort(Response("Open the address that the command printed.", 403, mimetype="text/plain"))
 
     @app.after_request
@@ -80,7 +87,10 @@ def create_app(page: Blueprint, token: str, port: int) -> Flask:
 
 @dataclass(frozen=True)
 class Server:
+    """A listening page. Its `invitation` works once, for a browser's command line, which other users can read."""
+
     address: str
+    invitation: str
     _waitress: Any
 
     def run(self) -> None:
@@ -95,9 +105,9 @@ def listening(page: Blueprint, port: int = 0) -> Iterator[Server]:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise CytomorphError(f"Port {port} cannot be used: {error.strerror}. Leave out --port.") from error
-    token, port = secrets.token_hex(16), listener.getsockname()[1]
+    token, ticket, port = secrets.token_hex(16), secrets.token_hex(16), listener.getsockname()[1]
     # Its warnings are about queues and closed tabs, and may quote the address.
     logging.getLogger("waitress").setLevel(logging.CRITICAL)
     with listener:
-        waitress = create_server(create_app(page, token, port), sockets=[listener], threads=_THREADS)
-        yield Server(f"http://{LOOPBACK}:{port}/{token}/", waitress)
+        waitress = create_server(create_app(page, token, port, ticket), sockets=[listener], threads=_THREADS)
+        yield Server(f"http://{LOOPBACK}:{port}/{token}/", f"http://{LOOPBACK}:{port}/{ticket}", waitress)
