@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose
 from browser import chromium
 from cytomorph.dataset import Dataset, Origin, Specimen
 from cytomorph.files.landmarks import read_landmarks, write_landmarks
+from cytomorph.files.models import load_model
 from leaves import draw_leaves
-from proofreader import LandmarkHand, saved, serving, tab
+from proofreader import PATIENCE, LandmarkHand, saved, serving, tab
 
 SIZE = (220, 170)
 NAMES = ("stalk", "<img src=x onerror=alert(1)>", "3", "4", "5", "6")
@@ -53,6 +54,31 @@ def stored(file, number):
     return next(one for one in read_landmarks(file).specimens if one.image == f"{number}.png")
 
 
+def test_one_clicked_image_gives_predictions_to_approve_and_export(browser, tmp_path, leaves):
+    file, model = tmp_path / "new.csv", tmp_path / "leaves.model"
+    with proofreading(file, "--model", model) as served, tab(browser, served.address) as page:
+        hand = LandmarkHand(page, SIZE)
+        page.fill("#new-name", ", ".join(NAMES))
+        for point in leaves[0]:
+            hand.click(point)
+        page.keyboard.press("Enter")
+        page.wait_for_selector("#landmarks .predicted", timeout=PATIENCE)
+        assert page.locator("#landmarks .name").all_inner_texts() == list(NAMES)
+        second = hand.number
+        page.keyboard.press("Enter")
+        page.wait_for_selector("#rate:has-text('0 of 6')")
+        page.click("#export-open")
+        page.check("[name=format][value=wide]")
+        with page.expect_download() as download:
+            page.click("#export-form .primary")
+        download.value.save_as(tmp_path / "wide.csv")
+    first, approved = read_landmarks(tmp_path / "wide.csv", y_axis="down").specimens
+    assert_allclose(first.points, leaves[0], atol=0.3)
+    assert set(approved.origin) == {Origin.ACCEPTED}
+    assert np.linalg.norm(approved.points - leaves[second], axis=1).mean() < 4
+    assert load_model(model).names_ == NAMES
+
+
 def test_the_mouse_and_the_keys_correct_a_file_of_predictions(browser, file, leaves):
     with proofreading(file) as served, tab(browser, served.address) as page:
         hand = LandmarkHand(page, SIZE)
@@ -84,6 +110,15 @@ def test_the_mouse_and_the_keys_correct_a_file_of_predictions(browser, file, lea
         page.keyboard.press("c")
         page.click(".cell:has-text('4.png')")
         hand.shows(4)
+
+        page.keyboard.press("z")
+        close_up = page.locator("#close-ups .view").nth(3)
+        box = close_up.bounding_box()
+        close_up.click(position={"x": box["width"] / 2 + 40, "y": box["height"] / 2})
+        saved(page)
+        across, down = stored(file, 4).points[3] - leaves[4, 3]
+        assert 1 < across < 6
+        assert down == pytest.approx(0, abs=0.1)
 
 
 def test_a_guess_cannot_be_approved_until_the_user_has_asked_to_see_it(browser, file, leaves):

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -27,7 +28,7 @@ from cytomorph.workspace.folder.annotations import predicted_specimen
 _PAUSE = 0.05
 # Clicks come faster than this while the first image is being marked.
 _QUIET_SECONDS = 0.7
-_FIRST_BATCH, _LARGEST_BATCH = 4, 32
+_FIRST_BATCH, _LARGEST_BATCH, _DRAFT_IMAGES = 4, 32, 10
 
 
 class Learner:
@@ -74,6 +75,17 @@ class Learner:
         usable = [model for model in (self.given, self.trained) if model and names.issuperset(model.names)]
         return max(usable, key=lambda model: model.n_images, default=None)
 
+    def count_unpredicted(self) -> int:
+        """Count the images that are still to get a prediction, or one that is better than a draft's."""
+        session = self.session
+        if self.problem or not (self.model or self.training):
+            return 0
+        return sum(
+            session.is_draft(image) or (session.standing(image) == ("empty", None))
+            for image in session.images.images
+            if image.key not in session.failures and session.standing(image).status not in ("done", "unusable")
+        )
+
     def _until_stopped(self, loop: Callable[[], None]) -> None:
         while not self._is_stopped.is_set():
             try:
@@ -106,18 +118,18 @@ class Learner:
         if is_learnt or not outgrows_given or not self._is_ready(work, dataset):
             self._wait_for_change(work)
             return
-        is_first = (model := self.model) is None or model.names != dataset.names
+        is_draft = (model := self.model) is None or model.names != dataset.names
         self._learning_from, self.training = work, len(dataset)
         try:
-            # The first model of these landmarks is a quick one, from the marked images alone. The full one follows.
-            images = dataset.images if is_first else session.images.images
-            settings = TrainSettings(model=str(model_path(session)), preset="fast" if is_first else "balanced")
+            # The first model of these landmarks is a draft, and the full one follows at once.
+            images = dataset.images if is_draft else session.images.images
+            settings = TrainSettings(model=str(model_path(session)), preset="fast" if is_draft else "balanced")
             trained = self._trainer.run(train_batch, self._batch(images, dataset), settings)
             if session.work.names != work.names:
                 self.trained = None  # Its file has just been replaced.
                 return
-            self.trained, self.problem = trained, None
-            write_file(record, b"" if is_first else lesson.encode())
+            self.trained, self.problem = replace(trained, is_draft=is_draft), None
+            write_file(record, b"" if is_draft else lesson.encode())
             self._copy_model()
         except CancelledError:
             pass
@@ -145,21 +157,25 @@ class Learner:
         finished: set[ImageRef] = set()
         work = None
         while self.model is model and session.work.names == names and not self._is_stopped.is_set():
-            if work is session.work and not self.n_waiting:
+            if work is session.work and not self.n_waiting and finished.issuperset(self.wanted.copy()):
                 time.sleep(_PAUSE)
                 continue
-            work, waiting = session.work, self._waiting(finished)
+            work, waiting = session.work, self._waiting(finished, is_draft=model.is_draft)
             self.n_waiting = len(waiting)
             if batch := waiting[:size]:
                 self._predict(batch, model, names)
                 finished.update(batch)
                 size = min(2 * size, _LARGEST_BATCH)
+            else:
+                time.sleep(_PAUSE)
 
-    def _waiting(self, finished: set[ImageRef]) -> list[ImageRef]:
+    def _waiting(self, finished: set[ImageRef], *, is_draft: bool) -> list[ImageRef]:
         """Those on the screen come first. Every image gets some prediction before any gets a newer one."""
         session = self.session
         ordered = [session.images.images[index] for index in session.order()]
         first = [*reversed(self.wanted.copy()), *ordered[:_FIRST_BATCH]]
+        if is_draft:  # The cores are better spent on the model that follows.
+            ordered = ordered[:_DRAFT_IMAGES]
         return [
             image
             for image in dict.fromkeys([*first, *sorted(ordered, key=session.has_prediction)])
@@ -172,7 +188,9 @@ class Learner:
         model_names, predictions, failures = self._predictor.run(predict_batch, batch, model.path)
         self.session.note_failures(failures)
         predicted = {
-            image.key: Predicted(predicted_specimen(image, one).reordered(model_names, names), one.score * one.found)
+            image.key: Predicted(
+                predicted_specimen(image, one).reordered(model_names, names), one.score, model.is_draft
+            )
             for image, one in predictions.items()
         }
         self.session.add_predictions(names, predicted)

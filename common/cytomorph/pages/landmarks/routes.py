@@ -2,11 +2,9 @@
 
 import math
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from flask import Blueprint, Response, abort, request
 from pydantic import BaseModel, Field
 
@@ -14,7 +12,7 @@ from cytomorph.dataset import ImageRef, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.choices import OutputFormat
 from cytomorph.files.landmarks import write_landmarks
-from cytomorph.files.landmarks.table import LEAST_CONFIDENCE
+from cytomorph.files.names import counted
 from cytomorph.pages.landmarks import rules
 from cytomorph.pages.landmarks.edits import Edit
 from cytomorph.pages.landmarks.learning import Learner
@@ -102,7 +100,10 @@ class LandmarkPage:
                 "unreadable" if image.key in session.failures else standing.status
                 for image, standing in zip(self._images, standings, strict=True)
             ],
-            "scores": [None if score is None else round(score, 2) for _, score in standings],
+            "scores": [
+                None if score is None or session.is_draft(image) else round(score, 2)
+                for image, (_, score) in zip(self._images, standings, strict=True)
+            ],
             "rate": session.correction_rate()._asdict(),
         }
 
@@ -119,7 +120,7 @@ class LandmarkPage:
         session, image = self._session, self._image(number)
         revision, work = session.revision, session.work
         specimen, (width, height) = session.shown(image, work), self._size(image)
-        if not session.has_prediction(image):
+        if not session.has_prediction(image) and rules.undecided(specimen).any() and image not in self._learner.wanted:
             self._learner.wanted.append(image)
         guess = session.guess(image)
         return {
@@ -128,9 +129,10 @@ class LandmarkPage:
             "levels": level_sizes(width, height),
             "status": rules.status_of(specimen),
             "searched": session.has_prediction(image),
+            "isDraft": session.is_draft(image),
             "scale": specimen.scale,
             "points": _points(specimen),
-            "guess": guess and _points(replace(guess, confidence=np.full(len(guess.points), LEAST_CONFIDENCE))),
+            "guess": guess and _points(guess),
         }
 
     def overview(self, number: int) -> Response:
@@ -168,6 +170,8 @@ class LandmarkPage:
     def export(self) -> Json:
         choice = Export.model_validate(request.args.to_dict())
         dataset = self._session.dataset(with_predictions=choice.with_predictions)
+        if choice.with_predictions and (n_waiting := self._learner.count_unpredicted()):
+            raise CytomorphError(f"{counted(n_waiting, 'image')} still to predict. Try again in a moment.")
         if not dataset.specimens:
             raise CytomorphError("There is nothing to export yet. Approve an image, or include the predictions.")
         name = f"{self._session.store.path.stem}-{_EXPORT_NAMES[choice.format]}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
+from cytomorph.files.landmarks.table import LEAST_CONFIDENCE
 from cytomorph.files.names import some_of
 from cytomorph.pages.landmarks import rules
 from cytomorph.pages.landmarks.edits import Absent, Change, Edit, Retrace, Work
@@ -28,6 +29,7 @@ class Predicted(NamedTuple):
 
     specimen: Specimen
     score: float
+    is_draft: bool = False
 
 
 class Standing(NamedTuple):
@@ -143,6 +145,9 @@ class Session:
     def has_prediction(self, image: ImageRef) -> bool:
         return image.key in self._predicted
 
+    def is_draft(self, image: ImageRef) -> bool:
+        return bool((predicted := self._predicted.get(image.key)) and predicted.is_draft)
+
     def shown(self, image: ImageRef, work: Work | None = None) -> Specimen:
         """Give the saved points, with the newest predictions where nobody has decided."""
         return _shown((work or self.work).on(image), self._predicted.get(image.key))
@@ -152,7 +157,10 @@ class Session:
         predicted, saved = self._predicted.get(image.key), self.work.on(image)
         specimen = predicted.specimen if predicted else saved
         guesses = rules.guesses(specimen)
-        return specimen.without(~guesses) if guesses.any() and len(guesses) == len(saved.points) else None
+        if not guesses.any() or len(guesses) != len(saved.points):
+            return None
+        confidence, radius = np.full(len(guesses), LEAST_CONFIDENCE), np.full(len(guesses), np.nan)
+        return replace(specimen.without(~guesses), confidence=confidence, radius=radius)
 
     def standing(self, image: ImageRef) -> Standing:
         return self._standing(self.work.specimens.get(image.key), self._predicted.get(image.key))
@@ -170,7 +178,8 @@ class Session:
                 return 0, 0
             if image.name in lessons:
                 return 1, lessons[image.name]
-            return (3, 0) if score is None else (2, score)
+            # A draft's worst guesses are soon mended without anybody's help, so its best come first.
+            return (3, 0) if score is None else (2, -score if self.is_draft(image) else score)
 
         return sorted(range(len(self.images.images)), key=urgency)
 
@@ -240,8 +249,10 @@ def _shown(saved: Specimen, predicted: Predicted | None) -> Specimen:
 
 def _standing(saved: Specimen | None, predicted: Predicted | None) -> Standing:
     if saved is None:
-        status = rules.status_of(rules.without_guesses(predicted.specimen)) if predicted else "empty"
-        return Standing(status, predicted.score if predicted else None)
+        if predicted is None:
+            return Standing("empty", None)
+        is_found = predicted.is_draft or not rules.guesses(predicted.specimen).any()
+        return Standing("predicted", predicted.score) if is_found else Standing("empty", 0.0)
     status = rules.status_of(_shown(saved, predicted))
     if predicted:
         return Standing(status, predicted.score)

@@ -18,7 +18,7 @@ from cytomorph.files.landmarks import LandmarkTable, write_landmarks
 from cytomorph.files.landmarks.reading import chosen_names, read_chosen
 from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
 from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
-from cytomorph.workspace.folder.annotations import read_dataset
+from cytomorph.workspace.folder.annotations import dataset_of
 from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.pairing import located
 
@@ -64,6 +64,7 @@ class LandmarkStore:
         self._places: dict[str, int] = {}
         self._stamp: tuple[int, int] | None = None
         self._digest = ""
+        self._parsed: tuple[object, tuple[LandmarkTable, Dataset]] | None = None
         self.named = True
         given = self._given[0].absolute()
         if not given.exists() and given.suffix.lower() not in _KEPT_SUFFIXES:
@@ -87,7 +88,8 @@ class LandmarkStore:
         stamp, digest = _stamp(self.path), _digest(self.path)
         self.away, self._places = [], {}
         if self._is_beside and not _has_content(self.path):
-            dataset, self.named = read_dataset(self._source, self._images), read_chosen(self._source)[0].named
+            table, dataset = self._parse(self._source)
+            self.named = table.named
             self.memory.sources = {path.name: _digest(path) for path in self._given}
         elif _has_content(self.path):
             dataset = self._read_own(is_as_written=digest == self.memory.digest)
@@ -143,11 +145,19 @@ class LandmarkStore:
             copy = self.folder / f"original-{self._digest[:8]}{self.path.suffix}"
             write_file(copy, read_file(self.path, MAX_LANDMARK_FILE_BYTES))
 
+    def _parse(self, source: LandmarkInput) -> tuple[LandmarkTable, Dataset]:
+        """Give the first file as it is stored, and all as a dataset. A large file takes a second, so this is kept."""
+        key = source, [_digest(path) for path in source.landmarks or ()]
+        if self._parsed is None or self._parsed[0] != key:
+            tables = [located(table, self._images) for table in read_chosen(source)]
+            self._parsed = key, (tables[0], dataset_of(tables, self._images))
+        return self._parsed[1]
+
     def _read_own(self, *, is_as_written: bool) -> Dataset:
         source = LandmarkInput(landmarks=(self.path,)) if self._is_beside or is_as_written else self._source
         source = source.model_copy(update={"unit": "px"}) if is_as_written else source
-        table = located(read_chosen(source)[0], self._images)
-        dataset, self.named = read_dataset(source, self._images), table.named
+        table, dataset = self._parse(source)
+        self.named = table.named
         if not table.named and len(self.memory.names) == len(table.names):
             dataset, self.named = replace(dataset, names=self.memory.names), True
         self._places = {key: place for place, key in enumerate(dict.fromkeys(one.ref.key for one in table.specimens))}
@@ -164,7 +174,7 @@ class LandmarkStore:
         content, is_tps = read_file(path, MAX_LANDMARK_FILE_BYTES), path.suffix.lower() == ".tps"
         headings = re.split(rb"[,\t]", content.partition(b"\n")[0].lower())
         is_long = {heading.strip(b'\xef\xbb\xbf" \r') for heading in headings} >= _LONG_HEADINGS
-        table = located(read_chosen(self._source)[0], self._images)
+        table, dataset = self._parse(self._source)
         if not (is_tps or is_long) or table.y_axis != ("up" if is_tps else "down"):
             return False
         if any(one.curves for one in table.specimens) or (is_tps and _TPS_LINE_NOT_KEPT.search(content)):
@@ -172,7 +182,7 @@ class LandmarkStore:
         stored = {one.key: one for one in table.specimens if one.is_digitised}
         return all(
             np.allclose((one.flipped() if is_tps else one).points, stored[one.key].points, equal_nan=True)
-            for one in read_dataset(self._source, self._images).specimens
+            for one in dataset.specimens
             if one.is_digitised
         )
 

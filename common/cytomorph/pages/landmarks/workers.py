@@ -18,6 +18,7 @@ from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.errors import MEMORY_ADVICE, CytomorphError
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
 from cytomorph.landmarks.prediction import Prediction
+from cytomorph.landmarks.teaching import named_to_label
 from cytomorph.workspace.folder import FolderArtefacts, FolderImages
 from cytomorph.workspace.protocols import SavePrediction, Unheard, Workspace
 
@@ -59,6 +60,8 @@ class Worker:
         self._pool.shutdown(cancel_futures=True)
 
     def start(self) -> None:
+        # A worker that is ended in the middle of a job leaves locks, which Python then clears up with a warning.
+        os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
         end, self._lifeline = self._context.Pipe(duplex=False)
         self._pool = ProcessPoolExecutor(
             1, self._context, _prepare, (end, self.fraction, self.is_cancelled, self.is_compiling)
@@ -120,19 +123,23 @@ class Batch:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What the page knows of a model, which only the workers load."""
+    """What the page knows of a model, which only the workers load.
+
+    A draft is trained quickly, on marked images alone. It doubts most others, since it cannot know how they vary.
+    """
 
     path: Path
     names: tuple[str, ...]
     n_images: int
     label_next: Sequence[str]
     notes: Sequence[str]
+    is_draft: bool = False
 
     @classmethod
     def of(cls, model: Any, path: Path) -> "ModelInfo":
         summary = model.summary_
         n_images = len(summary.get("training_images", ())) or int(max(model.image_counts_))
-        return cls(path, model.names_, n_images, summary.get("label_next", ()), summary.get("notes", ()))
+        return cls(path, model.names_, n_images, named_to_label(summary), summary.get("notes", ()))
 
 
 def train_batch(batch: Batch, settings: TrainSettings) -> ModelInfo:

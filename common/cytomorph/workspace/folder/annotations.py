@@ -27,7 +27,11 @@ from cytomorph.workspace.protocols import Progress, SavePrediction
 
 def read_dataset(source: LandmarkInput, images: FolderImages) -> Dataset:
     """Read every point, whatever its origin. Afterwards, `images` come turned if the points need that."""
-    tables = [located(table, images) for table in read_chosen(source)]
+    return dataset_of([located(table, images) for table in read_chosen(source)], images)
+
+
+def dataset_of(tables: Sequence[LandmarkTable], images: FolderImages) -> Dataset:
+    """Make one dataset of located tables."""
     settle_rotation(tables, images)
     return with_rotation_stated(paired(tables, images), images)
 

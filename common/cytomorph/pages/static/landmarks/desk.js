@@ -2,7 +2,6 @@
 
 import { EditQueue, getJson } from "../api.js";
 import { alarm, toast } from "../dom.js";
-import { isOpen } from "./lists.js";
 import { loadOverview, Picture } from "./pictures.js";
 
 const POLL_MILLISECONDS = 300;
@@ -23,8 +22,9 @@ export class Desk {
   /** Grows with every edit. An answer that was asked for before the last edit is out of date. */
   #epoch = 0;
 
-  constructor(folder, { order, isHeld, onChange, onRetraced }) {
-    Object.assign(this, { folder, order, isHeld, onChange, onRetraced });
+  /** `upcoming` lists the images that the user will come to next. */
+  constructor(folder, { upcoming, isHeld, onChange, onRetraced }) {
+    Object.assign(this, { folder, upcoming, isHeld, onChange, onRetraced });
     this.queue = new EditQueue((edits) => this.#send(edits), {
       onIdle: () => this.poll(),
       onFailure: ({ status }) => status === 409 && this.#offerReload(),
@@ -50,14 +50,6 @@ export class Desk {
     } catch (error) {
       if (!this.queue.failure) alarm(error.message);
     }
-  }
-
-  /** List the unfinished images after `number`, and then those before it. */
-  upcoming(number = null) {
-    const order = this.order();
-    const start = order.indexOf(number) + 1;
-    const rotated = [...order.slice(start), ...order.slice(0, start)];
-    return rotated.filter((other) => other !== this.number && isOpen(this.state.statuses[other]));
   }
 
   /** A new model may just have changed the order. An image that is at hand is then as good as the first. */
@@ -89,7 +81,10 @@ export class Desk {
 
   async load(number) {
     const [specimen, overview] = await Promise.all([getJson(`images/${number}`), loadOverview(number)]);
-    return { ...specimen, number, picture: new Picture(number, specimen.levels, overview, this.folder.tile) };
+    // A draft doubts nearly every image, so its guesses are shown without being asked for.
+    const offered = specimen.points.map((point, landmark) => (point.origin ? point : (specimen.guess?.[landmark] ?? point)));
+    const points = structuredClone(specimen.isDraft ? offered : specimen.points);
+    return { ...specimen, points, offered, number, picture: new Picture(number, specimen.levels, overview, this.folder.tile) };
   }
 
   async #send(edits) {
@@ -127,7 +122,7 @@ export class Desk {
   }
 
   #fetchAhead() {
-    const wanted = new Set([...this.upcoming().slice(0, AHEAD), ...this.upcoming(this.number).slice(0, 2)]);
+    const wanted = new Set(this.upcoming().slice(0, AHEAD));
     for (const number of wanted) {
       if (this.#fetching.has(number) || this.#ready.get(number)?.revision >= this.state.revision) continue;
       this.#fetching.add(number);

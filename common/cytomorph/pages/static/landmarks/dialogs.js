@@ -41,15 +41,13 @@ export function askLength(onAnswer) {
   byId("length").select();
 }
 
-/** `obstacle` gives the reason, if there is one, why an export would now be incomplete. */
-export function openExport(obstacle) {
+export function openExport(hasUnsavedEdits) {
   const report = (...notes) => byId("export-notes").replaceChildren(...notes.map((note) => element("li", {}, note)));
   byId("export-form").onsubmit = async (event) => {
     event.preventDefault();
     const choices = new FormData(event.target);
     try {
-      const reason = obstacle(choices.has("with_predictions"));
-      if (reason) throw new Error(reason);
+      if (hasUnsavedEdits()) throw new Error("Your last edits are not saved yet.");
       const { name, text, specimens, notes } = await getJson(`export?${new URLSearchParams(choices)}`);
       element("a", { href: URL.createObjectURL(new Blob([text])), download: name }).click();
       report(`${name} holds ${counted(specimens, "specimen")}.`, ...notes);

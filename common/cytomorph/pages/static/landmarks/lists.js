@@ -12,6 +12,7 @@ export const isOpen = (status) => ["empty", "predicted", "started"].includes(sta
 export class ImageList {
   #state = null;
   #current = null;
+  #drawn = "";
 
   constructor(names, onChoose) {
     this.names = names;
@@ -43,8 +44,12 @@ export class ImageList {
     if (!this.#state) return;
     const [list, order] = [byId("images"), this.order];
     const first = Math.min(Math.floor(list.scrollTop / ROW), order.length);
-    const rows = order.slice(first, first + Math.ceil(list.clientHeight / ROW) + 1).map((number) => this.#row(number));
-    const sheet = element("div", {}, ...rows);
+    const numbers = order.slice(first, first + Math.ceil(list.clientHeight / ROW) + 1);
+    const { statuses, scores } = this.#state;
+    const looks = `${[first, order.length, this.#current, numbers.map((one) => [one, statuses[one], scores[one]])]}`;
+    if (looks === this.#drawn) return;
+    this.#drawn = looks;
+    const sheet = element("div", {}, ...numbers.map((number) => this.#row(number)));
     Object.assign(sheet.style, { height: `${order.length * ROW}px`, paddingTop: `${first * ROW}px` });
     list.replaceChildren(sheet);
   }
@@ -74,16 +79,16 @@ function rateSentence({ images, predictions, corrected, streak }) {
   if (!images) return "";
   const recent = images === 1 ? "image" : `${images} images`;
   const share = Math.round((100 * corrected) / predictions);
-  const run = streak > 1 && streak !== images ? ` The last ${streak} needed nothing.` : "";
-  return `You corrected ${corrected} of ${predictions} predictions (${share}%) on the last ${recent}.${run}`;
+  const run = streak > 1 && streak !== images ? ` None on the last ${streak}.` : "";
+  return `You corrected ${corrected} of ${predictions} points (${share}%) on the last ${recent}.${run}`;
 }
 
 function modelSentence(model, training, isCompiling) {
+  if (isCompiling) return "Compiling for this computer. Only the first run has this wait.";
   const waiting = model?.waiting ? `, predicting ${model.waiting.toLocaleString("en")} more` : "";
   const parts = [
     model && `Model of ${counted(model.images, "image")}${waiting}.`,
     training && `Learning from ${counted(training.images, "image")}: ${Math.round(100 * training.fraction)}%.`,
-    isCompiling && "Compiling for this computer, which takes a minute the first time.",
   ];
   return parts.filter(Boolean).join(" ") || "A model will learn from your first image.";
 }

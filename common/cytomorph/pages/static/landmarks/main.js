@@ -2,6 +2,7 @@
 
 import { getJson } from "../api.js";
 import { bind, byId, counted, toast } from "../dom.js";
+import { CloseUps } from "./closeups.js";
 import { Desk } from "./desk.js";
 import { askLength, openExport, openSheet } from "./dialogs.js";
 import { ImageList, isOpen, LandmarkList, showProgress } from "./lists.js";
@@ -18,8 +19,10 @@ let isArmed = false;
 /** The action that was asked for once, and takes a second press. */
 let awaited = null;
 let referenceNumber = null;
+let isBrowsing = false;
 
 const stage = new Stage({ onSelect: (landmark) => choose(landmark, false), onMove: place, onClick: click });
+const closeUps = new CloseUps(stage);
 const reference = new Reference();
 const images = new ImageList(folder.images, open);
 const landmarks = new LandmarkList({
@@ -27,22 +30,30 @@ const landmarks = new LandmarkList({
   onRename: (landmark, name) => edit({ kind: "rename", landmark, name }),
 });
 const desk = new Desk(folder, {
-  order: () => images.order,
+  upcoming,
   isHeld: () => stage.isDragging,
   onChange: show,
-  onRetraced: (number) => number !== desk.number && open(number),
+  onRetraced: (number) => number !== desk.number && open(number, true),
 });
 
 const gaps = () => (desk.specimen?.points ?? []).flatMap(({ origin }, landmark) => (origin ? [] : [landmark]));
 const isAdding = () => mode === "adding" || desk.specimen?.names.length === 0;
 const selected = () => (desk.specimen?.points[chosen] ? chosen : (gaps()[0] ?? null));
-const hasGuess = () => gaps().some((landmark) => desk.specimen.guess?.[landmark]?.at);
+const offers = () =>
+  (desk.specimen?.points ?? []).flatMap(({ at, origin }, landmark) => {
+    const offered = desk.specimen.offered[landmark];
+    const isNew = offered?.origin === "predicted" && `${offered.at}` !== `${at}`;
+    return isNew && (origin === null || origin === "predicted") && !stage.isDragging ? [landmark] : [];
+  });
+const isAwaitingClick = () => selected() !== null && (isArmed || !desk.specimen.points[selected()].origin);
 const isUnusable = () => desk.specimen?.status === "unusable";
 
 function show() {
   const { specimen, state, number } = desk;
-  Object.assign(stage, { selected: selected(), canGrab: mode !== "measuring" });
+  Object.assign(stage, { selected: selected(), canGrab: mode !== "measuring", isPlacing: isAdding() || gaps().includes(selected()) });
   stage.show(specimen);
+  // Whatever needs a click on the image at large needs the image.
+  closeUps.show(mode || gaps().length || !specimen?.points.some(({ at }) => at) ? null : specimen);
   images.show(state, number);
   landmarks.show(specimen, selected());
   showProgress(state);
@@ -53,7 +64,9 @@ function show() {
   byId("scale").textContent = specimen?.scale ? `Scale ${specimen.scale.toPrecision(4)}/px` : "Set scale";
   byId("scale").ariaPressed = mode === "measuring";
   byId("adding").ariaPressed = isAdding();
-  byId("guess").hidden = !hasGuess();
+  byId("offer").hidden = !offers().length;
+  byId("offer-text").textContent = specimen?.guess && !specimen.isDraft ? "Show a guess" : "Use the newer model";
+  byId("close-up").ariaPressed = closeUps.isOpen;
   byId("naming").hidden = !isAdding();
   byId("unusable").ariaPressed = isUnusable();
   for (const id of ["absent", "rename", "remove"]) byId(id).disabled = selected() === null;
@@ -72,8 +85,11 @@ function hint() {
   const [name, point] = [specimen.names[selected()], specimen.points[selected()]];
   if (point && !point.at) return `${gapReason(specimen, state)}Click where “${name}” is, or press Delete if it is absent.`;
   if (point && isArmed) return `Drag “${name}”, or click where it belongs.`;
-  if (specimen.points.some(({ origin }) => origin === "predicted")) return "Drag any point that is wrong. Approving accepts the rest.";
-  return desk.upcoming().length ? "All landmarks are in place." : "All images are done. Look at the contact sheet, and export.";
+  if (specimen.points.some(({ origin }) => origin === "predicted")) {
+    const action = specimen.isDraft ? "These are first guesses, and better ones are coming. Drag" : "Drag";
+    return `${action} any point that is wrong. Approving accepts the rest.`;
+  }
+  return state.statuses.some(isOpen) ? "All landmarks are in place." : "All images are done. Look at the contact sheet, and export.";
 }
 
 function gapReason({ points, searched, guess }, { model, training }) {
@@ -100,22 +116,31 @@ function open(number, isReturn = false) {
   if (number === undefined) return;
   if (!isReturn && desk.number !== null && number !== desk.number) visited.push(desk.number);
   [mode, chosen, isArmed, awaited, stage.ruler] = [null, null, false, null, null];
+  if (!isReturn) isBrowsing = !isOpen(desk.state.statuses[number]);
   return desk.open(number);
 }
 
-function openNext() {
-  const upcoming = desk.upcoming(byId("sorting").value === "name" ? desk.number : null);
-  const fresh = upcoming.filter((number) => !skipped.has(number));
-  if (!fresh.length) skipped.clear();
-  open(byId("sorting").value === "name" ? upcoming[0] : desk.preferReady(fresh.length ? fresh : upcoming));
+/** List the images to come. Someone who has opened a finished image is looking through the list, one by one. */
+function upcoming() {
+  const order = images.order;
+  const place = order.indexOf(desk.number);
+  const below = [...order.slice(place + 1), ...order.slice(0, Math.max(place, 0))];
+  if (isBrowsing) return below;
+  const unfinished = (number) => number !== desk.number && isOpen(desk.state.statuses[number]);
+  if (byId("sorting").value === "name") return below.filter(unfinished);
+  return [...order.filter((number) => !skipped.has(number)), ...skipped].filter(unfinished);
 }
 
-/** Among finished images, and in the order of names, this simply goes down the list. */
+function openNext() {
+  const numbers = upcoming();
+  open(isBrowsing || byId("sorting").value === "name" ? numbers[0] : desk.preferReady(numbers));
+}
+
 function skip() {
-  const order = images.order;
+  skipped.delete(desk.number);
   skipped.add(desk.number);
-  if (byId("sorting").value !== "name" && isOpen(desk.state.statuses[desk.number]) && desk.upcoming().length) openNext();
-  else open(order[(order.indexOf(desk.number) + 1) % order.length]);
+  isBrowsing ||= !upcoming().length;
+  openNext();
 }
 
 function back() {
@@ -151,7 +176,7 @@ function isConfirmed(action, warning) {
 function click(at) {
   if (mode === "measuring") measure(at);
   else if (isAdding() && !gaps().length) add(at);
-  else if (selected() !== null && (isArmed || !desk.specimen.points[selected()].origin)) place(selected(), at);
+  else if (isAwaitingClick()) place(selected(), at);
 }
 
 function place(landmark, at) {
@@ -187,10 +212,9 @@ function remove() {
   edit({ kind: "remove", landmark });
 }
 
-/** Where no specimen was found, the model's best guess is shown only on request. */
-function showGuess() {
-  if (!hasGuess()) return;
-  for (const landmark of gaps()) desk.specimen.points[landmark] = { ...desk.specimen.guess[landmark] };
+/** A newer model's points, and a guess where no specimen was found, are shown only on request. */
+function takeOffers() {
+  for (const landmark of offers()) desk.specimen.points[landmark] = { ...desk.specimen.offered[landmark] };
   show();
 }
 
@@ -248,10 +272,9 @@ function showSheet() {
   if (desk.state.names.length) openSheet(desk.state.names, selected() ?? 0, folder.images, openAt);
 }
 
-function exportObstacle(withPredictions) {
-  if (desk.queue.isBusy) return "Your last edits are not saved yet.";
-  const nWaiting = desk.state.scores.filter((score, number) => score === null && desk.state.statuses[number] === "empty").length;
-  return withPredictions && desk.state.model && nWaiting ? `${counted(nWaiting, "image")} still to predict. Try again in a moment.` : null;
+function toggleCloseUps() {
+  closeUps.isOpen = !closeUps.isOpen;
+  show();
 }
 
 const actions = {
@@ -263,7 +286,8 @@ const actions = {
   unusable: markUnusable,
   absent: markAbsent,
   remove,
-  guess: showGuess,
+  offer: takeOffers,
+  "close-up": () => toggleCloseUps(),
   rename: () => landmarks.rename(selected()),
   adding: () => toggleMode("adding"),
   scale: () => toggleMode("measuring"),
@@ -273,7 +297,7 @@ const actions = {
     show();
   },
   "sheet-open": showSheet,
-  "export-open": () => openExport(exportObstacle),
+  "export-open": () => openExport(() => desk.queue.isBusy),
   "notes-open": () => byId("notes").showModal(),
 };
 bind(actions, {
@@ -295,7 +319,8 @@ bind(actions, {
   f: actions.fit,
   r: actions["reference-set"],
   c: showSheet,
-  g: showGuess,
+  g: takeOffers,
+  z: () => toggleCloseUps(),
   l: () => stage.cycleDetail(),
   "+": () => stage.view.zoomBy(1.4),
   "=": () => stage.view.zoomBy(1.4),

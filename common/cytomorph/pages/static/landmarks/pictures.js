@@ -8,6 +8,8 @@ const TILES_AT_ONCE = 3;
 
 const pictures = new Map();
 const tiles = new Map();
+/** Who to tell when a tile has come. */
+const waiting = new Set();
 let nLoading = 0;
 
 /** Keep the entries of a map that were used last. */
@@ -63,15 +65,17 @@ export class Picture {
 
 /** Few load at once, so that a quick pan does not queue tiles that are out of sight by the time they come. */
 function tile(path, onTile) {
-  if (tiles.has(path)) return touch(tiles, path, tiles.get(path), KEPT_TILES);
-  if (nLoading < TILES_AT_ONCE) {
+  if (tiles.get(path)) return touch(tiles, path, tiles.get(path), KEPT_TILES);
+  waiting.add(onTile);
+  if (!tiles.has(path) && nLoading < TILES_AT_ONCE) {
     nLoading += 1;
     tiles.set(path, null);
     getBitmap(path)
       .then((bitmap) => touch(tiles, path, bitmap, KEPT_TILES), () => null)
       .then(() => {
         nLoading -= 1;
-        onTile();
+        for (const tell of waiting) tell();
+        waiting.clear();
       });
   }
   return null;

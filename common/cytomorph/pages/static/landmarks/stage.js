@@ -3,23 +3,24 @@
 import { byId } from "../dom.js";
 import { label, Viewport } from "../viewport.js";
 
-const COLOURS = { placed: "#56b4e9", corrected: "#56b4e9", accepted: "#3ddc97", predicted: "#ffa630" };
-const GRAB_DISTANCE = 11;
+const COLOURS = { placed: "#56b4e9", corrected: "#56b4e9", accepted: "#3ddc97", predicted: "#ffc43d" };
+export const GRAB_DISTANCE = 11;
+const POINT_RADIUS = 5;
 const LOUPE = 180;
 const MAGNIFICATION = 4;
 
-const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
+export const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 
 function ring(context, [x, y], radius, colour, width) {
   context.beginPath();
   context.arc(x, y, radius, 0, 2 * Math.PI);
-  Object.assign(context, { strokeStyle: "#000a", lineWidth: width + 1.5 });
+  Object.assign(context, { strokeStyle: "#000", lineWidth: width + 2 });
   context.stroke();
   Object.assign(context, { strokeStyle: colour, lineWidth: width });
   context.stroke();
 }
 
-function drawPoints(context, view, { points, names }, selected, hasNames) {
+export function drawPoints(context, view, { points, names }, selected, hasNames) {
   points.forEach(({ at, origin, radius }, landmark) => {
     if (!at) return;
     const [screen, colour] = [view.toScreen(at), COLOURS[origin]];
@@ -31,7 +32,7 @@ function drawPoints(context, view, { points, names }, selected, hasNames) {
       context.stroke();
       context.setLineDash([]);
     }
-    ring(context, screen, 4.5, colour, 1.6);
+    ring(context, screen, POINT_RADIUS, colour, 2);
     context.fillStyle = colour;
     context.fillRect(screen[0] - 0.75, screen[1] - 0.75, 1.5, 1.5);
     if (landmark === selected) ring(context, screen, 10, "#fff", 1.2);
@@ -40,7 +41,7 @@ function drawPoints(context, view, { points, names }, selected, hasNames) {
 }
 
 /** Give the box around a specimen's points, or around its whole image. */
-function boxOf({ points, picture }, isWhole) {
+export function boxOf({ points, picture }, isWhole) {
   const places = points.filter(({ at }) => at).map(({ at }) => at);
   if (isWhole || places.length < 3) return [[-0.5, -0.5], picture.size.map((side) => side - 0.5)];
   const [low, high] = [Math.min, Math.max].map((pick) => [0, 1].map((axis) => pick(...places.map((at) => at[axis]))));
@@ -55,6 +56,7 @@ export class Stage {
   ruler = null;
   isDragging = false;
   canGrab = true;
+  isPlacing = false;
   #isWhole = true;
   #detail = 0;
   #drawn = "";
@@ -77,7 +79,7 @@ export class Stage {
   show(specimen) {
     const isNew = specimen?.number !== this.specimen?.number;
     this.specimen = specimen;
-    if (specimen && isNew) this.view.fit(...boxOf(specimen, this.#isWhole));
+    if (specimen && isNew) this.view.fit(...boxOf(specimen, this.#isWhole || !specimen.points.every(({ origin }) => origin)));
     this.view.redraw();
   }
 
@@ -104,19 +106,24 @@ export class Stage {
 
   #adjust() {
     const filter = `brightness(${2 ** byId("brightness").value}) contrast(${2 ** byId("contrast").value})`;
-    for (const canvas of document.querySelectorAll("#picture, #loupe canvas")) canvas.style.filter = filter;
+    byId("panes").style.setProperty("--adjustment", filter);
   }
 
   #nearest(screen) {
     const distances = (this.specimen?.points ?? []).map(({ at }) => (at ? distance(this.view.toScreen(at), screen) : 1e9));
     const least = Math.min(...distances);
-    return this.canGrab && least <= GRAB_DISTANCE ? distances.indexOf(least) : null;
+    // Landmarks may lie close together, so while one is to be placed, a click beside another places it.
+    return this.canGrab && least <= (this.isPlacing ? POINT_RADIUS : GRAB_DISTANCE) ? distances.indexOf(least) : null;
   }
 
   #grab(start) {
     const landmark = this.#nearest(start);
-    if (landmark === null) return null;
-    const [specimen, grabbed] = [this.specimen, this.view.toPlace(start)];
+    return landmark === null ? null : this.drag(landmark, this.view, start);
+  }
+
+  /** Let a point follow the pointer in any view. */
+  drag(landmark, view, start) {
+    const [specimen, grabbed] = [this.specimen, view.toPlace(start)];
     const point = specimen.points[landmark];
     const from = point.at;
     this.isDragging = true;
@@ -124,8 +131,8 @@ export class Stage {
     this.onSelect(landmark);
     return {
       move: (screen) => {
-        point.at = this.view.toPlace(screen).map((value, axis) => from[axis] + value - grabbed[axis]);
-        this.view.redraw();
+        point.at = view.toPlace(screen).map((value, axis) => from[axis] + value - grabbed[axis]);
+        view.redraw();
       },
       end: (hasMoved) => {
         const to = point.at;
@@ -137,12 +144,14 @@ export class Stage {
     };
   }
 
+  #onTile = () => {
+    this.#drawn = "";
+    this.view.redraw();
+  };
+
   #draw() {
     const { view, specimen } = this;
-    const onTile = () => {
-      this.#drawn = "";
-      view.redraw();
-    };
+    const onTile = this.#onTile;
     const looks = JSON.stringify([specimen?.number, view.size, view.centre, view.zoom]);
     if (looks !== this.#drawn) {
       const context = view.blank(byId("picture"));
