@@ -1,0 +1,108 @@
+"""A measured knee as the page shows it: the report's thickness maps and table, with the reasons for empty cells."""
+
+import math
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.colors import to_rgba_array
+from PIL import Image
+from skimage.measure import approximate_polygon, find_contours
+
+from cytomorph.arrays import FloatArray
+from cytomorph.knee.labels import NAMES
+from cytomorph.knee.measuring import MeasuredKnee
+from cytomorph.knee.measuring.assessment import Assessment, split_warnings
+from cytomorph.report.knee import region_rows
+from cytomorph.report.knee_maps import DOUBTFUL_COLOUR, THICKEST_MM, THICKNESS_COLOURS, ThicknessMap, thickness_maps
+from cytomorph.surfaces.volume import Volume
+
+# Every so many pixels of a map, the page learns the thickness and the place in the scan.
+_SAMPLING = 3
+_BARE_BONE = "#39424d"
+_COLUMNS = {"thickness": 2, "volume": 0, "denuded_percent": 1}
+
+
+@dataclass(frozen=True)
+class MapPicture:
+    """A thickness map. Each of its `samples` has a column, a row, a thickness and a point in LPS."""
+
+    title: str
+    png: bytes
+    samples: FloatArray
+    regions: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, flat: ThicknessMap) -> Self:
+        is_bone = np.isfinite(flat.points[..., 0])
+        colours = THICKNESS_COLOURS(flat.thickness / THICKEST_MM)
+        colours[np.isnan(flat.thickness)] = to_rgba_array(_BARE_BONE)
+        colours[flat.is_doubtful] = to_rgba_array(DOUBTFUL_COLOUR)
+        colours[~is_bone] = 0
+        Image.fromarray((255 * colours).astype(np.uint8)).save(png := BytesIO(), "png")
+        rows, columns = _SAMPLING * np.argwhere(is_bone[::_SAMPLING, ::_SAMPLING]).T
+        samples = np.column_stack([columns, rows, flat.thickness[rows, columns], flat.points[rows, columns]])
+        regions = [
+            {
+                "name": name,
+                "borders": [
+                    approximate_polygon(line, 0.4)[:, ::-1].round(1).tolist() for line in find_contours(shares, 0.5)
+                ],
+            }
+            for name, (shares, _) in flat.regions.items()
+        ]
+        return cls(flat.title, png.getvalue(), samples, regions)
+
+    def describe(self, grid: Volume) -> dict[str, Any]:
+        """Give the samples' places as the voxel indices of a grid."""
+        return {
+            "title": self.title,
+            "regions": self.regions,
+            "pixels": self.samples[:, :2].astype(int).tolist(),
+            "thicknesses": [None if math.isnan(value) else value for value in self.samples[:, 2].round(1).tolist()],
+            "voxels": np.rint(grid.to_indices(self.samples[:, 3:])).astype(int).tolist(),
+        }
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """There are no maps and no rows if the knee could not be measured. The warnings then say why."""
+
+    warnings: tuple[str, ...]
+    maps: list[MapPicture]
+    rows: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, assessed: Assessment) -> Self:
+        if (knee := assessed.knee) is None:
+            return cls(assessed.warnings, [], [])
+        rows = _rows(knee, split_warnings(" ".join(assessed.warnings))[1])
+        return cls(assessed.warnings, [MapPicture.of(flat) for flat in thickness_maps(knee)], rows)
+
+    def describe(self, grid: Volume) -> dict[str, Any]:
+        return {
+            "warnings": self.warnings,
+            "rows": self.rows,
+            "maps": [picture.describe(grid) for picture in self.maps],
+            "thickest": THICKEST_MM,
+            "scale": THICKNESS_COLOURS(np.linspace(0, 1, 9), bytes=True)[:, :3].tolist(),
+        }
+
+
+def _rows(knee: MeasuredKnee, doubts: dict[str, str]) -> list[dict[str, Any]]:
+    rows, plate = [], ""
+    for region, words, is_plate, _ in region_rows(knee):
+        plate = region if is_plate else plate
+        cells = [_cell(getattr(knee.regions[region], column), decimals) for column, decimals in _COLUMNS.items()]
+        rows.append(
+            {"name": region, "words": words, "is_part": not is_plate, "cells": cells, "doubt": doubts.get(plate)}
+        )
+    for value, volume in knee.volumes.items():
+        only_volume, name = [None, _cell(volume, 0), None], NAMES[value]
+        rows.append({"name": "", "words": name, "is_part": False, "cells": only_volume, "doubt": doubts.get(name)})
+    return rows
+
+
+def _cell(value: float, decimals: int) -> str:
+    return "" if math.isnan(value) else f"{value:,.{decimals}f}"
