@@ -119,6 +119,13 @@ def test_approving_accepts_what_was_on_the_screen_and_not_a_newer_prediction(pag
     assert [point["at"] for point in page.get("images/1").json["points"]] == POINTS.tolist()
 
 
+def test_stored_guesses_give_way_to_a_model_and_surer_predictions_do_not(page):
+    for image, rating in ((1, [0.001, None]), (2, [0.9, 1.0])):
+        page.edit("place", image, landmark=0, at=[1, 1], seen={1: [5, 5, *rating]})
+    page.predict({1: 0.5, 2: 0.5})
+    assert [page.get(f"images/{image}").json["points"][1]["at"] for image in (1, 2)] == [[60, 15], [5, 5]]
+
+
 def test_a_gap_is_absent_only_if_the_user_says_so(page):
     page.predict({1: 0.5}, POINTS * [[1], [np.nan], [1]])
     assert "still has landmarks to place" in page.refusal("approve", 1)

@@ -72,6 +72,7 @@ def test_one_clicked_image_gives_predictions_to_approve_and_export(browser, tmp_
         with page.expect_download() as download:
             page.click("#export-form .primary")
         download.value.save_as(tmp_path / "wide.csv")
+        page.wait_for_selector("#model:text-is('Model of 2 images.')", timeout=PATIENCE)
     first, approved = read_landmarks(tmp_path / "wide.csv", y_axis="down").specimens
     assert_allclose(first.points, leaves[0], atol=0.3)
     assert set(approved.origin) == {Origin.ACCEPTED}
@@ -157,6 +158,20 @@ def test_a_second_tab_a_reload_a_changed_file_and_a_killed_process_lose_nothing(
         assert "stopped" in one.inner_text("#alarm")
     assert read_landmarks(file).names[0] == "petiole"
     assert_allclose(stored(file, 0).points[:4], [[30, 30], [30, 50], [30, 70], leaves[0, 3]], atol=0.3)
+
+
+def test_landmarks_are_named_one_by_one_and_may_lie_close_together(browser, tmp_path, leaves):
+    with proofreading(tmp_path / "new.csv") as served, tab(browser, served.address) as page:
+        hand = LandmarkHand(page, SIZE)
+        page.click("#new-name")
+        for name, point in (("axis", (50, 50)), ("cross", (52, 50))):
+            page.keyboard.type(name)
+            hand.click(point)
+        page.keyboard.press("Enter")
+        hand.shows(1)
+        saved(page)
+    assert read_landmarks(tmp_path / "new.csv").names == ("axis", "cross")
+    assert_allclose(stored(tmp_path / "new.csv", 0).points, [(50, 50), (52, 50)], atol=0.3)
 
 
 def test_a_click_in_a_large_image_lands_on_the_pixel_that_is_shown(browser, tmp_path):

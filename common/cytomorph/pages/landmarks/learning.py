@@ -18,6 +18,7 @@ from cytomorph.errors import CytomorphError
 from cytomorph.files.disk import read_file, write_file
 from cytomorph.files.landmarks.marks import DECIMALS
 from cytomorph.files.limits import MAX_MODEL_BYTES
+from cytomorph.files.models import load_model
 from cytomorph.jobs.landmarks.settings import TrainSettings
 from cytomorph.pages.landmarks import rules
 from cytomorph.pages.landmarks.edits import Work
@@ -108,13 +109,15 @@ class Learner:
         self._wait_for_change(work)
 
     def _keep_training(self) -> None:
-        session, record = self.session, self.session.store.folder / "trained-on.txt"
+        session, record = self.session, _record_path(self.session)
         work = session.work
         if self._is_stopped.wait(_QUIET_SECONDS) or session.work is not work:
             return
-        dataset, lesson = session.training_set(), _fingerprint(work)
-        is_learnt = self.trained is not None and record.is_file() and record.read_text() == lesson
+        dataset, fingerprint = session.training_set(), _fingerprint(work)
+        is_learnt = self.trained is not None and record.is_file() and record.read_text() == fingerprint
         outgrows_given = self.given is None or self.given is not self.model or len(dataset) > self.given.n_images
+        if is_learnt:
+            self._copy_model()
         if is_learnt or not outgrows_given or not self._is_ready(work, dataset):
             self._wait_for_change(work)
             return
@@ -129,8 +132,9 @@ class Learner:
                 self.trained = None  # Its file has just been replaced.
                 return
             self.trained, self.problem = replace(trained, is_draft=is_draft), None
-            write_file(record, b"" if is_draft else lesson.encode())
-            self._copy_model()
+            write_file(record, b"" if is_draft else fingerprint.encode())
+            if not is_draft:
+                self._copy_model()
         except CancelledError:
             pass
         finally:
@@ -202,6 +206,19 @@ class Learner:
 
 def model_path(session: Session) -> Path:
     return session.store.folder / "landmarks.model"
+
+
+def stored_model(session: Session) -> ModelInfo | None:
+    """Give the model of an earlier run. One that cannot be read is trained anew."""
+    with suppress(CytomorphError, OSError):
+        model = ModelInfo.of(load_model(model_path(session)), model_path(session))
+        return replace(model, is_draft=not _record_path(session).read_text())
+    return None
+
+
+def _record_path(session: Session) -> Path:
+    """It holds the fingerprint of what the stored model has learned, and nothing for a draft."""
+    return session.store.folder / "trained-on.txt"
 
 
 def is_own_copy(path: Path, session: Session) -> bool:

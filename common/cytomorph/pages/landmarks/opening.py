@@ -1,7 +1,7 @@
 """From the command's options to a page."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from flask import Blueprint
@@ -12,7 +12,7 @@ from cytomorph.files.disk import check_writable
 from cytomorph.files.models import load_model
 from cytomorph.files.names import some_of
 from cytomorph.jobs.landmarks.rotation_tags import follow_rotation_tags
-from cytomorph.pages.landmarks.learning import Learner, is_own_copy, model_path
+from cytomorph.pages.landmarks.learning import Learner, is_own_copy, stored_model
 from cytomorph.pages.landmarks.routes import LandmarkPage
 from cytomorph.pages.landmarks.session import Session
 from cytomorph.pages.landmarks.store import LandmarkStore
@@ -34,13 +34,16 @@ def landmark_page(
     model: Path | None = None,
     rotation_tags: RotationTags | None = None,
 ) -> Iterator[Blueprint]:
-    """`model` predicts from the start if it exists, and is otherwise where the trained model goes."""
+    """Open a folder, and learn in the background for as long as the page is served.
+
+    `model` predicts from the start if it exists, and is otherwise where the trained model goes.
+    """
     workspace = folder_workspace(images, source, resume_with=model, rotation_tags=rotation_tags, progress=progress)
     assert isinstance(workspace, FolderWorkspace)
     session = open_session(workspace.images, source)
     for note in session.notes:
         progress.note(note)
-    given = trained = None
+    given = None
     if model and model.exists() and not is_own_copy(model, session):
         detector = load_model(model)
         follow_rotation_tags(detector, workspace)
@@ -48,9 +51,7 @@ def landmark_page(
         _take_names(session, given)
     elif model:
         check_writable(model, overwrite=True)
-    with suppress(CytomorphError):  # It is then trained anew.
-        trained = ModelInfo.of(load_model(model_path(session)), model_path(session))
-    with Learner(session, given, trained, model) as learner:
+    with Learner(session, given, stored_model(session), model) as learner:
         yield LandmarkPage(learner).blueprint()
 
 

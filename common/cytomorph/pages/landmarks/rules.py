@@ -53,10 +53,14 @@ def with_prediction(specimen: Specimen, prediction: Specimen) -> Specimen:
 
 
 def is_surer(prediction: Specimen, earlier: Specimen) -> bool:
-    """A model of a few images must not displace the predictions that a better one left in the file."""
-    both = earlier.predicted & prediction.present & (earlier.radius > 0)
+    """A model of a few images must not displace the predictions that a better one left in the file.
+
+    Guesses, which were stored because the user had them on the screen, always give way.
+    """
+    standing = earlier.predicted & ~(earlier.confidence <= LEAST_CONFIDENCE)
+    both = standing & prediction.present & (earlier.radius > 0)
     if not both.any():
-        return not earlier.predicted.any()
+        return not standing.any()
     return bool(np.median(prediction.radius[both] / earlier.radius[both]) < 1)
 
 

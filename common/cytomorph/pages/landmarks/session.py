@@ -167,7 +167,7 @@ class Session:
 
     def order(self) -> list[int]:
         """List the images: those begun, those that would teach most, the doubtful ones, the rest, and the finished."""
-        lessons = {name: rank for rank, name in enumerate(self.label_next)}
+        ranks = {name: rank for rank, name in enumerate(self.label_next)}
 
         def urgency(index: int) -> tuple[int, float]:
             image = self.images.images[index]
@@ -176,8 +176,8 @@ class Session:
                 return 4 + (status != "done"), 0
             if status == "started":
                 return 0, 0
-            if image.name in lessons:
-                return 1, lessons[image.name]
+            if image.name in ranks:
+                return 1, ranks[image.name]
             # A draft's worst guesses are soon mended without anybody's help, so its best come first.
             return (3, 0) if score is None else (2, -score if self.is_draft(image) else score)
 

@@ -39,14 +39,16 @@ export function bind(buttons, keys) {
     button.onclick = () => button.closest("dialog").close();
   }
   // A control that kept the focus after a click would take the next Enter or arrow key for itself.
-  const release = (event) => event.target.closest("dialog") || event.target.closest("button, select, [type=range]")?.blur();
+  const release = (event) =>
+    event.target.closest("dialog") || event.target.closest("button, select, [type=range]")?.blur();
   addEventListener("click", (event) => event.detail && !event.target.closest("select") && release(event));
   addEventListener("change", (event) => event.target.matches("select") && release(event));
   for (const dialog of document.querySelectorAll("dialog")) {
     dialog.addEventListener("close", () => document.activeElement.blur());
   }
   addEventListener("keydown", (event) => {
-    const isForControl = event.target.matches("input, select") || (event.target.matches("button") && event.key === "Enter");
+    const isForControl =
+      event.target.matches("input, select") || (event.target.matches("button") && event.key === "Enter");
     const act = { ...keys, "?": showHelp }[keyName(event)];
     if (act && !isForControl && !event.altKey && !document.querySelector("dialog[open]")) {
       event.preventDefault();

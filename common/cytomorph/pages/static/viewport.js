@@ -40,7 +40,10 @@ export class Viewport {
   /** Show the box from `low` to `high`, also after the pane has changed its size. */
   fit(low, high) {
     const zooms = this.size.map((side, axis) => Math.max(side, 1) / Math.max(high[axis] - low[axis], 1));
-    this.look(low.map((start, axis) => (start + high[axis]) / 2), Math.min(...zooms));
+    this.look(
+      low.map((start, axis) => (start + high[axis]) / 2),
+      Math.min(...zooms),
+    );
     this.#fitted = [low, high];
   }
 
@@ -53,7 +56,10 @@ export class Viewport {
   zoomBy(factor, screen = this.size.map((side) => side / 2)) {
     const zoom = Math.max(0.01, Math.min(80, this.zoom * factor));
     const fixed = this.toPlace(screen);
-    this.look(fixed.map((value, axis) => value + ((this.centre[axis] - value) * this.zoom) / zoom), zoom);
+    this.look(
+      fixed.map((value, axis) => value + ((this.centre[axis] - value) * this.zoom) / zoom),
+      zoom,
+    );
   }
 
   redraw() {

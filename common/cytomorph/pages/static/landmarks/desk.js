@@ -69,7 +69,10 @@ export class Desk {
   /** `foresee` changes the open specimen as the edit will, so that the page need not wait for the disk. */
   edit(edit, foresee) {
     const seen = (this.specimen?.points ?? [])
-      .map(({ at, origin, confidence, radius }, landmark) => origin === "predicted" && [landmark, [...at, confidence, radius]])
+      .map(
+        ({ at, origin, confidence, radius }, landmark) =>
+          origin === "predicted" && [landmark, [...at, confidence, radius]],
+      )
       .filter(Boolean);
     this.#epoch += 1;
     if (this.specimen) this.specimen.revision = -1;
@@ -82,9 +85,17 @@ export class Desk {
   async load(number) {
     const [specimen, overview] = await Promise.all([getJson(`images/${number}`), loadOverview(number)]);
     // A draft doubts nearly every image, so its guesses are shown without being asked for.
-    const offered = specimen.points.map((point, landmark) => (point.origin ? point : (specimen.guess?.[landmark] ?? point)));
+    const offered = specimen.points.map((point, landmark) =>
+      point.origin ? point : (specimen.guess?.[landmark] ?? point),
+    );
     const points = structuredClone(specimen.isDraft ? offered : specimen.points);
-    return { ...specimen, points, offered, number, picture: new Picture(number, specimen.levels, overview, this.folder.tile) };
+    return {
+      ...specimen,
+      points,
+      offered,
+      number,
+      picture: new Picture(number, specimen.levels, overview, this.folder.tile),
+    };
   }
 
   async #send(edits) {
@@ -104,7 +115,11 @@ export class Desk {
         toast(error.message);
       }
     };
-    alarm(`Another program has changed ${this.state.file}, so nothing is being saved.`, "Load its changes and go on", reload);
+    alarm(
+      `Another program has changed ${this.state.file}, so nothing is being saved.`,
+      "Load its changes and go on",
+      reload,
+    );
   }
 
   async #refresh() {
@@ -127,7 +142,10 @@ export class Desk {
       if (this.#fetching.has(number) || this.#ready.get(number)?.revision >= this.state.revision) continue;
       this.#fetching.add(number);
       this.load(number)
-        .then((specimen) => number !== this.number && this.#ready.set(number, specimen), () => null)
+        .then(
+          (specimen) => number !== this.number && this.#ready.set(number, specimen),
+          () => null,
+        )
         .then(() => this.#fetching.delete(number));
     }
     if ([...wanted].every((number) => this.#ready.has(number)) || this.#ready.size > 3 * AHEAD) {

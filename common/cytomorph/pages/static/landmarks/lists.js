@@ -36,7 +36,8 @@ export class ImageList {
     this.#state = state;
     this.#current = current;
     const [list, top] = [byId("images"), this.order.indexOf(current) * ROW];
-    if (isNew && (top < list.scrollTop || top > list.scrollTop + list.clientHeight - ROW)) list.scrollTop = top - 2 * ROW;
+    if (isNew && (top < list.scrollTop || top > list.scrollTop + list.clientHeight - ROW))
+      list.scrollTop = top - 2 * ROW;
     this.#draw();
   }
 
@@ -57,7 +58,10 @@ export class ImageList {
   #row(number) {
     const [status, score, name] = [this.#state.statuses[number], this.#state.scores[number], this.names[number]];
     const isLost = status === "empty" && score !== null;
-    const remark = span("quiet", isLost ? "not found" : (WORDS[status] ?? (score === null ? "" : `score ${score.toFixed(2)}`)));
+    const remark = span(
+      "quiet",
+      isLost ? "not found" : (WORDS[status] ?? (score === null ? "" : `score ${score.toFixed(2)}`)),
+    );
     const properties = { className: `item ${status}`, title: name, ariaCurrent: number === this.#current };
     const row = element("div", properties, span("dot"), span("name", name), remark);
     row.dataset.image = number;

@@ -13,6 +13,7 @@ const visited = [];
 const skipped = new Set();
 /** The mode is "adding" new landmarks, "measuring" a scale, or null. */
 let mode = null;
+let earlierMode = null;
 /** The landmark that the user chose, and whether a click on the image would move it. */
 let chosen = null;
 let isArmed = false;
@@ -50,7 +51,11 @@ const isUnusable = () => desk.specimen?.status === "unusable";
 
 function show() {
   const { specimen, state, number } = desk;
-  Object.assign(stage, { selected: selected(), canGrab: mode !== "measuring", isPlacing: isAdding() || gaps().includes(selected()) });
+  Object.assign(stage, {
+    selected: selected(),
+    canGrab: mode !== "measuring",
+    isPlacing: isAdding() || gaps().includes(selected()),
+  });
   stage.show(specimen);
   // Whatever needs a click on the image at large needs the image.
   closeUps.show(mode || gaps().length || !specimen?.points.some(({ at }) => at) ? null : specimen);
@@ -79,17 +84,21 @@ function hint() {
   const { specimen, failure, state } = desk;
   if (!specimen) return failure ?? "Opening the image…";
   if (mode === "measuring") return `Click the ${stage.ruler ? "other" : "first"} end of a known length.`;
-  if (isAdding() && !specimen.names.length) return "Click the first landmark. You can name it at the right first, or later.";
+  if (isAdding() && !specimen.names.length)
+    return "Click the first landmark. You can name it at the right first, or later.";
   if (isAdding()) return "Click the next landmark. After the last, approve the image.";
   if (isUnusable()) return "This image is left out. Press X to use it after all.";
   const [name, point] = [specimen.names[selected()], specimen.points[selected()]];
-  if (point && !point.at) return `${gapReason(specimen, state)}Click where “${name}” is, or press Delete if it is absent.`;
+  if (point && !point.at)
+    return `${gapReason(specimen, state)}Click where “${name}” is, or press Delete if it is absent.`;
   if (point && isArmed) return `Drag “${name}”, or click where it belongs.`;
   if (specimen.points.some(({ origin }) => origin === "predicted")) {
     const action = specimen.isDraft ? "These are first guesses, and better ones are coming. Drag" : "Drag";
     return `${action} any point that is wrong. Approving accepts the rest.`;
   }
-  return state.statuses.some(isOpen) ? "All landmarks are in place." : "All images are done. Look at the contact sheet, and export.";
+  return state.statuses.some(isOpen)
+    ? "All landmarks are in place. To define more, press Add."
+    : "All images are done. Look at the contact sheet, and export.";
 }
 
 function gapReason({ points, searched, guess }, { model, training }) {
@@ -194,8 +203,12 @@ function nudge(across, down) {
 }
 
 function add(at) {
-  const names = byId("new-name").value.split(/[,\t]/).map((name) => name.trim());
+  const names = byId("new-name")
+    .value.split(/[,\t]/)
+    .map((name) => name.trim());
   byId("new-name").value = "";
+  // Whoever has named this landmark will type the next one's name too.
+  if (at && names.length === 1 && names[0]) byId("new-name").focus();
   // A list of names is taken for all there are.
   [mode, chosen] = [names.length > 1 ? null : "adding", null];
   edit({ kind: "add", names: names.length > 1 ? names.filter(Boolean) : names, at }, (specimen) => {
@@ -229,7 +242,8 @@ function approve(event) {
   // A key that is held down must not approve images that nobody has seen.
   if (event?.repeat || byId("approve").disabled || stage.isDragging) return;
   const nGaps = gaps().length;
-  if (nGaps && !isConfirmed("approve", `${counted(nGaps, "landmark")} without a point. Approve again if absent.`)) return;
+  if (nGaps && !isConfirmed("approve", `${counted(nGaps, "landmark")} without a point. Approve again if absent.`))
+    return;
   finish({ kind: "approve", gaps_are_absent: nGaps > 0 }, "done");
 }
 
@@ -237,7 +251,8 @@ function markUnusable(event) {
   if (event?.repeat || !desk.specimen) return;
   if (isUnusable() || !desk.specimen.names.length) return edit({ kind: "unusable", unusable: !isUnusable() });
   const nOwn = desk.specimen.points.filter(({ at, origin }) => at && origin !== "predicted").length;
-  if (nOwn && !isConfirmed("unusable", `This removes ${counted(nOwn, "point")} of yours. Press X again to go on.`)) return;
+  if (nOwn && !isConfirmed("unusable", `This removes ${counted(nOwn, "point")} of yours. Press X again to go on.`))
+    return;
   finish({ kind: "unusable", unusable: true }, "unusable");
 }
 
@@ -252,13 +267,14 @@ function measure(at) {
   const ends = [stage.ruler, at];
   stage.ruler = stage.ruler ? null : at;
   if (ends[0]) {
-    mode = null;
+    mode = earlierMode;
     askLength((answer) => edit({ kind: "scale", ends, ...answer }));
   }
   show();
 }
 
 function toggleMode(name) {
+  earlierMode = mode;
   [mode, stage.ruler, chosen, isArmed] = [mode === name ? null : name, null, null, false];
   show();
   if (mode === "adding") byId("new-name").focus();
@@ -329,9 +345,11 @@ bind(actions, {
   "Ctrl+Shift+z": actions.redo,
   "Ctrl+y": actions.redo,
 });
-byId("new-name").onkeydown = ({ key, target }) => {
+byId("new-name").onkeydown = (event) => {
+  const { key, target } = event;
   if (key !== "Enter") return;
   if (target.value.trim()) add(null);
+  else approve(event);
   target.blur();
 };
 

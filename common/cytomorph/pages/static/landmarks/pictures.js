@@ -71,7 +71,10 @@ function tile(path, onTile) {
     nLoading += 1;
     tiles.set(path, null);
     getBitmap(path)
-      .then((bitmap) => touch(tiles, path, bitmap, KEPT_TILES), () => null)
+      .then(
+        (bitmap) => touch(tiles, path, bitmap, KEPT_TILES),
+        () => null,
+      )
       .then(() => {
         nLoading -= 1;
         for (const tell of waiting) tell();

@@ -79,7 +79,8 @@ export class Stage {
   show(specimen) {
     const isNew = specimen?.number !== this.specimen?.number;
     this.specimen = specimen;
-    if (specimen && isNew) this.view.fit(...boxOf(specimen, this.#isWhole || !specimen.points.every(({ origin }) => origin)));
+    if (specimen && isNew)
+      this.view.fit(...boxOf(specimen, this.#isWhole || !specimen.points.every(({ origin }) => origin)));
     this.view.redraw();
   }
 
@@ -110,7 +111,9 @@ export class Stage {
   }
 
   #nearest(screen) {
-    const distances = (this.specimen?.points ?? []).map(({ at }) => (at ? distance(this.view.toScreen(at), screen) : 1e9));
+    const distances = (this.specimen?.points ?? []).map(({ at }) =>
+      at ? distance(this.view.toScreen(at), screen) : 1e9,
+    );
     const least = Math.min(...distances);
     // Landmarks may lie close together, so while one is to be placed, a click beside another places it.
     return this.canGrab && least <= (this.isPlacing ? POINT_RADIUS : GRAB_DISTANCE) ? distances.indexOf(least) : null;
@@ -162,7 +165,11 @@ export class Stage {
     if (specimen && this.#detail < 2) drawPoints(context, view, specimen, this.selected, this.#detail === 0);
     if (this.ruler) this.#drawRuler(context);
     this.#drawLoupe(onTile);
-    view.pane.style.cursor = this.isDragging ? "none" : view.pointer && this.#nearest(view.pointer) !== null ? "move" : "";
+    view.pane.style.cursor = this.isDragging
+      ? "none"
+      : view.pointer && this.#nearest(view.pointer) !== null
+        ? "move"
+        : "";
     view.pane.dataset.image = specimen?.number ?? "";
   }
 
