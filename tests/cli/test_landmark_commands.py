@@ -183,6 +183,7 @@ def test_the_demo_says_that_it_is_synthetic_and_finds_the_landmarks(run):
     assert float(re.search(r"mean error (\S+) px", outcome.out)[1]) < 2
     assert len(list(Path("demo/overlays").glob("*.png"))) == len(read_landmarks("demo/predictions.csv").specimens) == 8
     assert "is not empty" in run("demo", out="demo").err
+    assert "landmarks proofread --images demo/test " in outcome.out.splitlines()[-1]
 
 
 def test_one_labelled_image_trains_beside_images_that_cannot_be_read(run, training):

@@ -91,5 +91,6 @@ def test_the_demo_segments_a_knee_and_says_that_it_is_synthetic(tmp_path, capsys
     assert main(["demo", f"--out={tmp_path}", "--only=knee"]) == 0
     printed = capsys.readouterr().out
     assert "synthetic" in printed
+    assert printed.endswith(f"knee proofread {tmp_path / 'knee/result'}\n")
     assert float(re.search(r"femur +Dice (\S+),", printed)[1]) > 0.95
     assert (tmp_path / "knee/result/report.html").read_text("utf-8").count("<img") == 13
