@@ -37,7 +37,7 @@ STOPWATCH = """() => {
 PIXELS_OF_COLOUR = """(number) => {
   const [red, green, blue] = getComputedStyle(document.querySelectorAll("#surfaces .dot")[number]).backgroundColor
     .match(/\\d+/g);
-  const canvas = document.querySelector("#sagittal canvas");
+  const canvas = document.querySelector("#sagittal .lines");
   const { x, y } = canvas.getBoundingClientRect();
   const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   const found = [];

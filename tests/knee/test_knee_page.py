@@ -22,7 +22,7 @@ PATIENCE = 400_000
 NAME = "a&amp; 'knee'"
 # The lowest pixel at which the sagittal pane shows a colour.
 LOWEST_OF_COLOUR = """([red, green, blue]) => {
-  const canvas = document.querySelector("#sagittal canvas");
+  const canvas = document.querySelector("#sagittal .lines");
   const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   for (let at = data.length - 4; at >= 0; at -= 4) {
     const difference = Math.hypot(data[at] - red, data[at + 1] - green, data[at + 2] - blue);
@@ -65,7 +65,7 @@ def shows(page, selector, text):
 def lowest_cartilage(page):
     page.mouse.move(0, 0)
     page.evaluate("() => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
-    box = page.locator("#sagittal canvas").bounding_box()
+    box = page.locator("#sagittal .view").bounding_box()
     return np.add(page.evaluate(LOWEST_OF_COLOUR, FEMORAL_CARTILAGE), (box["x"], box["y"]))
 
 
@@ -102,7 +102,7 @@ def test_a_batch_is_looked_at_corrected_and_checked(visit, result, tmp_path):
     draw_through(page, x, y + 150)
     shows(page, "#toast", "cannot go that far")
 
-    canvas = page.locator("#sagittal canvas")
+    canvas = page.locator("#sagittal .view")
     picture = canvas.screenshot()
     page.locator("#level").fill("1")
     assert canvas.screenshot() != picture

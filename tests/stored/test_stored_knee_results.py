@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 from cytomorph import load_knee
 from cytomorph.files.volumes import read_labels, read_volume, write_volume
 from cytomorph.surfaces.volume import Volume
+from cytomorph.workspace.folder.knee_checks import is_checked
 from drawn_knees import knee, numbers_of, rows_of
 
 STORED = Path(__file__).parent / "knee-results-1"
@@ -62,3 +63,9 @@ def test_of_two_results_of_one_scan_the_corrected_one_is_measured(capsys):
     (row,) = rows_of("table.csv")
     assert row["knee"] == "dess"
     assert "second result" in capsys.readouterr().err
+
+
+def test_a_mark_of_format_1_still_holds_after_refining():
+    shutil.copy(STORED.with_name("knee-checked-1.json"), "results/dess/checked.json")
+    assert knee("refine results/dess --scan p1/dess.nii.gz") == 0
+    assert is_checked(Path("results/dess"))

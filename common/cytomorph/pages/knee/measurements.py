@@ -75,10 +75,12 @@ class Measurements:
 
     @classmethod
     def of(cls, assessed: Assessment) -> Self:
+        # The list of strokes says how far the surface stays from each.
+        warnings = tuple(warning for warning in assessed.warnings if " mm from stroke " not in warning)
         if (knee := assessed.knee) is None:
-            return cls(assessed.warnings, [], [])
+            return cls(warnings, [], [])
         rows = _rows(knee, split_warnings(" ".join(assessed.warnings))[1])
-        return cls(assessed.warnings, [MapPicture.of(flat) for flat in thickness_maps(knee)], rows)
+        return cls(warnings, [MapPicture.of(flat) for flat in thickness_maps(knee)], rows)
 
     def describe(self, grid: Volume) -> dict[str, Any]:
         return {

@@ -271,6 +271,8 @@ class Session:
                 sources[folder] = Source.of_result(folder)
         doubles = doubles_among(sources)
         names = distinct_names({folder.resolve(): folder.resolve().name for folder in folders if folder not in doubles})
+        if len(folders) == len(sources) == 1:  # A lone result's folder is often just called "result".
+            names = {sources[folders[0]].name: folders[0].resolve()}
         self._updater, self._lock = Updater(), threading.Lock()
         by_name = [Result(name, names[name], self._updater) for name in sorted(names, key=natural_key)]
         self.results = sorted(by_name, key=lambda result: result.entry().concern, reverse=True)

@@ -240,6 +240,7 @@ export class Desk {
       if (fresh && plane.shown?.index === fresh.cursor[axis]) plane.show({ overlay: fresh.overlays[axis], stamp: this.stamp });
     }
     if (differs("strokes")) showStrokes(this);
+    if (before && differs("remarks")) toast(status.remarks.slice(before.remarks.length).join(" "));
     this.#list(this.number, status);
     this.#showNotice();
     this.#showButtons();

@@ -17,11 +17,11 @@ export class Plane {
   sketch = null;
   #isLoading = false;
   #picture = document.createElement("canvas");
-  #shading = null;
+  #inputs = new Map();
   #scrolled = 0;
 
   constructor(axis, box, desk) {
-    Object.assign(this, { axis, box, desk, canvas: box.querySelector("canvas"), slider: box.querySelector("input") });
+    Object.assign(this, { axis, box, desk, slider: box.querySelector("input") });
     this.view = new Viewport(box.querySelector(".view"), {
       draw: () => this.#draw(),
       grab: (screen, press) => this.#grab(screen, press),
@@ -154,34 +154,54 @@ export class Plane {
     };
   }
 
+  /** Each layer is only drawn again when what it shows has changed, which keeps a stroke smooth without a graphics card. */
   #draw() {
-    const context = this.view.blank(this.canvas);
-    if (!this.shown) return;
-    const [left, top] = this.view.toScreen([0, 0]);
-    const [across, down] = this.#spacing.map((size) => size * this.view.zoom);
-    const picture = this.#shaded();
-    const frame = [left - across / 2, top - down / 2, picture.width * across, picture.height * down];
-    context.imageSmoothingQuality = "high";
-    context.drawImage(picture, ...frame);
-    if (this.desk.showsOutlines) {
-      context.save();
-      context.beginPath();
-      context.rect(...frame);
-      context.clip();
-      this.#drawOverlay(context, [left, top], [across, down]);
-      context.restore();
-      this.#drawCross(context);
-      for (const stroke of this.desk.strokes) this.#drawStroke(context, stroke, [2, 4]);
-    }
-    for (const stroke of [...this.desk.unsaved, this.sketch].filter(Boolean)) this.#drawStroke(context, stroke, []);
-    this.#drawEnds(context);
+    const { desk, view, shown } = this;
+    const layer = (name, inputs, paint) => {
+      if (!this.#hasChanged(name, [Boolean(shown), view.zoom, ...view.centre, ...view.size, devicePixelRatio, ...inputs])) return;
+      const context = view.blank(this.box.querySelector(`.${name}`));
+      if (shown) paint(context);
+    };
+    const aimed = this.sketch?.surface ?? (shown && view.pointer && !desk.isPanning && this.surfaceAt(view.pointer));
+    const strokes = desk.strokes.filter((stroke) => shown && this.#pointsOf(stroke).length);
+    const unsaved = [...desk.unsaved, this.sketch].filter((stroke) => shown && stroke && this.#pointsOf(stroke).length);
+    layer("scan", [shown?.pixels, ...desk.shading], (context) => {
+      context.imageSmoothingQuality = "high";
+      context.drawImage(this.#shaded(), ...this.#frame);
+    });
+    layer("lines", [shown?.overlay, desk.showsOutlines, aimed, ...desk.cursor, ...strokes.map(({ name }) => name)], (context) => {
+      if (desk.showsOutlines) {
+        this.#drawOverlay(context, aimed);
+        this.#drawCross(context);
+        for (const stroke of strokes) this.#drawStroke(context, stroke, [2, 4]);
+      }
+      if (aimed) label(context, `✎ ${aimed.name}`, 6, 15, aimed.colour);
+      this.#drawEnds(context);
+    });
+    layer("sketch", unsaved.flatMap((stroke) => [stroke, stroke.voxels.length]), (context) => {
+      for (const stroke of unsaved) this.#drawStroke(context, stroke, []);
+    });
+  }
+
+  #hasChanged(name, inputs) {
+    const before = this.#inputs.get(name);
+    this.#inputs.set(name, inputs);
+    return before?.length !== inputs.length || inputs.some((input, at) => input !== before[at]);
+  }
+
+  /** The slice's left, top, width and height on the screen. */
+  get #frame() {
+    const corner = this.view.toScreen(this.#spacing.map((size) => -size / 2));
+    return [...corner, ...this.placeOf(this.desk.knee.shape).map((length) => length * this.view.zoom)];
+  }
+
+  #pointsOf({ voxels }) {
+    return voxels.filter((voxel) => Math.abs(voxel[this.axis] - this.shown.index) <= 0.5);
   }
 
   #shaded() {
     const { pixels } = this.shown;
-    const shading = [pixels, ...this.desk.shading];
-    if (this.#shading?.every((part, at) => part === shading[at])) return this.#picture;
-    this.#shading = shading;
+    if (!this.#hasChanged("shades", [pixels, ...this.desk.shading])) return this.#picture;
     const [width, level] = this.desk.shading.map((share) => share * this.desk.knee.white);
     // Sixteen neighbouring shades share a grey, which keeps the table quick to fill.
     const greys = Uint8ClampedArray.from({ length: 4096 }, (_, at) => 255 * Math.max((16 * at - level) / width + 0.5, 0) ** GAMMA);
@@ -192,14 +212,17 @@ export class Plane {
     return this.#picture;
   }
 
-  #drawOverlay(context, [left, top], [across, down]) {
+  #drawOverlay(context, aimed) {
     const { surfaces } = this.desk.knee;
+    const [left, top] = this.view.toScreen([0, 0]);
+    const [across, down] = this.#spacing.map((size) => size * this.view.zoom);
+    context.save();
+    context.rect(...this.#frame);
+    context.clip();
     for (const [column, row, value] of this.shown.overlay.edits) {
-      context.fillStyle = `${surfaces.find((surface) => surface.value === value)?.colour ?? "#ff2020"}66`;
+      context.fillStyle = `${surfaces.find((surface) => surface.value === value)?.colour ?? "#ffffff"}66`;
       context.fillRect(left + (column - 0.5) * across, top + (row - 0.5) * down, across, down);
     }
-    const isAiming = this.view.pointer && !this.desk.isPanning;
-    const aimed = this.sketch?.surface ?? (isAiming && this.surfaceAt(this.view.pointer));
     for (const surface of surfaces.toSorted((one, other) => one.is_bone - other.is_bone)) {
       const line = this.shown.overlay.outlines[surface.value];
       const point = (at) => [left + (line[at] * across) / 100, top + (line[at + 1] * down) / 100];
@@ -213,16 +236,15 @@ export class Plane {
       Object.assign(context, { strokeStyle: "#0005", lineWidth: lineWidth + 1.4, lineCap: "butt" }).stroke();
       Object.assign(context, { strokeStyle: surface.colour, lineWidth, lineCap: "square" }).stroke();
     }
-    if (aimed) label(context, `✎ ${aimed.name}`, 6, 15, aimed.colour);
+    context.restore();
   }
 
-  #drawStroke(context, { voxels, surface }, dashes) {
-    const points = voxels.filter((voxel) => Math.abs(voxel[this.axis] - this.shown.index) <= 0.5);
-    if (!points.length) return;
+  #drawStroke(context, stroke, dashes) {
+    const points = this.#pointsOf(stroke);
     context.beginPath();
     for (const voxel of [points[0], ...points]) context.lineTo(...this.view.toScreen(this.placeOf(voxel)));
     context.setLineDash(dashes);
-    Object.assign(context, { strokeStyle: dashes.length ? "#fff" : surface.colour, lineWidth: 1.6, lineCap: "round", lineJoin: "round" });
+    Object.assign(context, { strokeStyle: dashes.length ? "#fff" : stroke.surface.colour, lineWidth: 1.6, lineCap: "round", lineJoin: "round" });
     context.stroke();
     context.setLineDash([]);
   }
