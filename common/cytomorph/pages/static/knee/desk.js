@@ -144,7 +144,7 @@ export class Desk {
     const drawing = this.surface
       ? `Drag where the surface of the ${this.surface.name} should be.`
       : "Start on an outline, and drag where it should be.";
-    byId("hint").textContent = `${this.isPanning ? "Drag to pan." : drawing} Scroll through the slices; click to go to a place.`;
+    byId("hint").textContent = `${this.isPanning ? "Drag to pan." : drawing} Scroll for other slices.`;
     this.redraw();
   }
 
