@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import replace
+from io import BytesIO
 
 import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import ExifTags, Image
 
 from cytomorph.dataset import Origin
 from cytomorph.files.choices import LandmarkInput
@@ -233,6 +235,20 @@ def test_a_file_that_another_program_changed_is_read_before_it_is_written(page):
     assert_array_equal(page.stored()["0.png"].points, [[12, 20], [61, 16], [41, 51]])
 
 
+@pytest.mark.parametrize("is_running", [True, False])
+def test_work_that_another_program_saves_over_is_kept_aside(page, folder, is_running):
+    old = page.path.read_bytes()
+    page.edit("place", 1, landmark=0, at=[1, 1])
+    ours = page.path.read_bytes()
+    page.path.write_bytes(old)
+    page = page if is_running else Page(page.path)
+    page.post("reload", {})
+    (copy,) = folder.glob(".*/overwritten-*")
+    assert copy.name in " ".join(page.get("state").json["notes"])
+    page.edit("place", landmark=0, at=[2, 2])
+    assert copy.read_bytes() == ours
+
+
 def test_an_edit_that_cannot_be_written_is_not_shown_as_saved(page, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
@@ -244,7 +260,7 @@ def test_an_edit_that_cannot_be_written_is_not_shown_as_saved(page, monkeypatch)
 
 
 def test_a_tps_file_keeps_its_order_its_labels_and_specimens_without_an_image(folder):
-    path, original = folder / "old.tps", "".join(TPS.format(f"{name}.png", name) for name in (7, "gone", 2))
+    path, original = folder / "old.tps", "".join(TPS.format(f"{name}.png", 2) for name in ("D:\\7", "gone", 2))
     path.write_text(original)
     Page(path).edit("place", 2, landmark=0, at=[11, 21])
     assert path.read_text() == original.replace(
@@ -269,6 +285,14 @@ def test_a_file_that_would_lose_something_stays_and_the_work_goes_beside_it(fold
     assert ".proofread.csv" in page.get("state").json["file"]
     points = Page(folder / name, **options).get("images/0").json["points"]
     assert [point["at"] for point in points] == [[11, 21], *POINTS[1:].tolist()]
+
+
+def test_a_list_of_specimens_outlasts_undoing_its_only_landmark(folder):
+    (folder / "list.tps").write_text(listing := "LM=0\nIMAGE=0.png\nID=a\nSCALE=0.5\nLM=0\nIMAGE=gone.png\nID=b\n")
+    page = Page(folder / "list.tps")
+    page.edit("add", names=[""], at=[1, 1])
+    page.edit("undo")
+    assert page.path.read_text() == listing
 
 
 def test_what_another_program_adds_meanwhile_is_kept_too(folder):
@@ -300,6 +324,26 @@ def test_the_contact_sheet_shows_a_stray_first(page):
         page.predict({image: 0.5}, POINTS + rng.normal(0, 0.3, (3, 2)) + (image == 6) * np.array([[0], [0], [8]]))
     cells = page.get("sheet/2").json["cells"]
     assert [cell["image"] for cell in cells if cell["isStray"]] == [cells[0]["image"]] == [6]
+
+
+def test_a_photograph_is_shown_and_stored_in_one_frame_whatever_its_rotation_tag(folder):
+    pixels, tags = np.zeros((60, 80, 3), np.uint8), Image.Exif()
+    pixels[8:13, 18:23], tags[ExifTags.Base.Orientation] = (255, 0, 0), 6
+    Image.fromarray(pixels).save(folder / "images/0.png", exif=tags)
+    page = Page(folder / "points.csv")
+    page.session.images.as_displayed = True
+    page.edit("add", names=["spot"], at=[49, 20])
+    restarted = Page(folder / "points.csv")
+    assert restarted.get("images/0").json["points"][0]["at"] == [49, 20]
+    assert_allclose(
+        Image.open(BytesIO(restarted.get("images/0/overview").data)).getpixel((49, 20)), (255, 0, 0), atol=20
+    )
+
+
+def test_a_dim_sixteen_bit_image_is_stretched_for_display(folder):
+    cv2.imwrite(str(folder / "images/0.png"), np.tile(np.arange(1000, 1080, dtype=np.uint16), (60, 1)))
+    darkest, brightest = Image.open(BytesIO(Page(folder / "points.csv").get("images/0/overview").data)).getextrema()
+    assert darkest < 5 < 250 < brightest
 
 
 def test_a_damaged_image_is_named_and_passed_over(folder):

@@ -43,7 +43,7 @@ class Learner:
         self.problem: str | None = None
         self.training: int | None = None
         self.n_waiting = 0
-        self.wanted: deque[ImageRef] = deque(maxlen=_FIRST_BATCH)
+        self.wanted: deque[ImageRef] = deque(maxlen=2 * _FIRST_BATCH)
         self._copy_to = copy_to
         self._is_stopped = threading.Event()
         self._learning_from: Work | None = None
@@ -159,19 +159,18 @@ class Learner:
             return
         session.label_next, size = model.label_next, _FIRST_BATCH
         finished: set[ImageRef] = set()
-        work = None
+        work, wanted = None, None
         while self.model is model and session.work.names == names and not self._is_stopped.is_set():
-            if work is session.work and not self.n_waiting and finished.issuperset(self.wanted.copy()):
+            if work is session.work and not self.n_waiting and wanted == self.wanted.copy():
                 time.sleep(_PAUSE)
                 continue
-            work, waiting = session.work, self._waiting(finished, is_draft=model.is_draft)
+            work, wanted = session.work, self.wanted.copy()
+            waiting = self._waiting(finished, is_draft=model.is_draft)
             self.n_waiting = len(waiting)
             if batch := waiting[:size]:
                 self._predict(batch, model, names)
                 finished.update(batch)
                 size = min(2 * size, _LARGEST_BATCH)
-            else:
-                time.sleep(_PAUSE)
 
     def _waiting(self, finished: set[ImageRef], *, is_draft: bool) -> list[ImageRef]:
         """Those on the screen come first. Every image gets some prediction before any gets a newer one."""

@@ -114,13 +114,13 @@ class LandmarkPage:
 
     def reload(self) -> Json:
         self._session.reload()
-        return {}
+        return {"notes": self._session.notes}
 
     def specimen(self, number: int) -> Json:
         session, image = self._session, self._image(number)
         revision, work = session.revision, session.work
         specimen, (width, height) = session.shown(image, work), self._size(image)
-        if not session.has_prediction(image) and rules.undecided(specimen).any() and image not in self._learner.wanted:
+        if not session.has_prediction(image) and rules.undecided(specimen).any():
             self._learner.wanted.append(image)
         guess = session.guess(image)
         return {

@@ -17,6 +17,7 @@ from cytomorph.files.errors import FileError, LandmarkFileError
 from cytomorph.files.landmarks import LandmarkTable, write_landmarks
 from cytomorph.files.landmarks.reading import chosen_names, read_chosen
 from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
+from cytomorph.files.names import without_image_suffix
 from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
 from cytomorph.workspace.folder.annotations import dataset_of
 from cytomorph.workspace.folder.images import FolderImages
@@ -61,7 +62,7 @@ class LandmarkStore:
         assert source.landmarks
         self._source, self._images, self._given = source, images, source.landmarks
         self.away: list[Specimen] = []
-        self._places: dict[str, int] = {}
+        self._listed: dict[str, str] = {}
         self._stamp: tuple[int, int] | None = None
         self._digest = ""
         self._parsed: tuple[object, tuple[LandmarkTable, Dataset]] | None = None
@@ -83,10 +84,11 @@ class LandmarkStore:
 
     def read(self) -> Dataset:
         """Read the file as it is now, after which it may be written again."""
+        notes = self._keep_overwritten()
         if self._stamp:  # Another program may have added what the page cannot keep.
             self._choose_path()
         stamp, digest = _stamp(self.path), _digest(self.path)
-        self.away, self._places = [], {}
+        self.away, self._listed = [], {}
         if self._is_beside and not _has_content(self.path):
             table, dataset = self._parse(self._source)
             self.named = table.named
@@ -96,7 +98,7 @@ class LandmarkStore:
         else:
             dataset = Dataset(str(self.path), chosen_names(self._source.names) or (), [])
         self._stamp, self._digest = stamp, digest
-        return dataset.with_notes(*self._notes())
+        return dataset.with_notes(*notes, *self._notes())
 
     def is_changed_elsewhere(self) -> bool:
         """A program that only touches the file, as backups do, has not changed it."""
@@ -110,7 +112,8 @@ class LandmarkStore:
         try:
             self._keep_original()
             self._draft(draft, names, list(specimens.values()))
-            digest = _digest(draft)
+            content = read_file(draft, MAX_LANDMARK_FILE_BYTES)
+            digest = hashlib.sha256(content).hexdigest()
             # The test comes as late as it can, since writing a large file takes a moment.
             if self.is_changed_elsewhere():
                 raise ChangedElsewhereError(f"Another program has changed {self.path.name}, so it was left as it is.")
@@ -123,21 +126,39 @@ class LandmarkStore:
         self._stamp, self._digest = stamp, digest
         self.memory.digest, self.memory.names = digest, names
         with suppress(FileError):
+            write_file(self._last_saved, content)
             write_file(self.folder / "memory.json", self.memory.model_dump_json().encode())
 
+    @property
+    def _last_saved(self) -> Path:
+        return self.folder / f"last-saved{self.path.suffix}"
+
+    def _keep_overwritten(self) -> list[str]:
+        """A spreadsheet that had the file open all along saves its old content over the page's work."""
+        if _digest(self._last_saved) in ("", _digest(self.path)):
+            return []
+        copy = self.folder / f"overwritten-{_digest(self._last_saved)[:8]}{self.path.suffix}"
+        write_file(copy, read_file(self._last_saved, MAX_LANDMARK_FILE_BYTES))
+        return [f"Another program has changed {self.path.name}. The page's last version is kept as {copy}."]
+
     def _draft(self, path: Path, names: tuple[str, ...], specimens: Sequence[Specimen]) -> None:
-        if not names:
+        is_tps = path.suffix.lower() == ".tps"
+        if not names and not is_tps:
             write_file(path, b"")
             return
         # A file holds its landmarks' names only in the rows of a specimen.
         first = self._images.images[0]
         specimens = specimens or [Specimen(first.name, np.full((len(names), 2), np.nan), key=first.key)]
         table = LandmarkTable.of(Dataset(str(self.path), names, specimens), states_origins=True)
-        table = table.with_y_axis("up" if path.suffix.lower() == ".tps" else "down")
-        every = [*table.specimens, *(_with_length(specimen, len(names)) for specimen in self.away)]
+        table = table.with_y_axis("up" if is_tps else "down")
+        # Another program may find the images by the paths that the file has for them.
+        paths = {key: name for key, name in self._listed.items() if without_image_suffix(name) != name}
+        own = [replace(one, image=paths.get(one.ref.key, one.image)) for one in table.specimens]
+        every = [*own, *(_with_length(specimen, len(names)) for specimen in self.away)]
         # Analyses pair a file's specimens with other tables by their order. New ones follow in the folder's.
-        folder = {image.key: number for number, image in enumerate(self._images.images, len(self._places))}
-        every.sort(key=lambda one: self._places.get(one.ref.key, folder.get(one.ref.key, 0)))
+        keys = dict.fromkeys([*self._listed, *(image.key for image in self._images.images)])
+        places = {key: place for place, key in enumerate(keys)}
+        every.sort(key=lambda one: places[one.ref.key])
         write_landmarks(replace(table, specimens=every), path, min_confidence=0)
 
     def _keep_original(self) -> None:
@@ -160,7 +181,7 @@ class LandmarkStore:
         self.named = table.named
         if not table.named and len(self.memory.names) == len(table.names):
             dataset, self.named = replace(dataset, names=self.memory.names), True
-        self._places = {key: place for place, key in enumerate(dict.fromkeys(one.ref.key for one in table.specimens))}
+        self._listed = {one.ref.key: one.image for one in table.specimens}
         read = {one.key for one in dataset.specimens if one.height is not None}
         self.away = [one for one in table.specimens if one.key is None or (one.is_digitised and one.key not in read)]
         lost = {one.key for one in self.away}

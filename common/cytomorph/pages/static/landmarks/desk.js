@@ -109,7 +109,8 @@ export class Desk {
   #offerReload() {
     const reload = async () => {
       try {
-        await getJson("reload", {});
+        const { notes } = await getJson("reload", {});
+        toast(notes.join(" "));
         this.queue.flush();
       } catch (error) {
         toast(error.message);
