@@ -104,6 +104,7 @@ class LandmarkPage:
                 None if score is None or session.is_draft(image) else round(score, 2)
                 for image, (_, score) in zip(self._images, standings, strict=True)
             ],
+            "labelNext": session.label_next,
             "rate": session.correction_rate()._asdict(),
         }
 

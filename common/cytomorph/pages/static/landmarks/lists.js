@@ -3,7 +3,7 @@
 import { byId, counted, element, span } from "../dom.js";
 
 const ROW = 24;
-const WORDS = { empty: "", started: "begun", done: "done", unusable: "unusable", unreadable: "damaged" };
+const WORDS = { started: "begun", done: "done", unusable: "unusable", unreadable: "damaged" };
 const ORIGINS = { null: "no point", rejected: "absent" };
 
 export const isOpen = (status) => ["empty", "predicted", "started"].includes(status);
@@ -46,8 +46,7 @@ export class ImageList {
     const [list, order] = [byId("images"), this.order];
     const first = Math.min(Math.floor(list.scrollTop / ROW), order.length);
     const numbers = order.slice(first, first + Math.ceil(list.clientHeight / ROW) + 1);
-    const { statuses, scores } = this.#state;
-    const looks = `${[first, order.length, this.#current, numbers.map((one) => [one, statuses[one], scores[one]])]}`;
+    const looks = `${[first, order.length, this.#current, numbers.map((one) => [one, this.#state.statuses[one], this.#remark(one)])]}`;
     if (looks === this.#drawn) return;
     this.#drawn = looks;
     const sheet = element("div", {}, ...numbers.map((number) => this.#row(number)));
@@ -55,13 +54,16 @@ export class ImageList {
     list.replaceChildren(sheet);
   }
 
+  #remark(number) {
+    const [status, score] = [this.#state.statuses[number], this.#state.scores[number]];
+    if (status in WORDS || score === null) return WORDS[status] ?? "";
+    if (status === "empty") return "not found";
+    return this.#state.labelNext.includes(this.names[number]) ? "teaches" : score.toFixed(2);
+  }
+
   #row(number) {
-    const [status, score, name] = [this.#state.statuses[number], this.#state.scores[number], this.names[number]];
-    const isLost = status === "empty" && score !== null;
-    const remark = span(
-      "quiet",
-      isLost ? "not found" : (WORDS[status] ?? (score === null ? "" : `score ${score.toFixed(2)}`)),
-    );
+    const [status, name] = [this.#state.statuses[number], this.names[number]];
+    const remark = span("quiet", this.#remark(number));
     const properties = { className: `item ${status}`, title: name, ariaCurrent: number === this.#current };
     const row = element("div", properties, span("dot"), span("name", name), remark);
     row.dataset.image = number;
