@@ -113,6 +113,8 @@ class Learner:
         work = session.work
         if self._is_stopped.wait(_QUIET_SECONDS) or session.work is not work:
             return
+        if (model := self.model) and model.is_draft and self.n_waiting and not self.problem:
+            return  # The user is waiting for its few predictions.
         dataset, fingerprint = session.training_set(), _fingerprint(work)
         is_learnt = self.trained is not None and record.is_file() and record.read_text() == fingerprint
         outgrows_given = self.given is None or self.given is not self.model or len(dataset) > self.given.n_images
