@@ -37,7 +37,7 @@ def test_the_next_ten_lead_to_their_most_doubtful_points(lab):
     assert [name for name, _ in study.links()] == [f"image{number}.png" for number in (1, 0, *range(2, 10))]
     assert "image1.png: look at c first (confidence 0.60)" in study.home()
     assert "36 points to proofread on 12 images" in study.home()
-    assert ('Do not press "Accept"' in study.home()) == (lab.generation == "current")
+    assert ('Do not press "Accept all"' in study.home()) == (lab.generation == "current")
 
 
 def test_the_worker_keeps_the_counts_up_to_date(lab):

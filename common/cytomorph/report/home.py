@@ -13,11 +13,12 @@ LIST_LENGTH = 10
 
 @dataclass(frozen=True)
 class Entry:
-    """An image in a list, with a link that opens it and a remark."""
+    """An image in a list. Nothing can be drawn in a review, so a knee also has a `nudge_link`."""
 
     image: str
     link: str
     remark: str = ""
+    nudge_link: str = ""
 
 
 @dataclass(frozen=True)

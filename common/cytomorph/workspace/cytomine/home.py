@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import natural_key
@@ -131,7 +132,9 @@ def _knee_section(project: Project, states: Sequence[ImageState], adoption: Adop
     knees = [(state, state.knee) for state in states if state.knee]
     stages = ("validated" if state.is_validated else "waiting" if state.knee else "empty" for state in states)
     queue = [
-        _entry(project, state, knee.verdict + _review_remark(state))
+        replace(
+            _entry(project, state, knee.verdict + _review_remark(state)), nudge_link=project.relative_link(state.id)
+        )
         for state, knee in sorted(knees, key=lambda pair: not pair[1].verdict.startswith(FLAGGED))
         if not state.is_validated
     ]
