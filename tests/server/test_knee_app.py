@@ -377,6 +377,7 @@ def test_the_command_line_takes_a_project(current, cytomorph, scans_seen, labels
     viewer = Viewer(study, "knee.ome.tif")
     assert cytomorph(current, "knee", "segment", "--project", study.id, "--out", "here")[0] == 2
     assert cytomorph(current, "knee", "segment", "--project", study.id)[0] == 0
+    assert [name for name, _ in study.links()][:1] == ["knee.ome.tif"]
     viewer.draw("nudge femur", MIDDLE, NUDGE)
     assert cytomorph(current, "knee", "refine", "--project", study.id)[0] == 0
     viewer.review([])

@@ -44,7 +44,7 @@ def segment(
 
         _refuse_with_project(scans, out, series is not None, echo)
         form = SegmentForm(**settings.model_dump(), again=overwrite)
-        return _on_project(project, lambda launch, local: segment_knees(launch, form, local), quiet=quiet)
+        return _on_project(project, "segment", lambda launch, local: segment_knees(launch, form, local), quiet=quiet)
     if not scans or out is None:
         raise UsageError("Give at least one scan, and --out.")
     with TerminalProgress(quiet=quiet) as progress:
@@ -98,7 +98,7 @@ def refine(
 
         _refuse_with_project(result, nudges, surface, withdraw, scan)
         form = RefineForm(keep_doubtful=keep_doubtful)
-        return _on_project(project, lambda launch, _: refine_knees(launch, form), quiet=quiet)
+        return _on_project(project, "refine", lambda launch, _: refine_knees(launch, form), quiet=quiet)
     if result is None:
         raise UsageError("Give the folder with the result to correct.")
     with TerminalProgress(quiet=quiet) as progress:
@@ -141,7 +141,7 @@ def train(
         _refuse_with_project(scans, labels, results, include_unchecked, label_values)
         form = TrainForm(**settings.model_dump())
         return _on_project(
-            project, lambda launch, local: train_knees(launch, form, local), quiet=quiet, overwrite=overwrite
+            project, "train", lambda launch, local: train_knees(launch, form, local), quiet=quiet, overwrite=overwrite
         )
     if scans or labels or not results:
         require(scans=scans, labels=labels)
@@ -163,11 +163,14 @@ def _refuse_with_project(*local_inputs: object) -> None:
 
 
 def _on_project(
-    id: int, run: Callable[["Launch", "ArtefactStore"], "Outcome"], *, quiet: bool, overwrite: bool = False
+    id: int, verb: str, run: Callable[["Launch", "ArtefactStore"], "Outcome"], *, quiet: bool, overwrite: bool = False
 ) -> int:
     from cytomorph.launch.commands import Launch
+    from cytomorph.workspace.cytomine.home import announce_done
     from cytomorph.workspace.folder.artefacts import FolderArtefacts
 
+    project = open_project(id)
     with TerminalProgress(quiet=quiet) as progress:
-        outcome = run(Launch(open_project(id), progress), FolderArtefacts(overwrite=overwrite))
+        outcome = run(Launch(project, progress), FolderArtefacts(overwrite=overwrite))
+    announce_done(project, f"{verb} knees", str(outcome))
     return finish(outcome.headline, outcome.failures, quiet=quiet)
