@@ -10,7 +10,7 @@ from pathlib import Path
 import requests
 
 from cytomorph.workspace.cytomine.connection import Connection
-from cytomorph.workspace.cytomine.transport import Keys, Signature, Transport
+from cytomorph.workspace.cytomine.transport import Keys, Signature
 from lab import ACCOUNTS, Lab
 from standin import StandIn
 from standin.routing import Reply
@@ -73,7 +73,6 @@ class RealLab(Lab):
             self.settings["upload"],
             params={"idStorage": self.settings["storage"], "sync": "true"},
             files={"files[]": file},
-            headers=Transport._headers(),
             auth=Signature(self.keys["manager"], covers_url=False),
             timeout=120,
         )

@@ -135,3 +135,21 @@ def test_a_lost_scheduler_ends_the_job_with_a_message():
     ):
         threading.Timer(0.3, idle.close).start()
         list(run([1]))
+
+
+def test_a_job_says_when_its_workers_are_gone_and_goes_on_with_a_new_one():
+    class Rescuer(Unheard):
+        def note(self, message):
+            notes.append(message)
+            cluster.scale(1)
+
+    notes = []
+    with (
+        LocalCluster(n_workers=1, processes=False, protocol="tcp", silence_logs=50, **LOOPBACK) as cluster,
+        sharing_out(neg, Rescuer(), 1, cluster.scheduler_address) as run,
+    ):
+        assert list(run([1])) == [-1]
+        cluster.scale(0)
+        cluster.sync(cluster._correct_state)
+        assert list(run([2])) == [-2]
+    assert ["has no workers" in note for note in notes] == [True]

@@ -12,9 +12,12 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
+from distributed.comm.core import CommClosedError
 
 from cytomorph.workspace.protocols import Progress, WorkspaceLostError
+
+_WORKER_CHECK_SECONDS = 2.0
 
 
 class _Work(WorkerPlugin):
@@ -44,25 +47,37 @@ def on_cluster(
             client.register_plugin(_Work(work), name=plugin)
         except ImportError as error:
             raise WorkspaceLostError(f"{scheduler}: its workers need Cytomorph installed: {error}") from error
-        if not client.nthreads():
-            progress.note(f"{scheduler} has no workers yet. The job starts when one joins.")
         try:
-            yield partial(_results, client, plugin, scheduler)
+            yield partial(_results, client, plugin, scheduler, progress)
         finally:
             if client.status == "running":
                 with suppress(OSError):
                     client.unregister_worker_plugin(plugin)
 
 
-def _results(client: Client, plugin: str, scheduler: str, items: Sequence[Any]) -> Iterator[Any]:
+def _results(client: Client, plugin: str, scheduler: str, progress: Progress, items: Sequence[Any]) -> Iterator[Any]:
     # Earlier items go first, so that results can be stored as they come.
     pending = deque(client.submit(_run_item, plugin, item, pure=False, priority=-n) for n, item in enumerate(items))
     try:
         while pending:
-            yield pending.popleft().result()
+            yield _result(pending.popleft(), scheduler, progress)
     except KilledWorker as error:
         raise WorkspaceLostError(
             f"{scheduler}: one task ended several workers in turn. They may have too little memory."
         ) from error
-    except CancelledError as error:
+    except (CancelledError, CommClosedError) as error:
         raise WorkspaceLostError(f"{scheduler}: the Dask scheduler was lost. Run the command again.") from error
+
+
+def _result(task: "Future[Any]", scheduler: str, progress: Progress) -> Any:
+    """Wait for a task, and say whenever the cluster is left without workers."""
+    had_workers = True
+    while not task.done():
+        try:
+            task.result(timeout=_WORKER_CHECK_SECONDS)
+        except TimeoutError:
+            has_workers = bool(task.client.nthreads())
+            if had_workers and not has_workers:
+                progress.note(f"{scheduler} has no workers. The job goes on when one joins; Ctrl-C stops it.")
+            had_workers = has_workers
+    return task.result()

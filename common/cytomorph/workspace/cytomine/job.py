@@ -1,4 +1,4 @@
-"""The record and the files of a legacy job, whose calls the official client has dropped."""
+"""The record and the files of a legacy job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,13 +1,14 @@
-"""Single signed requests, on the official client's addresses and headers."""
+"""Single signed requests."""
 
 import base64
 import hmac
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import format_datetime
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 
 import requests
-from cytomine import Cytomine
 from requests.adapters import HTTPAdapter
 
 MAX_OPEN_CONNECTIONS = 64
@@ -24,12 +25,13 @@ class Keys:
 
 @dataclass(frozen=True)
 class Signature(requests.auth.AuthBase):
-    """Servers from before December 2025 sign the URL too. Each release of the client knows only one of the forms."""
+    """Servers from before December 2025 sign the URL too."""
 
     keys: Keys
     covers_url: bool
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["date"] = format_datetime(datetime.now(UTC))
         fields = [str(request.method), "", request.headers.get("content-type", ""), request.headers["date"]]
         if self.covers_url:
             fields.append("/api/" + request.path_url.partition("/api/")[2])
@@ -38,27 +40,19 @@ class Signature(requests.auth.AuthBase):
         return request
 
 
-class Transport(Cytomine):  # type: ignore[misc]
-    """The official client without its global instance, cache, logging and two-minute wait for a server."""
+class Transport:
+    """An HTTP session with one server. A host without a scheme is reached by HTTPS."""
 
     def __init__(self, host: str, signature: Signature) -> None:
         self.signature = signature
-        keys = signature.keys
-        super().__init__(host, keys.public, keys.private, protocol="https", use_cache=False, configure_logging=False)
-
-    def _start(self) -> None:
+        self.url = (host if host.startswith(("http://", "https://")) else f"https://{host}").removesuffix("/")
         self._session = requests.Session()
+        self._session.headers.update({"accept": "application/json, */*", "X-Requested-With": "XMLHTTPRequest"})
         # A session cookie would outrank the keys.
         self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=MAX_OPEN_CONNECTIONS))
 
-    @property
-    def url(self) -> str:
-        return self._base_url(with_base_path=False)
-
     def send(self, method: str, path: str, **options: Any) -> requests.Response:
         """Send one request to a path under /api/, with the options of `requests.request`."""
-        return self._session.request(
-            method, self._base_url() + path, auth=self.signature, headers=self._headers(), **options
-        )
+        return self._session.request(method, f"{self.url}/api/{path}", auth=self.signature, **options)
