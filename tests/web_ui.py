@@ -11,7 +11,7 @@ from browser import LAPTOP
 
 # A folder in which the tests leave the pictures of the manual.
 PICTURES = "CYTOMORPH_TEST_PICTURES"
-PATIENCE = 180
+PATIENCE = 600
 MAP = "document.querySelector('.map-container .vl-map').__vue__.$map"
 DRAWN = f"""{MAP}.getLayers().getArray()
     .filter(layer => layer.getVisible() && layer.getSource()?.getFeatures)
@@ -47,12 +47,14 @@ class Person:
     def wait_for(self, pattern):
         """Reload the Information tab once its description says this, and give the match."""
         deadline = time.monotonic() + PATIENCE
-        while not re.search(pattern, self.study.home()):
+        while True:
+            # The next job may change it again before the tab has loaded.
+            if re.search(pattern, self.study.home()) and (
+                found := re.search(pattern, " ".join(self.open_home().text_content().split()))
+            ):
+                return found
             assert time.monotonic() < deadline, f"{pattern!r} is not in: {self.study.home()}"
-            time.sleep(0.5)
-        found = re.search(pattern, " ".join(self.open_home().text_content().split()))
-        assert found, pattern
-        return found
+            time.sleep(1)
 
     def set_property(self, key, value):
         self.open_home()

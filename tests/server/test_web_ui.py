@@ -116,6 +116,7 @@ def test_landmarks_are_followed_corrected_and_approved(lab, log_in, specimens, c
     with worker(study):
         manager.write_in_description("Right wings of the spring cross.")
         manager.set_property("cytomorph.rest", "15")
+        manager.set_property("cytomorph.preset", "fast")
         manager.set_property("cytomorph", "follow landmarks")
         manager.wait_for(f"{4 * n_landmarks} points to proofread on 4 images.*learned from 8 images.*8 of 12 checked")
         picture(manager.open_home(), "home")
