@@ -2,23 +2,19 @@
 
 import gc
 import signal
-import threading
 
-_START_UP_SECONDS = 2
+# Importing makes many objects and no garbage. Collecting as often as Python does is a quarter of a small job's time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def run() -> int:
-    # Importing makes many objects and no garbage. Collecting then, and at exit, is a quarter of a small job's time.
-    gc.disable()
-    resume = threading.Timer(_START_UP_SECONDS, gc.enable)
-    resume.daemon = True
-    resume.start()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # A job that is told to stop removes its temporary files, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from cytomorph.cli import main
 
     code = main()
-    gc.freeze()
+    gc.freeze()  # Or Python would look for garbage once more as it exits.
     return code
 
 

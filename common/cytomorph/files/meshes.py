@@ -1,19 +1,21 @@
 """Meshes with values at their vertices: as VTK files for 3D Slicer and ParaView, and as PLY for MeshLab."""
 
 import numpy as np
-from trimesh import Trimesh
 
 from cytomorph.arrays import FloatArray
 from cytomorph.surfaces.mesh import Mesh
 
 
 def mesh_to_ply(mesh: Mesh, **vertex_values: FloatArray) -> bytes:
-    """VTK reads the shape from these, but not the values."""
-    exported = Trimesh(mesh.vertices, mesh.faces, process=False)
-    exported.vertex_attributes.update({name: values.astype(np.float32) for name, values in vertex_values.items()})
-    content = exported.export(file_type="ply")
-    assert isinstance(content, bytes)
-    return content
+    """Write binary PLY. VTK reads the shape from these, but not the values."""
+    properties = "".join(f"property float {name}\n" for name in ("x", "y", "z", *vertex_values))
+    header = (
+        f"ply\nformat binary_little_endian 1.0\nelement vertex {len(mesh.vertices)}\n{properties}"
+        f"element face {len(mesh.faces)}\nproperty list uchar int vertex_indices\nend_header\n"
+    )
+    vertices = np.column_stack([mesh.vertices, *vertex_values.values()]).astype("<f4", order="C")
+    faces = np.insert(mesh.faces.astype("<i4", order="C").view(np.uint8), 0, 3, axis=1)
+    return header.encode() + vertices.tobytes() + faces.tobytes()
 
 
 def mesh_to_vtk(mesh: Mesh, name: str, values: FloatArray) -> bytes:
