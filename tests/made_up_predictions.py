@@ -14,15 +14,16 @@ NAMES = ("a", "b", "c")
 IMAGE = "image0.png"
 
 
-def predict(project, y, owner=None, found=True, images=()):
+def predict(project, y, owner=None, found=True, images=(), absent=(), keep_flagged=False):
     """Predict a, b and c at x = 10, 20 and 30, the last the least confidently."""
     workspace, store = predicting_workspace(AttachedFiles(project, owner), Silent(), images)
 
     def save_one(image):
         confidence = np.array([0.9, 0.8, 0.7 - 0.1 * (image.name == "image1.png")])
-        save(image, Prediction(np.array([[10, y], [20, y], [30, y]], float), confidence, np.ones(3), found=found))
+        points = np.array([[10, y], [20, y], [30, y]], float)
+        save(image, Prediction(points, confidence, np.ones(3), found=found, absent=np.isin(NAMES, absent)))
 
-    with store.writing(NAMES) as save:
+    with store.writing(NAMES, keep_flagged=keep_flagged) as save:
         list(map_in_threads(save_one, workspace.images.list(), 8))
     return store.headline
 

@@ -119,8 +119,10 @@ class Specimen:
         return np.array([origin is Origin.PREDICTED for origin in self.origin], bool)
 
     def without(self, dropped: BoolArray) -> Self:
-        """Make the chosen landmarks missing."""
-        return replace(self, points=np.where(dropped[:, None], np.nan, self.points))
+        """Make the chosen landmarks missing. A rating that stayed would mark a point put there later as predicted."""
+        confidence, radius = (np.where(dropped, np.nan, rating) for rating in (self.confidence, self.radius))
+        points = np.where(dropped[:, None], np.nan, self.points)
+        return replace(self, points=points, confidence=confidence, radius=radius)
 
     def mapped(self, move: Callable[[FloatArray], FloatArray]) -> Self:
         """Take landmarks and curves to other coordinates."""
@@ -168,12 +170,15 @@ class Dataset:
         Several may lie on one image.
     notes
         What the user should know about how it was read.
+    individuals
+        For some images, with or without points, the individual that they show.
     """
 
     source: str
     names: tuple[str, ...]
     specimens: Sequence[Specimen]
     notes: Sequence[str] = ()
+    individuals: Mapping[ImageRef, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.specimens)
@@ -191,6 +196,10 @@ class Dataset:
     def on(self, image: ImageRef) -> list[Specimen]:
         """Give the specimens on an image."""
         return self._by_image.get(image, [])
+
+    def individuals_of(self, images: Sequence[ImageRef]) -> list[str | ImageRef]:
+        """Give values that are equal for the images of one individual. By default each image shows another."""
+        return [self.individuals.get(image, image) for image in images]
 
     def select(self, chosen: BoolArray | Sequence[bool]) -> Self:
         return replace(

@@ -67,7 +67,7 @@ def test_a_files_scales_are_used_only_if_every_specimen_has_one(run, study):
     assert mean_error(mixed)[1] == "px"
     assert "have no scale: wing-13.jpg" in mixed.err
     first = float(re.search(r"wing-13\.jpg \(([\d.]+)", mixed.out)[1])
-    assert mean_error(scaled) == (pytest.approx(100 * first / 3, rel=0.02), "units")
+    assert mean_error(scaled) == (pytest.approx(100 * first / 3, abs=0.18), "units")
 
 
 @pytest.mark.parametrize("out", ["out.tps", "out.csv"])

@@ -54,6 +54,18 @@ def test_a_hidden_landmark_gets_the_lowest_confidence(model):
     prediction = model.predict(image)
     assert prediction.confidence.argmin() == prediction.radius.argmax() == 3
     assert prediction.confidence[3] < 0.5 < np.median(prediction.confidence)
+    assert_array_equal(prediction.absent, np.arange(6) == 3)
+
+
+def test_landmarks_outside_the_frame_are_absent_and_the_others_stay(model):
+    for image, points in zip(UNSEEN[0][:8], UNSEEN[1], strict=False):
+        prediction = model.predict(image[:, : int(points[3, 0]) - 10])
+        assert_array_equal(prediction.flagged, np.arange(6) == 3)
+
+
+def test_intact_landmarks_keep_their_points_even_on_a_blurred_image(model):
+    images = [*UNSEEN[0], *(cv2.GaussianBlur(image, (0, 0), 1.2) for image in UNSEEN[0][:10])]
+    assert np.mean([one.absent for one in model.predict(images)]) <= 0.02
 
 
 def test_neither_workers_nor_memory_batches_change_the_model(model, monkeypatch):
@@ -130,6 +142,16 @@ def test_left_and_right_twins_teach_each_other():
     prediction = model.predict(image)
     assert not prediction.mirrored
     assert_allclose(prediction.points, truth, atol=1)
+
+
+def test_one_image_with_left_and_right_swapped_mirrors_no_prediction():
+    kite = {"outline": np.array([-1.2j, 0.9 - 0.3j, 0.4 + 1j, -0.4 + 1j, -0.9 - 0.3j]), "veins": [(1, 4)]}
+    images, points = draw_leaves(range(8), **kite)
+    points[0] = points[0, [0, 4, 3, 2, 1]]
+    model = VotingCascade("fast", symmetric_pairs=[("2", "5"), ("3", "4")]).fit(images, points)
+    for turn in np.exp(1j * np.arange(1, 6)):
+        image, truth = draw_leaf(99, USUAL._replace(factor=45 * turn), **kite)
+        assert_allclose(model.predict(image).points, truth, atol=2)
 
 
 def test_images_with_one_point_teach_it_even_where_poses_vary():

@@ -56,7 +56,7 @@ def test_halving_finds_each_landmarks_best_with_few_costly_trials():
 
 
 def test_the_usual_grid_is_the_papers_and_leaves_out_what_is_given():
-    study = tuning.Study("pixel-classifier", "balanced", {}, [], np.zeros((9, 1, 2)), 2000, 3, 0)
+    study = tuning.Study("pixel-classifier", "balanced", {}, [], np.zeros((9, 1, 2)), 2000, [0, 1, 2] * 3, 0)
     assert set(study.usual_grid()) == {"radius", "max_radius", "descriptor"}
     assert len(study.candidates({"radius": [10, 50], "max_radius": [40, 80]})) == 3
     study.given = {"descriptor": "surf"}

@@ -63,6 +63,16 @@ def test_an_image_without_a_specimen_is_listed_until_somebody_has_seen_to_it(cur
     assert "image0.png" not in study.home()
 
 
+def test_an_absent_landmark_has_no_point_until_it_is_asked_for(current):
+    study = predicted_study(current, blank_images(1))
+    headline = predict(study.open(), 5, absent=["b"])
+    announce_done(study.open(), "predict landmarks", headline)
+    assert headline == "2 points to proofread on 1 image. Flagged 1 landmark as not there."
+    assert not study.points(IMAGE, "b")
+    assert "image0.png: no point for b" in study.home()
+    assert predict(study.open(), 5, absent=["b"], keep_flagged=True) == "3 points to proofread on 1 image."
+
+
 def test_a_project_in_which_no_job_has_run_is_left_alone(current):
     study = current.new_study(blank_images(1))
     look(study)

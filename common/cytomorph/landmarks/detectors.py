@@ -1,7 +1,7 @@
 """What every landmark detector offers, and which class serves which method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from importlib import import_module
 from os import PathLike
 from typing import Any, ClassVar, Self, overload
@@ -82,6 +82,7 @@ class Detector(ABC):
         points: FloatArray,
         names: Sequence[str] | None = None,
         *,
+        groups: Sequence[Hashable] | None = None,
         n_jobs: int | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Self: ...

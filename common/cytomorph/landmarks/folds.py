@@ -15,6 +15,13 @@ def assign_folds(n_images: int, n_folds: int, seed: int, groups: Sequence[Hashab
     return deal_folds(order if groups is None else [groups[index] for index in order], n_folds)[ranks]
 
 
+def checked_groups(n_images: int, groups: Sequence[Hashable] | None) -> Sequence[Hashable]:
+    """Give a group for each image; by default, one of its own."""
+    if groups is not None and len(groups) != n_images:
+        raise ValueError(f"{n_images} images need as many groups, not {len(groups)}")
+    return range(n_images) if groups is None else groups
+
+
 def deal_folds(groups: Sequence[Hashable], n_folds: int) -> IntArray:
     """Give each group in turn, the largest first, to the fold that has the fewest images."""
     sizes, fold_of = np.zeros(n_folds, int), {}

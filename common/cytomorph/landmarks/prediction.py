@@ -1,8 +1,12 @@
 """What a detector says about one image."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
-from cytomorph.arrays import FloatArray
+import numpy as np
+
+from cytomorph.arrays import BoolArray, FloatArray
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Prediction:
         False for a flagged image: nothing in it matches the trained specimens, so its points are a guess.
     mirrored
         Whether the specimen is the mirror image of most training specimens.
+    absent : (n_landmarks,) array
+        The landmarks that seem not to be there: outside the frame, broken off or covered. Their points are a guess.
     """
 
     points: FloatArray
@@ -31,3 +37,21 @@ class Prediction:
     score: float = 1.0
     found: bool = True
     mirrored: bool = False
+    absent: BoolArray = field(default_factory=lambda: np.empty(0, bool))
+
+    def __post_init__(self) -> None:
+        if not len(self.absent):
+            object.__setattr__(self, "absent", np.zeros(len(self.points), bool))
+
+    @property
+    def flagged(self) -> BoolArray:
+        """Which points are only a guess, and so are left out of every file by default."""
+        return self.absent | (not self.found)
+
+    def unflagged(self) -> "Prediction":
+        """Take the guesses for predictions."""
+        return replace(self, found=True, absent=np.zeros_like(self.absent))
+
+    def absent_among(self, names: Sequence[str]) -> list[str]:
+        """Name the absent landmarks of a specimen that was found."""
+        return list(compress(names, self.absent)) if self.found else []

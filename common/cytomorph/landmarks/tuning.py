@@ -16,7 +16,6 @@ import numpy as np
 
 from cytomorph.arrays import FloatArray, Image
 from cytomorph.landmarks.detectors import detector_class
-from cytomorph.landmarks.folds import assign_folds
 from cytomorph.landmarks.parameters import (
     Choice,
     Parameters,
@@ -79,7 +78,7 @@ class Study:
     images: Sequence[Image] = field(repr=False)
     points: FloatArray = field(repr=False)
     image_side: float
-    n_folds: int
+    folds: Sequence[int]
     seed: int
 
     @property
@@ -121,9 +120,9 @@ class Study:
         method = detector_class(self.method)
         assert issubclass(method, PublishedDetector)
         shapes = as_complex(self.points if trial.landmark is None else self.points[:, [trial.landmark]])
-        folds = assign_folds(len(shapes), self.n_folds, self.seed)
+        folds = np.array(self.folds)
         marked = ~np.isnan(shapes).all(axis=1)
-        tested = np.unique(folds[marked])[: ceil(trial.effort.folds * self.n_folds)].tolist()
+        tested = np.unique(folds[marked])[: ceil(trial.effort.folds * len(set(self.folds)))].tolist()
         lesson = Lesson(self._pyramids, shapes, [Share(folds != fold) for fold in tested], self.seed)
         locators = method.learn(lesson, [self._eased(trial)] * shapes.shape[1])
         errors = np.full(len(shapes), np.nan, np.float32)

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import shapely
@@ -78,20 +79,28 @@ def _predict(inputs: Path, outputs: Path, model_file: Path) -> None:
     prediction = model.predict(pixels)
     if not prediction.found:
         raise CytomorphError("nothing in this image looks like the specimens that the model was trained on.")
-    for index, (name, (x, y)) in enumerate(zip(model.names_, prediction.points.tolist(), strict=True)):
+    present = ~prediction.absent
+    names, confidence, radius = (
+        list(compress(model.names_, present)),
+        prediction.confidence[present],
+        prediction.radius[present],
+    )
+    for index, (name, (x, y)) in enumerate(zip(names, prediction.points[present].tolist(), strict=True)):
         point = to_cytomine(shapely.Point(x, y), len(pixels))
         geometry = {"type": "Point", "coordinates": [round(point.x, DECIMALS), round(point.y, DECIMALS)]}
         write_file(outputs / "landmarks" / str(index), json.dumps(geometry).encode())
-        doubt = f"confidence {prediction.confidence[index]:.2f}, radius {prediction.radius[index]:.1f}"
+        doubt = f"confidence {confidence[index]:.2f}, radius {radius[index]:.1f}"
         print(f"{name}: x {x:.2f}, y {y:.2f}, {doubt}")
-    write_file(outputs / "landmarks" / "array.yml", f"size: {len(model.names_)}\n".encode())
-    write_file(outputs / "table", confidence_text(model.names_, prediction.confidence.tolist()).encode())
+    write_file(outputs / "landmarks" / "array.yml", f"size: {len(names)}\n".encode())
+    table = confidence_text(names, confidence.tolist(), prediction.absent_among(model.names_))
+    write_file(outputs / "table", table.encode())
 
 
-def confidence_text(names: Sequence[str], confidence: Sequence[float]) -> str:
+def confidence_text(names: Sequence[str], confidence: Sequence[float], absent: Sequence[str] = ()) -> str:
     """The engine cannot store a longer text than `SHORT_TEXT`, and then never finishes the run."""
     order = sorted(range(len(names)), key=confidence.__getitem__)
-    items = [f"{names[index][:40]} (#{index + 1}) {confidence[index]:.2f}" for index in order]
+    items = [f"{name[:40]} (no point)" for name in absent]
+    items += [f"{names[index][:40]} (#{index + 1}) {confidence[index]:.2f}" for index in order]
     texts = (some_of(items, count) for count in range(len(items), 0, -1))
     return next(text for text in texts if len(text.encode()) <= SHORT_TEXT)
 

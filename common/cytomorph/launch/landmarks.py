@@ -62,7 +62,7 @@ def predict_landmarks(launch: Launch, form: PredictForm) -> Outcome:
     return Outcome(store.headline, result.failures)
 
 
-TRAIN = Command("train landmarks", TrainForm, train_landmarks, hidden=frozenset({"jobs", "model", "report"}))
+TRAIN = Command("train landmarks", TrainForm, train_landmarks, hidden=frozenset({"groups", "jobs", "model", "report"}))
 PREDICT = Command(
     "predict landmarks",
     PredictForm,

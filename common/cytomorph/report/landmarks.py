@@ -134,7 +134,7 @@ class LandmarkReport:
         }
         sections: dict[str, Any] = {"worst": self._overlays(captions)}
         distances = {}
-        found = np.flatnonzero(_have_shape(self.points) & [one.found for one in predictions])
+        found = np.flatnonzero(_have_shape(self.points) & [not one.flagged.any() for one in predictions])
         if len(found) >= _MIN_SHAPES:
             mean, _, aligned = align_shapes(as_complex(self.points[found]))
             distances = dict(zip(found.tolist(), procrustes_distances(aligned, mean).tolist(), strict=True))
@@ -158,7 +158,10 @@ class LandmarkReport:
         except CytomorphError:  # An image that has gone since must not cost the report.
             return None
         reference = None if self.reference is None else self.reference[index]
-        return picture_uri(draw_overlay(image, self.points[index], reference=reference, longest_side=720))
+        points = self.points[index]
+        if reference is None and self.predictions[index].found:
+            points = np.where(self.predictions[index].absent[:, None], np.nan, points)
+        return picture_uri(draw_overlay(image, points, reference=reference, longest_side=720))
 
 
 def _have_shape(points: FloatArray) -> BoolArray:

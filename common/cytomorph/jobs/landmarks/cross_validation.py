@@ -42,7 +42,7 @@ def cross_validate(workspace: Workspace, shared: Workspace, dataset: Dataset, se
 def _test_fold(workspace: Workspace, dataset: Dataset, settings: EvaluateSettings, fold: int) -> Outcome:
     assert settings.folds is not None
     folds, progress = settings.folds, workspace.progress
-    fold_of_image = assign_folds(len(dataset.images), folds, settings.seed)
+    fold_of_image = assign_folds(len(dataset), folds, settings.seed, dataset.individuals_of(dataset.images))
     start, trained, end = ((fold + part) / folds for part in (0.0, 0.9, 1.0))
     label = f"fold {fold + 1} of {folds}"
     kept = replace(dataset.select(fold_of_image != fold), source=f"{dataset.source}, without {label}")

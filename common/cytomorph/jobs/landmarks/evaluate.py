@@ -45,14 +45,16 @@ class EvaluateResult:
     image_errors: dict[ImageRef, float]
     predictions: dict[ImageRef, Prediction]
     failures: list[Failure]
+    n_absent: int = 0
 
     @property
     def headline(self) -> str:
         tested = f"Tested on {counted(len(self.image_errors), 'image')}: {error_sentence(self.scores)}."
         flagged = [image.name for image, prediction in self.predictions.items() if not prediction.found]
-        return (
-            f"{tested} This includes {len(flagged):,} that would be flagged: {some_of(flagged)}." if flagged else tested
-        )
+        tested += f" This includes {len(flagged):,} that would be flagged: {some_of(flagged)}." if flagged else ""
+        if self.n_absent:
+            tested += f" It counts {counted(self.n_absent, 'point')} of yours that would be flagged as not there."
+        return tested
 
     @property
     def summary(self) -> str:
@@ -67,7 +69,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
         workspace.artefacts.check_writable(settings.report)
     parts, tested = Parts(workspace), 0.5 if settings.learning_curve else 1.0
     testing = parts.between(CHECKED, tested)
-    dataset, curve, model = read_annotations(workspace), {}, None
+    dataset, curve, model = read_annotations(workspace, settings.groups), {}, None
     shared = for_workers(testing, settings.scheduler)
     if settings.model is None:
         checking = Step(workspace.progress, "Checking images", 0.0, CHECKED)
@@ -101,7 +103,8 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     scores = score_landmarks(predicted, reference, dataset.names, radius=radius, pixel_size=scales, unit=unit)
     errors = np.nanmean(misses, axis=1) * (1.0 if scales is None else scales)
     worst_first = sorted(zip(predictions, errors.tolist(), strict=True), key=lambda pair: -pair[1])
-    result = EvaluateResult(scores, dict(worst_first), predictions, failures)
+    absent = np.stack([prediction.absent & prediction.found for prediction in predictions.values()])
+    result = EvaluateResult(scores, dict(worst_first), predictions, failures, int(np.isfinite(misses[absent]).sum()))
     if settings.report:
         write_report(
             workspace,
@@ -155,6 +158,7 @@ def _procedure(settings: EvaluateSettings, model: Detector | None, specimens: Se
     digitised = counted(len(specimens), "manually digitised specimen")
     if model is None:
         text = f"{placed}, and tested by {settings.folds}-fold cross-validation on {digitised}."
+        text += " The images of one individual shared a fold." if settings.groups else ""
     else:
         text = f"{placed}, trained on {counted(max(model.image_counts_), 'specimen')} and tested on {digitised}."
         if seen := _seen_in_training(specimens, model):

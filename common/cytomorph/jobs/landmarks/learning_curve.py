@@ -10,6 +10,7 @@ from cytomorph.jobs.batch import Step
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings
 from cytomorph.jobs.landmarks.training_set import LazyImages, fit_detector
 from cytomorph.landmarks.detectors import Detector
+from cytomorph.landmarks.folds import assign_folds
 from cytomorph.landmarks.scoring import radial_errors
 from cytomorph.landmarks.training_data import MIN_IMAGES
 from cytomorph.parallel import map_in_threads
@@ -22,10 +23,11 @@ def learning_curve(
     workspace: Workspace, dataset: Dataset, settings: TrainSettings | EvaluateSettings
 ) -> dict[int, float]:
     """Test on a quarter of the images, after training on the rest, on half of the rest, and so on. In pixels."""
-    ranks = np.random.default_rng(settings.seed).permutation(len(dataset.images))
-    n_kept = len(ranks) * 3 // 4
-    tested = dataset.select(ranks >= n_kept)
-    counts = [count for halving in reversed(range(_HALVINGS)) if (count := n_kept >> halving) >= MIN_IMAGES]
+    is_tested = assign_folds(len(dataset), 4, settings.seed, dataset.individuals_of(dataset.images)) == 0
+    tested, dataset = dataset.select(is_tested), dataset.select(~is_tested)
+    ranks = np.random.default_rng(settings.seed).permutation(len(dataset))
+    least = 1 if settings.method == "cascade" else MIN_IMAGES
+    counts = [count for halving in reversed(range(_HALVINGS)) if (count := len(dataset) >> halving) >= least]
     errors = {}
     for number, count in enumerate(counts):
         step = Step(

@@ -13,7 +13,7 @@ from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import for_workers, share_images
 from cytomorph.jobs.landmarks.image_sizes import size_notes
-from cytomorph.jobs.landmarks.reporting import write_report
+from cytomorph.jobs.landmarks.reporting import absences, write_report
 from cytomorph.jobs.landmarks.rotation_tags import follow_rotation_tags
 from cytomorph.jobs.landmarks.settings import PredictSettings
 from cytomorph.landmarks.detectors import Detector
@@ -37,7 +37,8 @@ class PredictResult:
         flagged = [image.name for image, prediction in self.predictions.items() if not prediction.found]
         found = counted(len(self.predictions) - len(flagged), "image")
         placed = f"Placed {counted(len(self.names), 'landmark')} on {found}."
-        return f"{placed} No specimen was found in {some_of(flagged)}." if flagged else placed
+        placed += f" No specimen was found in {some_of(flagged)}." if flagged else ""
+        return f"{placed} {absences(self.predictions, self.names)}".rstrip()
 
     @property
     def summary(self) -> str:

@@ -1,10 +1,22 @@
 """Write a landmark job's HTML report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure
+from cytomorph.landmarks.prediction import Prediction
 from cytomorph.workspace.protocols import ImageRef, Workspace
+
+
+def absences(predictions: Mapping[ImageRef, Prediction], names: Sequence[str]) -> str:
+    """Count and name the landmarks that seem not to be there, in a sentence that is empty if there are none."""
+    absent = {image.name: listed for image, one in predictions.items() if (listed := one.absent_among(names))}
+    if not absent:
+        return ""
+    where = some_of([f"{image} ({some_of(listed)})" for image, listed in absent.items()])
+    count = counted(sum(map(len, absent.values())), "landmark")
+    return f"Flagged {count} as outside the frame, broken off or covered: {where}."
 
 
 def write_report(

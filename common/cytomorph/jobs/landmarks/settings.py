@@ -27,6 +27,14 @@ PairsField = Annotated[
     ),
     AfterValidator(lambda text: text if split_pairs(text) else None),
 ]
+GroupsField = Annotated[
+    Path | None,
+    Field(
+        title="Groups",
+        description="A table of image names and their individuals, where several images show the same one. "
+        "These are then held out together, so that errors are those of a new individual.",
+    ),
+]
 ReportField = Annotated[
     str | None, Field(title="Report", description="An HTML page to write, with tables and figures.", min_length=1)
 ]
@@ -65,6 +73,7 @@ class TrainSettings(Settings):
     preset: PresetField = "balanced"
     parameters: ParametersField = None
     pairs: PairsField = None
+    groups: GroupsField = None
     trust_labels: TrustField = False
     report: ReportField = None
     learning_curve: CurveField = False
@@ -82,7 +91,9 @@ class TrainSettings(Settings):
 class PredictSettings(Settings):
     model: str = Field(title="Model", description="The trained model to predict with.", min_length=1)
     keep_flagged: bool = Field(
-        default=False, title="Keep flagged images", description="Give points even where no specimen was found."
+        default=False,
+        title="Keep flagged points",
+        description="Give points even where no specimen was found, or a landmark seems not to be there.",
     )
     report: ReportField = None
     jobs: Workers = None
@@ -114,6 +125,7 @@ class EvaluateSettings(Settings):
     preset: PresetField = "balanced"
     parameters: ParametersField = None
     pairs: PairsField = None
+    groups: GroupsField = None
     compare: str | None = Field(
         default=None,
         title="Compare with",
@@ -149,11 +161,9 @@ class EvaluateSettings(Settings):
     def _one_thing_to_evaluate(self) -> Self:
         if (self.model is None) == (self.folds is None):
             raise ValueError("Give either a model to test or a number of folds to cross-validate, but not both.")
-        if self.model and (self.method, self.preset, self.parameters, self.pairs) != (
-            "cascade",
-            "balanced",
-            None,
-            None,
-        ):
-            raise ValueError("A model is tested as it was trained. Method, preset, parameters and pairs need folds.")
+        is_default = (self.method, self.preset) == ("cascade", "balanced")
+        if self.model and (self.parameters or self.pairs or self.groups or not is_default):
+            raise ValueError(
+                "A model is tested as it was trained. Method, preset, parameters, pairs and groups need folds."
+            )
         return self

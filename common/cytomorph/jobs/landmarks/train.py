@@ -79,7 +79,7 @@ def train(
 
     dataset, failures = check_images(
         workspace,
-        read_annotations(workspace),
+        read_annotations(workspace, settings.groups),
         Step(progress, "Checking images", 0.0, CHECKED),
         trust_labels=settings.trust_labels,
         jobs=settings.jobs,

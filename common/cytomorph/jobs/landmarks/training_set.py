@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from cytomorph.arrays import FloatArray, Image
 from cytomorph.dataset import Dataset, Origin
 from cytomorph.errors import TrainingDataError
+from cytomorph.files.landmarks.individuals import read_individuals
 from cytomorph.files.landmarks.pixels import check_inside
-from cytomorph.files.names import counted
+from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step, attempt, for_each_image
 from cytomorph.jobs.landmarks.footprint import announce_footprint
 from cytomorph.jobs.landmarks.label_findings import label_findings
@@ -47,15 +49,24 @@ class LazyImages(Sequence[Image]):
 
 
 def check_folds(dataset: Dataset, folds: int) -> None:
-    if folds > len(dataset):
+    if folds > (count := len(set(dataset.individuals_of(dataset.images)))):
+        what = "individuals" if dataset.individuals else "images"
         raise TrainingDataError(
-            f"{dataset.source}: {folds} folds need as many annotated images, and there are {len(dataset)}."
+            f"{dataset.source}: {folds} folds need as many annotated {what}, and there are {count}."
         )
 
 
-def read_annotations(workspace: Workspace) -> Dataset:
-    """Read people's points, with one specimen on each image."""
-    dataset = workspace.annotations.read(workspace.images.list())
+def read_annotations(workspace: Workspace, groups: Path | None = None) -> Dataset:
+    """Read people's points, with one specimen on each image, and any table of their individuals."""
+    images = workspace.images.list()
+    dataset = workspace.annotations.read(images)
+    if groups is not None:
+        listed = read_individuals(groups, [image.name for image in images])
+        dataset = replace(dataset, individuals={images[index]: name for index, name in listed.items()})
+        if others := [image.name for image in dataset.images if image not in dataset.individuals]:
+            dataset = dataset.with_notes(
+                f"Not in {groups.name}, so each is taken for another individual ({len(others)}): {some_of(others)}."
+            )
     if n_accepted := sum(specimen.origin.count(Origin.ACCEPTED) for specimen in dataset.specimens):
         dataset = dataset.with_notes(
             f"The reference includes {counted(n_accepted, 'accepted prediction')}. These lie where a model put them, "
@@ -141,6 +152,7 @@ def fit_detector(
     try:
         if settings.method == "cascade":
             announce_footprint(PRESETS[settings.preset], len(dataset.names), workspace.progress)
-        return detector.fit(images, points, dataset.names, n_jobs=settings.jobs, progress=step)
+        groups = dataset.individuals_of(images.images)
+        return detector.fit(images, points, dataset.names, groups=groups, n_jobs=settings.jobs, progress=step)
     except TrainingDataError as error:
         raise TrainingDataError(f"{dataset.source}: {error}") from error

@@ -21,6 +21,7 @@ from cytomorph.jobs.landmarks.training_set import LazyImages, check_folds, check
 from cytomorph.jobs.landmarks.trial_record import SUFFIX, TrialRecord
 from cytomorph.jobs.landmarks.tune_settings import TuneSettings
 from cytomorph.jobs.parts import Parts
+from cytomorph.landmarks.folds import assign_folds
 from cytomorph.landmarks.parameters import Choice, Winner, format_choice, parse_choice, parse_grid
 from cytomorph.landmarks.training_data import checked_points
 from cytomorph.landmarks.tuning import Study, Trial, best_of_sweep, halve, round_sizes, sweep
@@ -83,7 +84,7 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
 
 def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, tuple[str, ...], list[Failure]]:
     """Check the images. Give the study, a digest of all that its errors depend on, the names, and the bad images."""
-    dataset, step = read_annotations(workspace), Step(workspace.progress, "Checking images")
+    dataset, step = read_annotations(workspace, settings.groups), Step(workspace.progress, "Checking images")
     source = for_workers(workspace, settings.scheduler).images
     dataset, failures = check_images(workspace, dataset, step, trust_labels=settings.trust_labels, jobs=settings.jobs)
     check_folds(dataset, settings.folds)
@@ -102,13 +103,14 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
         parse_choice(settings.method, settings.parameters),
         LazyImages(source, dataset.images, colour=False),
     )
-    study = Study(settings.method, settings.preset, given, images, points, side, settings.folds, settings.seed)
+    folds = assign_folds(len(dataset), settings.folds, settings.seed, dataset.individuals_of(dataset.images))
+    study = Study(settings.method, settings.preset, given, images, points, side, folds.tolist(), settings.seed)
     facts = json.dumps([version("cytomorph"), repr(study), contents, points.tolist()])
     return study, hashlib.sha256(facts.encode()).hexdigest(), names, failures
 
 
 def _training(settings: TuneSettings, choice: Choice) -> TrainSettings:
-    shared = settings.model_dump(include={"method", "preset", "trust_labels", "seed", "jobs"})
+    shared = settings.model_dump(include={"method", "preset", "groups", "trust_labels", "seed", "jobs"})
     return TrainSettings(model=settings.first_output, parameters=format_choice(choice), **shared)
 
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from cytomorph.jobs.landmarks.settings import ParametersField, PresetField, TrustField
+from cytomorph.jobs.landmarks.settings import GroupsField, ParametersField, PresetField, TrustField
 from cytomorph.jobs.settings import Scheduler, Seed, Settings, Workers
 from cytomorph.landmarks.parameters import PublishedMethod, parse_choice, parse_grid
 
@@ -33,9 +33,10 @@ class TuneSettings(Settings):
         description="An HTML page to write, with the best values, and a plot of any sweep.",
         min_length=1,
     )
-    folds: int = Field(default=3, title="Folds", description="Groups of images to cross-validate on.", ge=2)
+    folds: int = Field(default=3, title="Folds", description="Sets of images to cross-validate on.", ge=2)
     preset: PresetField = "balanced"
     parameters: ParametersField = None
+    groups: GroupsField = None
     trust_labels: TrustField = False
     seed: Seed = 0
     jobs: Workers = None

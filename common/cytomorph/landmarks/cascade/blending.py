@@ -18,6 +18,7 @@ _POOLED_IMAGES = 40
 _TRUSTS = (0.0, 0.03, 0.1, 0.3, 0.6, 1.0)
 # The shape model costs some real variation, so a higher trust in it must cut the error by this share.
 _TRUST_GAIN = 0.002
+_INTACT_QUANTILE = 0.3
 # What most collections lead to, which counts as much as this many held-out images.
 _USUAL_IMAGES = 8
 _FINE_RESOLUTION, _CORRECTED_WEIGHT, _USUAL_TRUST, _ERROR_PER_DISAGREEMENT = 150, 2.0, 0.3, 1.5
@@ -90,6 +91,14 @@ class Blend:
         own_share = len(evidence) / (len(evidence) + _USUAL_IMAGES)
         own = _stage_weights(*_against_truth(evidence, truth, self.usual_spreads))
         return own_share * own + (1 - own_share) * self.weights
+
+    def shortfalls(self, evidence: Evidence) -> FloatArray:
+        """Say how much weaker than usual each landmark's votes are, beyond what blur or light do to the whole image.
+
+        The first stage sees too much of the specimen to miss one landmark.
+        """
+        drops = (self.usual_strengths - evidence.strengths)[1:].mean(axis=0)
+        return drops - max(float(np.quantile(drops, _INTACT_QUANTILE)), 0)
 
     def _combined(self, evidence: Evidence) -> tuple[Array, FloatArray]:
         """Give the blended points, and the root of each one's covariance."""

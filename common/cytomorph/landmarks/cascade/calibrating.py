@@ -1,16 +1,18 @@
 """Run the cascade on its own training images, each with the trees that never saw it, and learn from the errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import Voters
-from cytomorph.landmarks.cascade.placing import Placer
+from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
 from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings
 from cytomorph.landmarks.cascade.specimens import Specimens
@@ -29,8 +31,31 @@ _MIN_STRENGTH_GAP = 0.2
 _UNSEEN_STRENGTH, _UNSEEN_NOISE = 0.6, 0.1
 # A true error is about this many times the distance between two self-taught models' points.
 _ERROR_PER_DISAGREEMENT = 7.0
+# A label weighs more on the self-labelled images that resemble its own, and those decide its held-out point.
+_SELF_LABELLING_GAIN = 1.3
 # In radii: the median error that is assumed where nothing can be measured.
 _UNMEASURED_ERROR = 0.03
+# In radii: what covers the unseen slips in a few labels, and how many labels halve that.
+_LABEL_RADIUS, _LABEL_RADIUS_HALVED_AT = 0.025, 8
+# A landmark is absent when the logarithm of its votes' strength falls short by this much, or more where they vary.
+_LEAST_SHORTFALL, _UNMEASURED_SHORTFALL, _SHORTFALL_REACH = 0.9, 1.6, 2.2
+
+
+class Limits(BaseModel):
+    """The defaults are those of the first release's models.
+
+    Attributes
+    ----------
+    shortfall
+        A landmark whose votes fall short by more is absent.
+    least_radius
+        In specimen radii.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    shortfall: float | None = Field(default=None, gt=0)
+    least_radius: float = Field(default=0.0, ge=0)
 
 
 class Calibrated(NamedTuple):
@@ -43,6 +68,7 @@ class Calibrated(NamedTuple):
     blend: Blend
     calibration: Calibration
     risk: LossRisk
+    limits: Limits
     points: Array
     unlabelled: dict[int, Evidence]
 
@@ -104,7 +130,21 @@ def calibrate(
     held_out = np.full(guesses.shape[:2], complex(np.nan, np.nan))
     held_out[indices] = np.where(np.isnan(misses), held_out[indices], truth + misses)
     unlabelled = dict(zip(pool.tolist(), evidence[len(views) :], strict=True))
-    return Calibrated(placer, blends[FOLDS], calibration, risk, held_out, unlabelled)
+    limits = Limits(
+        shortfall=_shortfall_limit(blends[FOLDS], list(compress(evidence, folds[indices] < FOLDS))),
+        least_radius=_least_radius(specimens, calibration.radius(cues, HELD_OUT_COVERAGE)),
+    )
+    return Calibrated(placer, blends[FOLDS], calibration, risk, limits, held_out, unlabelled)
+
+
+def _shortfall_limit(blend: Blend, evidence: Sequence[Evidence]) -> float:
+    """Give the shortfall of votes that hardly any landmark has on the held-out images where a specimen is found."""
+    shortfalls = [blend.shortfalls(seen) for seen in evidence if seen.match >= LEAST_MATCH]
+    if not shortfalls:
+        return _UNMEASURED_SHORTFALL
+    # Many of these images may lack a landmark, so the limit comes from the bulk of the values and not their tail.
+    middle, high = np.quantile(shortfalls, [0.5, 0.9])
+    return max(_LEAST_SHORTFALL, float(middle + _SHORTFALL_REACH * (high - middle)))
 
 
 def _out_of_bag(placer: Placer, specimens: Specimens) -> list[Placer]:
@@ -126,7 +166,7 @@ def _can_be_tested(specimens: Specimens) -> BoolArray:
 def _leverages(specimens: Specimens) -> FloatArray:
     """Give the share of a held-out point that comes from its own label, by way of the self-labelled images."""
     counts = np.count_nonzero(~np.isnan(specimens.shapes[~specimens.guessed]), axis=0)
-    return specimens.guessed_share / counts.clip(2, None)
+    return _SELF_LABELLING_GAIN * specimens.guessed_share / counts.clip(2, None)
 
 
 def _with_stand_ins(errors: FloatArray, disagreements: FloatArray) -> FloatArray:
@@ -137,7 +177,19 @@ def _with_stand_ins(errors: FloatArray, disagreements: FloatArray) -> FloatArray
     if n_tested:
         measured = np.nanmedian(errors) / (np.nanmedian(disagreements) + 1e-9)
         ratio *= (measured / ratio) ** (n_tested / (n_tested + 1))
-    return np.where(np.isnan(disagreements), errors, ratio * disagreements)
+    # About half of an error comes from the labels, and has nothing to do with how sure the models are of that point.
+    known = ~np.isnan(disagreements)
+    mixed = np.hypot(disagreements[known], np.random.default_rng(0).permutation(disagreements[known]))
+    stand_ins = errors.copy()
+    stand_ins[known] = ratio * mixed * np.median(disagreements[known]) / (np.median(mixed) + 1e-9)
+    return stand_ins
+
+
+def _least_radius(specimens: Specimens, radii: FloatArray) -> float:
+    """A model is surer of the images that it labelled itself, but no more right. `radii` are held-out ones."""
+    if not specimens.guessed.any():
+        return 0.0
+    return max(float(np.median(radii)), _LABEL_RADIUS / (1 + specimens.n_labelled / _LABEL_RADIUS_HALVED_AT))
 
 
 def _spread(views: IntArray, most: int) -> IntArray:

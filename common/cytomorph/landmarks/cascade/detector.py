@@ -10,10 +10,10 @@ import numpy as np
 from cytomorph.arrays import Array, BoolArray, FloatArray, Image, IntArray
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
-from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, calibrate, fit_placer
+from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, Limits, calibrate, fit_placer
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import grow_voters
-from cytomorph.landmarks.cascade.placing import Placer
+from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
 from cytomorph.landmarks.cascade.posing import check_one_specimen, check_symmetry, without_pose
 from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
 from cytomorph.landmarks.cascade.self_labelling import self_label
@@ -24,11 +24,11 @@ from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.flagging import LossRisk
-from cytomorph.landmarks.folds import deal_folds
+from cytomorph.landmarks.folds import checked_groups, deal_folds
 from cytomorph.landmarks.placement import spread_over
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.presets import Preset
-from cytomorph.landmarks.pyramid import Pyramid, mostly_in_colour
+from cytomorph.landmarks.pyramid import Pyramid, lie_on, mostly_in_colour
 from cytomorph.landmarks.stored import Arrays, Description, Meta, checked, nested, part, validated
 from cytomorph.landmarks.teaching import teaching_order
 from cytomorph.landmarks.training_data import checked_points, swapped_order
@@ -40,17 +40,19 @@ from cytomorph.shapes.pose import as_complex, as_pairs
 _SELF_LABELLING_SHARE, _GROWN = 0.4, 0.9
 # Self-labelling comes back to each image many times.
 _KEPT_IMAGE_BYTES = 350e6
-# An image is flagged below this match, or above this chance that the specimen is lost.
-_LEAST_MATCH = 0.5
+# An image is flagged above this chance that the specimen is lost.
 _MOST_RISK = 0.05
 # A shape this many times as far from the mean as a usual one halves its image's score.
 _ODD_DISTANCE = 3.0
+# In pixels.
+_EDGE_SLACK = 1.0
 
 
 class _Stored(Description):
     settings: CascadeSettings
     symmetric_pairs: tuple[tuple[str, str], ...]
     colour: bool
+    limits: Limits = Limits()
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,8 @@ class VotingCascade(Detector):
         labelled = np.count_nonzero(~np.isnan(points[..., 0]), axis=1) > 0
         pool = np.flatnonzero(~labelled)
         pool = pool[spread_over(len(pool), MOST_UNLABELLED)]
-        teaches_itself = len(pool) > 0 and labelled.sum() < ENOUGH_LABELLED
+        n_labelled = int(labelled.sum())
+        teaches_itself = len(pool) > 0 and n_labelled < ENOUGH_LABELLED
         colour = mostly_in_colour(images, np.flatnonzero(labelled).tolist())
         training_images = TrainingImages(images, colour=colour, kept_bytes=teaches_itself * _KEPT_IMAGE_BYTES)
         completed, folds = self._completed(images, points, n_jobs), _folds(labelled, groups)
@@ -162,13 +165,12 @@ class VotingCascade(Detector):
         guesses, kept, start = np.full_like(points, np.nan), ~labelled, teaches_itself * _SELF_LABELLING_SHARE
         with one_thread_each():
             if teaches_itself:
-                guesses, kept = self_label(gather, points.shape, pool, self.seed, n_jobs, between(0, start))
+                guesses, kept = self_label(gather, points.shape, pool, n_labelled, self.seed, n_jobs, between(0, start))
             specimens = gather(np.where(kept[:, None, None], guesses, np.nan))
             voters = grow_voters(specimens, settings, self.seed, n_jobs, between(start, _GROWN))
             placer = fit_placer(specimens, voters, n_jobs)
-            self._placer, self._blend, self._calibration, self._risk, held_out, unlabelled = calibrate(
-                specimens, placer, settings, guesses, folds, pool, n_jobs, between(_GROWN, 1)
-            )
+            fitted = calibrate(specimens, placer, settings, guesses, folds, pool, n_jobs, between(_GROWN, 1))
+        self._placer, self._blend, self._calibration, self._risk, self._limits, held_out, unlabelled = fitted
         self.uses_colour_, self.names_, self.summary_ = colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
         self.held_out_points_ = as_pairs(held_out)
@@ -205,19 +207,25 @@ class VotingCascade(Detector):
     def _judged(self, evidence: Evidence, width: int, height: int) -> Prediction:
         points, cues = self._blend.apply(evidence, self._placer.shape)
         radius, confidence = self._calibration.radius(cues, HELD_OUT_COVERAGE), self._calibration.confidence(cues)
-        risk = self._risk.chance(radius)
+        risk, radius = self._risk.chance(radius), np.maximum(radius, self._limits.least_radius)
         plausibility = 1 / (1 + (self._placer.shape.relative_distance(points) / _ODD_DISTANCE) ** 4)
-        if evidence.match < _LEAST_MATCH:
+        if evidence.match < LEAST_MATCH:
             # Held-out images say nothing about one that holds no such specimen.
-            doubt = min(1.0, 2 * (1 - evidence.match / _LEAST_MATCH))
+            doubt = min(1.0, 2 * (1 - evidence.match / LEAST_MATCH))
             radius, confidence = np.maximum(radius, doubt), (1 - doubt) * confidence
+        placed = evidence.pose.apply(points)
+        # A point just past the edge may be a landmark on it.
+        absent = ~lie_on(placed + _EDGE_SLACK * (1 + 1j), complex(width, height) + _EDGE_SLACK * (2 + 2j))
+        if self._limits.shortfall is not None:
+            absent |= self._blend.shortfalls(evidence) > self._limits.shortfall
         return Prediction(
-            points=as_pairs(evidence.pose.apply(points)).clip(0, [width - 1, height - 1]),
+            points=as_pairs(placed).clip(0, [width - 1, height - 1]),
             confidence=confidence,
             radius=np.minimum(abs(evidence.pose.factor) * radius, np.hypot(width, height)),
             score=float(np.clip(evidence.match, 0, 1) * (1 - risk) * plausibility * confidence.mean()),
-            found=evidence.match >= _LEAST_MATCH and risk <= _MOST_RISK,
+            found=evidence.match >= LEAST_MATCH and risk <= _MOST_RISK,
             mirrored=evidence.pose.mirrored,
+            absent=absent,
         )
 
     def to_arrays(self) -> tuple[Meta, dict[str, Array]]:
@@ -231,6 +239,7 @@ class VotingCascade(Detector):
             seed=int(self._fitted_params["seed"]),
             symmetric_pairs=tuple(self._fitted_params["symmetric_pairs"]),
             colour=self.uses_colour_,
+            limits=self._limits,
             summary=self.summary_,
         )
         arrays = {
@@ -258,6 +267,7 @@ class VotingCascade(Detector):
         model.settings_, model._fitted_params = stored.settings, model.get_params()
         model.names_, model.image_counts_, model.summary_ = stored.names, stored.image_counts, stored.summary
         model.held_out_points_, model.uses_colour_ = np.empty((0, len(stored.names), 2)), stored.colour
+        model._limits = stored.limits
         n_landmarks, n_stages = len(stored.names), stored.settings.n_opinions
         try:
             model._placer = _placer_from_arrays(stored, arrays)
@@ -273,9 +283,7 @@ class VotingCascade(Detector):
 
 def _folds(labelled: BoolArray, groups: Sequence[Hashable] | None) -> IntArray:
     """Give each image's fold. That of the only labelled individual is `FOLDS`, which no tree leaves out."""
-    groups = range(len(labelled)) if groups is None else groups
-    if len(groups) != len(labelled):
-        raise ValueError(f"{len(labelled)} images need as many groups, not {len(groups)}")
+    groups = checked_groups(len(labelled), groups)
     known, others = (list(compress(groups, chosen)) for chosen in (labelled, ~labelled))
     fold_of = dict(zip(others, deal_folds(others, FOLDS), strict=True))
     fold_of |= zip(known, deal_folds(known, FOLDS) if len(set(known)) > 1 else [FOLDS] * len(known), strict=True)

@@ -15,7 +15,7 @@ from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose
 
 # Matches run from 0, typical of a wrong place, to 1, typical of a held-out training specimen.
-_CLEAR_MATCH = 0.65
+LEAST_MATCH, _CLEAR_MATCH = 0.5, 0.65
 # A symmetric animal matches its mirror image too, so an unfamiliar pose must be this much better.
 _UNFAMILIAR_HANDICAP = 0.15
 _TEMPLATE_WEIGHT = 2.0

@@ -15,8 +15,10 @@ from cytomorph.landmarks.cascade.specimens import Specimens
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import as_pairs
 
-# The share of its guesses that each round passes on.
-_KEPT_SHARES = (0.35, 0.6, 0.7)
+# Each round reaches specimens that are less like the labelled ones. The more of those there are, the fewer it takes.
+_MOST_ROUNDS = 5
+# The share of its guesses that a round passes on.
+_FIRST_SHARE, _MIDDLE_SHARE, _LAST_SHARE = 0.5, 0.7, 0.8
 # An image that matches worse than this, or this much worse than the round's best quarter, may hold no specimen.
 _LEAST_MATCH, _LEAST_RELATIVE_MATCH = 0.3, 0.5
 
@@ -27,6 +29,7 @@ def self_label(
     gather: Gather,
     shape: tuple[int, ...],
     pool: IntArray,
+    n_labelled: int,
     seed: int,
     n_jobs: int | None,
     progress: Callable[[float], None],
@@ -37,7 +40,9 @@ def self_label(
     would only repeat the points that it learned, so each round labels the images that it did not learn from.
     """
     guesses, taught, kept = np.full(shape, np.nan), np.zeros(shape[0], bool), np.zeros(shape[0], bool)
-    for number, share in enumerate(_KEPT_SHARES):
+    n_rounds = max(1, round(_MOST_ROUNDS / n_labelled**0.5))
+    shares = [*[_FIRST_SHARE, *[_MIDDLE_SHARE] * n_rounds][: n_rounds - 1], _LAST_SHARE]
+    for number, share in enumerate(shares):
         taught, asked = kept, pool[~kept[pool]]
         if not len(asked):
             break
@@ -46,7 +51,7 @@ def self_label(
         best = np.argsort(-matches, kind="stable")[: ceil(share * len(asked))]
         least = max(_LEAST_RELATIVE_MATCH * float(np.quantile(matches, 0.75)), _LEAST_MATCH)
         kept = np.isin(np.arange(len(kept)), asked[best[matches[best] >= least]])
-        progress((number + 1) / len(_KEPT_SHARES))
+        progress((number + 1) / n_rounds)
     return guesses, taught | kept
 
 

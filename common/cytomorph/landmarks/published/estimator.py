@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from cytomorph.arrays import Array, FloatArray, Image
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.detectors import Detector
+from cytomorph.landmarks.folds import checked_groups, deal_folds
 from cytomorph.landmarks.parameters import PARAMETERS_OF, Choice, Parameters, parameters_for, works_per_landmark
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.presets import Preset
@@ -97,6 +99,7 @@ class PublishedDetector(Detector):
         points: FloatArray,
         names: Sequence[str] | None = None,
         *,
+        groups: Sequence[Hashable] | None = None,
         n_jobs: int | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Self:
@@ -111,7 +114,10 @@ class PublishedDetector(Detector):
         annotated = np.count_nonzero(~np.isnan(shapes), axis=1) > 0
         side = pyramids.typical_side(np.flatnonzero(annotated), n_jobs)
         self.parameters_ = tuple(self._parameters_of(name).scaled_to(side) for name in names)
-        folds = np.where(annotated, np.cumsum(annotated) % _FOLDS, -1)
+        folds, individuals = np.full(len(points), -1), list(compress(checked_groups(len(points), groups), annotated))
+        if len(set(individuals)) < _FOLDS:
+            raise TrainingDataError(f"this method needs {_FOLDS} individuals or more. The cascade learns from one.")
+        folds[annotated] = (deal_folds(individuals, _FOLDS) + 1) % _FOLDS
         shares = [Share(annotated), *(Share(folds != fold, _HELD_OUT_TREE_SHARE) for fold in range(_FOLDS))]
         lesson = Lesson(pyramids, shapes, shares, self.seed, n_jobs, lambda done: report(_LEARNING_SHARE * done))
         self._locator, *fold_locators = self.learn(lesson, self.parameters_)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
 import shapely
 
@@ -48,6 +49,7 @@ class CytomineLandmarks(PointReader):
     n_validated: int = 0
     spares_busy: bool = False
     flagged: set[ImageRef] = field(default_factory=set)
+    n_absent: dict[ImageRef, int] = field(default_factory=dict)
     standings: dict[ImageRef, dict[Slot, Standing]] = field(default_factory=dict)
 
     @cached_property
@@ -61,14 +63,17 @@ class CytomineLandmarks(PointReader):
         project.show_our_layer(LABEL_KEY)
 
         def save(image: ImageRef, prediction: Prediction) -> None:
-            is_kept = prediction.found or keep_flagged
+            prediction = prediction.unflagged() if keep_flagged else prediction
+            absent = prediction.absent_among(names)
             with working_on(project, image) as record:
                 if self.spares_busy and ImageAnnotations(project, record).is_in_use():
                     return
-            publisher.publish(image, _marks(prediction, terms, record["height"]) if is_kept else [])
+            publisher.publish(image, _marks(prediction, terms, record["height"]))
             with working_on(project, image):
-                record_attempt(project, image, model, "" if is_kept else NO_SPECIMEN)
-            if not is_kept:
+                gaps = f"no point for {some_of(absent)}: outside the frame, broken off or covered." if absent else ""
+                record_attempt(project, image, model, gaps if prediction.found else NO_SPECIMEN)
+            self.n_absent[image] = len(absent)
+            if not prediction.found:
                 self.flagged.add(image)
 
         with Publisher(project, terms) as publisher:
@@ -85,7 +90,9 @@ class CytomineLandmarks(PointReader):
     def headline(self) -> str:
         counts = [sum(bool(standing.prediction) for standing in held.values()) for held in self.standings.values()]
         headline = f"{counted(sum(counts), 'point')} to proofread on {counted(sum(map(bool, counts)), 'image')}."
-        return f"{headline} No specimen in {counted(len(self.flagged), 'image')}." if self.flagged else headline
+        headline += f" No specimen in {counted(len(self.flagged), 'image')}." if self.flagged else ""
+        n_absent = sum(self.n_absent.values())
+        return f"{headline} Flagged {counted(n_absent, 'landmark')} as not there." if n_absent else headline
 
     def _note_what_stayed(self) -> None:
         every = [standing for standings in self.standings.values() for standing in standings.values()]
@@ -118,5 +125,5 @@ def _marks(prediction: Prediction, terms: dict[int, str], height: int) -> list[M
     rows = zip(terms.items(), prediction.points, prediction.confidence, prediction.radius, strict=True)
     return [
         landmark_mark(term, name, position, height, confidence=confidence, radius=radius)
-        for (term, name), position, confidence, radius in rows
+        for (term, name), position, confidence, radius in compress(rows, ~prediction.flagged)
     ]

@@ -83,7 +83,7 @@ class FolderAnnotations:
 
         yield save
         if keep_flagged:
-            predictions = {image: replace(prediction, found=True) for image, prediction in predictions.items()}
+            predictions = {image: prediction.unflagged() for image, prediction in predictions.items()}
         if predictions:
             self._write(out, tuple(names), predictions, labels)
         if self._journal:
@@ -102,11 +102,12 @@ class FolderAnnotations:
 
     def _specimen(self, image: ImageRef, prediction: Prediction) -> Specimen:
         width, height = self._images.size(image)
-        return replace(predicted_specimen(image, prediction), width=width, height=height)
+        specimen = predicted_specimen(image, prediction).without(prediction.flagged)
+        return replace(specimen, width=width, height=height)
 
 
 def predicted_specimen(image: ImageRef, prediction: Prediction) -> Specimen:
-    """Give a prediction as a landmark file holds it."""
+    """Give a prediction as a landmark file holds it. Flagged points have a confidence of 0."""
     points, confidence, radius = (
         np.round(values.astype(float), DECIMALS)
         for values in (prediction.points, prediction.confidence, prediction.radius)
@@ -116,7 +117,7 @@ def predicted_specimen(image: ImageRef, prediction: Prediction) -> Specimen:
         points,
         key=image.key,
         origin=(Origin.PREDICTED,) * len(points),
-        confidence=np.maximum(confidence, LEAST_CONFIDENCE) * prediction.found,
+        confidence=np.maximum(confidence, LEAST_CONFIDENCE) * ~prediction.flagged,
         radius=radius,
         mirrored=bool(prediction.mirrored),
     )

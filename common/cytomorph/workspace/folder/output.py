@@ -31,7 +31,9 @@ def check_no_corrections(out: Path) -> None:
     count = 0
     with suppress(FileError):
         specimens = read_landmarks(out, y_axis="down").specimens if out.is_file() else []
-        count = sum(specimen.origin.count(Origin.CORRECTED) for specimen in specimens)
+        origins = [origin for specimen in specimens for origin in specimen.origin]
+        # Among predictions, a placed point has filled a gap.
+        count = origins.count(Origin.CORRECTED) + origins.count(Origin.PLACED) * (Origin.PREDICTED in origins)
     if count:
         raise FileError(f"{out}: holds {counted(count, 'corrected point')}, which would be lost. Choose another name.")
 

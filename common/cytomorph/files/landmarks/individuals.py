@@ -1,0 +1,69 @@
+"""The table that says which images show the same individual."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cytomorph.dataset import Specimen
+from cytomorph.files.disk import read_file
+from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.landmarks.grid import Row, text_rows, workbook_sheets
+from cytomorph.files.landmarks.matching import match_images
+from cytomorph.files.landmarks.numbers import GAPS
+from cytomorph.files.landmarks.table import LandmarkTable
+from cytomorph.files.landmarks.tables.headings import plain
+from cytomorph.files.landmarks.tables.rows import whole_number
+from cytomorph.files.landmarks.text import decode_text
+from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
+from cytomorph.files.names import some_of
+
+# By priority, for a table with more than two columns.
+_HEADINGS = ("individual", "group", "id")
+
+
+def read_individuals(path: Path, images: Sequence[str]) -> dict[int, str]:
+    """Give the individual of each image that the table lists, by its index in `images`.
+
+    The first column names the images, as a landmark file would. Rows that name none of them are passed over.
+    """
+    source, rows = str(path), _rows(path)
+    listed = [Specimen(whole_number(row.cells[0]), np.empty((0, 2))) for row in rows]
+    matches = match_images(LandmarkTable(source, (), listed), images, "")
+    known = [(index, row) for index, row in zip(matches, rows, strict=True) if index is not None]
+    if not known:
+        raise LandmarkFileError(
+            f"{source}: names none of the images ({some_of(images, 3)}). "
+            "It needs two columns: an image's name, and then its individual."
+        )
+    column = _individual_column(rows, [row for _, row in known], source)
+    individuals: dict[int, str] = {}
+    for index, row in known:
+        name = whole_number("".join(row.cells[column : column + 1])).casefold()
+        if name not in GAPS and individuals.setdefault(index, name) != name:
+            raise LandmarkFileError(f"{source}, line {row.line}: gives {row.cells[0]} a second individual.")
+    return individuals
+
+
+def _rows(path: Path) -> list[Row]:
+    content = read_file(path, MAX_LANDMARK_FILE_BYTES)
+    if content.startswith(b"PK\x03\x04"):
+        rows = max(workbook_sheets(content, str(path)).values(), key=len, default=[])
+    else:
+        text = decode_text(content)
+        lines = text.splitlines()
+        delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
+        rows = list(text_rows(text, delimiter, str(path)))
+    margin = min((next(index for index, cell in enumerate(row.cells) if cell) for row in rows), default=0)
+    return [Row(row.line, row.cells[margin:]) for row in rows if any(row.cells[margin + 1 :])]
+
+
+def _individual_column(rows: Sequence[Row], known: Sequence[Row], source: str) -> int:
+    filled = {column for row in known for column, cell in enumerate(row.cells) if cell and column}
+    if len(filled) == 1:
+        return filled.pop()
+    for wanted in _HEADINGS:
+        for row in (row for row in rows if row.line < known[0].line):
+            if wanted in (headings := [plain(cell) for cell in row.cells[1:]]):
+                return 1 + headings.index(wanted)
+    raise LandmarkFileError(f"{source}: has more than two columns. Give one of them the heading individual.")
