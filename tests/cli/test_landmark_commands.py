@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -179,7 +181,8 @@ def test_convert_needs_images_only_to_turn_the_y_axis(run, study):
 
 def test_the_demo_says_that_it_is_synthetic_and_finds_the_landmarks(run):
     outcome = run("demo", out="demo", only="wings")
-    assert "synthetic" in outcome.out
+    assert "one labelled synthetic wing" in outcome.out
+    assert load_model("demo/wings.model").summary_["training_images"] == ["wing-01.jpg"]
     assert float(re.search(r"mean error (\S+) px", outcome.out)[1]) < 2
     assert len(list(Path("demo/overlays").glob("*.png"))) == len(read_landmarks("demo/predictions.csv").specimens) == 8
     assert "is not empty" in run("demo", out="demo").err
@@ -196,3 +199,54 @@ def test_one_labelled_image_trains_beside_images_that_cannot_be_read(run, traini
     assert (summary["training_images"], summary["held_out_scores"]) == (["wing-01.jpg"], None)
     assert f"label these next: {', '.join(summary['label_next'])}." in outcome.out
     assert len(set(summary["label_next"]) - {"wing-01.jpg", "wing-02.jpg"}) == 5
+
+
+def test_the_images_of_one_individual_are_held_out_together(run, training):
+    # Every wing is there twice, with the same wrong point, which only its twin can teach.
+    rng, (header, *rows) = np.random.default_rng(0), Path("train.csv").read_text().splitlines()
+    rows = [row.split(",") for row in rows if " tip," in row]
+    rows = [f"{image},{name},{float(x) + rng.normal(0, 3)},{y}" for image, name, x, y in rows]
+    Path("train.csv").write_text("\n".join([header, *rows, *(row.replace(".jpg", "b.jpg") for row in rows)]))
+    names = [path.stem for path in Path("train").iterdir()]
+    for name in names:
+        shutil.copy(f"train/{name}.jpg", f"train/{name}b.jpg")
+    lines = [f"{name}{end};{name}" for name in names for end in ("", "b")]
+    Path("flies.csv").write_text("\n".join(["photo;fly", *lines]))
+
+    def announced(**options):
+        return float(re.search(r"mean error (\S+)", run("landmarks train --overwrite", **training, **options).out)[1])
+
+    assert announced(model="m", groups="flies.csv") > 1.2 * announced(model="m")
+    refused = run("landmarks evaluate", **training, folds=13, groups="flies.csv")
+    assert "13 folds need as many annotated individuals, and there are 12" in refused.err
+
+
+@pytest.fixture
+def torn(study):
+    """A folder with a wing whose tip lies outside the frame, and a blank image. Gives the wing's lost landmarks."""
+    wing = study.unseen[0]
+    edge = int(wing.points[NAMES.index("L2 tip"), 0]) - 12
+    Path("torn").mkdir()
+    cv2.imwrite("torn/cut.png", cv2.imread(study.folder / "test/wing-13.jpg")[:, :edge])
+    cv2.imwrite("torn/empty.png", np.full((250, 400), 200, np.uint8))
+    return wing.points[:, 0] > edge
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.tps", "o.txt", "o.csv --format wide"])
+def test_a_landmark_that_is_not_there_is_a_gap_in_every_format(run, torn, study, out):
+    def gaps(options):
+        outcome = run(f"landmarks predict --overwrite --out {out} {options}", images="torn", model=study.model)
+        assert f"Flagged {torn.sum()} landmarks as outside the frame, broken off or covered: cut.png (L2" in outcome.out
+        specimens = read_landmarks(out.split()[0], y_axis="up" if "tps" in out else "down").specimens
+        return [(~one.present).tolist() for one in specimens]
+
+    assert gaps("--report r.html") == [torn.tolist(), [True] * 12]
+    assert "<b>Not there:</b> L2 tip" in Path("r.html").read_text()
+    assert gaps("--keep-flagged") == [[False] * 12] * 2
+
+
+def test_a_gap_that_a_person_fills_is_theirs_and_is_not_overwritten(run, torn, study):
+    run("landmarks predict", images="torn", model=study.model, out="o.csv")
+    edit("o.csv", "cut.png,L3 tip,,", "cut.png,L3 tip,200,100")
+    assert read_landmarks("o.csv").specimens[0].origin[NAMES.index("L3 tip")] == "placed"
+    assert "would be lost" in run("landmarks predict --overwrite", images="torn", model=study.model, out="o.csv").err

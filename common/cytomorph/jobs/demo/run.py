@@ -38,13 +38,14 @@ def _wings(settings: DemoSettings, progress: Progress) -> str:
     out, model = settings.out, str(settings.out / "wings.model")
 
     def workspace(part: str, start: float, end: float, predictions: Path | None = None) -> Workspace:
-        share = PartOfProgress(progress, start, end)
-        return folder_workspace(out / part, out / f"{part}.csv", predictions, overwrite=True, progress=share)
+        share, landmarks = PartOfProgress(progress, start, end), "one.csv" if part == "train" else "test.csv"
+        return folder_workspace(out / part, out / landmarks, predictions, overwrite=True, progress=share)
 
     progress.update("Drawing synthetic wings", 0.0)
     wings = draw_wings(N_TRAINING + N_TEST, seed=settings.seed)
     save_wings(wings[:N_TRAINING], out / "train")
     save_wings(wings[N_TRAINING:], out / "test", first_number=N_TRAINING + 1)
+    write_landmarks(Dataset("demo", NAMES, [Specimen("wing-01.jpg", wings[0].points.round(2))]), out / "one.csv")
 
     trained = TrainSettings(model=model, preset="fast", seed=settings.seed, jobs=settings.jobs)
     train(workspace("train", 0.05, 0.9), trained)
@@ -63,7 +64,8 @@ def _wings(settings: DemoSettings, progress: Progress) -> str:
         )
         write_file((out / "overlays" / image.name).with_suffix(".png"), encode_picture(picture, ".png"))
     return (
-        f"Trained on {N_TRAINING} synthetic wings, and tested on {N_TEST} others.\n\n{result.summary}\n"
+        f"Trained on one labelled synthetic wing (one.csv) and {N_TRAINING - 1} unlabelled ones, "
+        f"and tested on {N_TEST} others.\n\n{result.summary}\n"
         "These wings are drawn by a program; expect larger errors on photographs.\n"
         f"The images, the model, predictions.csv and the overlays are in {out}."
     )
