@@ -120,7 +120,8 @@ class Study:
     def describe(self, text):
         place = self.metadata()
         path = f"{place.path}/description.json"
-        self.person.call("PUT" if self.description() else "POST", path, json=place.reference | {"data": text})
+        row = self.person.find(path)
+        self.person.call("PUT" if row else "POST", path, json=(row or place.reference) | {"data": text})
 
     def description(self):
         return (self.person.find(f"{self.metadata().path}/description.json") or {}).get("data", "")

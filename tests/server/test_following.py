@@ -42,10 +42,10 @@ def test_marking_correcting_and_validating_are_the_only_steps(lab, leaves, monke
     worker = Worker(study, monkeypatch)
     assert worker.look() == []
     assert "Mark an image" in status(study)
-    mark(study, leaves, leaves.marked[:2])
-    assert [worker.look(), worker.look(60), worker.look(60)] == [[], [TRAIN], []]
-    assert status(study).startswith("waiting")
-    mark(study, leaves, leaves.marked[2:])
+    mark(study, leaves, leaves.marked[:1])
+    assert [worker.look(), worker.look(60), worker.look(60)] == [[], [TRAIN, PREDICT], []]
+    assert len(ids(study, "leaf7.png")) == 6
+    mark(study, leaves, leaves.marked[1:])
     assert [worker.look(), worker.look(60), worker.look(60)] == [[], [TRAIN, PREDICT], []]
     assert "following landmarks" in study.home()
 

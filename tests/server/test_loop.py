@@ -42,7 +42,8 @@ def test_corrections_survive_and_reach_the_second_model(lab, leaves, cytomorph, 
     importing = ("cytomine", "import", "--project", study.id, "--landmarks", leaves.write_csv(tmp_path / "in.csv"))
     assert cytomorph(lab, *importing) == (0, "Added 36 points to 6 images.\n")
     assert ask(study, "train landmarks", preset="fast").startswith("done: train landmarks")
-    np.testing.assert_equal(trained_on[0], leaves.points[:6])
+    np.testing.assert_equal(trained_on[0][:6], leaves.points[:6])
+    assert np.isnan(trained_on[0][6:]).all()
     assert "18 points to proofread on 3 images" in ask(study, "predict landmarks")
     predicted = [study.point(image, name) for image in leaves.unmarked for name in leaves.names]
     errors = np.linalg.norm([(p.x, p.y) for p in predicted] - leaves.points[6:].reshape(-1, 2), axis=1)
@@ -54,7 +55,7 @@ def test_corrections_survive_and_reach_the_second_model(lab, leaves, cytomorph, 
     study.delete(study.point("leaf8.png", "left"))
     assert "15 points to proofread on 3 images" in ask(study, "predict landmarks")
     assert "on 8 images" in ask(study, "train landmarks")
-    second = trained_on[1]
+    second = trained_on[-1]
     assert np.isfinite(second).all(axis=2).sum() == 38
     np.testing.assert_equal([second[6, 3], second[7, 0]], list(moves.values()))
     stored = study.metadata().download(study.metadata().files("landmarks.model")[-1])
