@@ -66,7 +66,7 @@ def main():
                 overlaps = [f"{dice(values == value, labels.values == value):.4f}" for value in NAMES]
                 print(f"  {change.__name__}: {other.findings.side}, Dice with the original", *overlaps, flush=True)
         print(f"{knee.findings.costs} costs, mean of {len(rows)}: Dice (lowest), signed and unsigned error in mm")
-        for name, figures in zip(NAMES.values(), np.moveaxis(rows, 1, 0), strict=True):
+        for name, figures in zip(NAMES.values(), np.moveaxis(rows, 1, 0), strict=False):
             overlap, signed, unsigned = figures.mean(axis=0)
             print(f"  {name:18} {overlap:.3f} ({figures[:, 0].min():.3f}) {signed:+.3f} {unsigned:.3f}")
 

@@ -15,7 +15,6 @@ import numpy as np
 
 from cytomorph.cli import main as cytomorph
 from cytomorph.files.knee_models import load_knee
-from cytomorph.knee.labels import NAMES
 from cytomorph.knee.nudges import Nudge
 from cytomorph.workspace.knees import STATE_FILE
 from maxflow_graphs import timing_graph
@@ -28,7 +27,7 @@ STAGES = {
     "fitting the mean shapes": "fitting.of",
     "own shapes": "bones.own_shape",
     "columns": "graphs.around",
-    "costs": "costs.surface_costs",
+    "costs": "column_network.predict",
     "solving": "segmentation.__post_init__",
     "measuring and writing": "results.store",
 }
@@ -51,7 +50,7 @@ def textbook_seconds():
 
 def draw_nudge(knee, rng):
     """Draw a point, or a line of 8 mm on a sagittal slice, 0.6 to 2 mm off a surface near the joint."""
-    surface = int(rng.choice(list(NAMES)))
+    surface = int(rng.integers(len(knee.heights))) + 1
     bone = (surface - 1) // 2
     columns, heights = knee.graph.columns[bone], knee.heights[surface - 1]
     covered = np.flatnonzero(knee.heights[2 * bone + 1] > knee.heights[2 * bone] + 4)

@@ -6,13 +6,13 @@ It reads positions as shares of the array, so it is given every knee in one orie
 from pathlib import Path
 
 import numpy as np
+from cytomorph.knee.simulation.resampling import SmoothLabels
 from kneeseg.bone_rf import BoneClassifier
 from kneeseg.rf_seg import CartilageClassifier
 from scipy import ndimage
 
 from cytomorph.knee.labels import FEMUR, TIBIA
 from cytomorph.knee.simulation.fields import Grid
-from cytomorph.knee.simulation.resampling import SmoothLabels
 from cytomorph.surfaces.volume import Volume, to_canonical
 
 

@@ -1,4 +1,4 @@
-"""Small simulated scans of knees drawn from the default model, and commands on them."""
+"""Small simulated scans of knees drawn from shapes that the default model has not seen, and commands on them."""
 
 import csv
 from functools import cache
@@ -7,17 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from cytomorph.cli import main
-from cytomorph.files.knee_models import load_knee_model
 from cytomorph.knee.drawing import draw_labels
 from cytomorph.knee.simulation import simulate_scan
 from cytomorph.surfaces.volume import Volume
+from held_out_shapes import held_out_shapes
+
+
+@cache
+def drawn_labels(seed, voxel=1.0):
+    return draw_labels(*held_out_shapes(), np.random.default_rng(seed), voxel)
 
 
 @cache
 def drawn_knee(seed, *, left=False):
-    rng = np.random.default_rng(seed)
-    labels = draw_labels(load_knee_model(), rng, voxel=1.0)
-    return simulate_scan(labels, rng, slice_thickness=1.2, pixel_size=1.0, mirror=left)
+    return simulate_scan(
+        drawn_labels(seed), np.random.default_rng(seed), slice_thickness=1.2, pixel_size=0.8, mirror=left
+    )
 
 
 def knee(command):

@@ -134,7 +134,7 @@ def knee_state_sample():
     rays = corners[:, None] * (3 + size.spacing * np.arange(size.n_nodes))[:, None]
     columns = tuple(Columns((rays + np.array([10, 10, z])).astype("f4"), size.base, size.spacing) for z in (24, 10))
     rim = corners[:, 2] == 0
-    graph = KneeGraph(size, (faces, faces), columns, pair_columns(*columns, 6.0), (rim, rim))
+    graph = KneeGraph(size, (faces, faces), columns, (pair_columns(*columns, 6.0),), (rim, rim))
     costs = list(np.random.default_rng(0).integers(0, 250, (4, 6, size.n_nodes), np.int32))
     knee = Segmentation(graph, costs, Volume(np.ones((20, 20, 34), bool), np.eye(4)), Findings("left", "gradient"))
     knee.nudge(Nudge("a", 2, columns[0].points[0, 6]))

@@ -1,6 +1,7 @@
 """The Numba options that every kernel shares, and a log entry for the wait while they compile."""
 
 import logging
+from typing import Any
 
 from numba import njit
 from numba.core import event
@@ -12,6 +13,9 @@ kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=_REORDER_SUM
 # For a kernel that others call. It is optimised again inside each caller, and which copy runs depends on what came from
 # the cache. Were it free to reorder its arithmetic, a first run would differ from later ones.
 subkernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=False)
+# For many small steps that pass arrays to each other and make none. Counting references would take most of their time.
+_UNCOUNTED: dict[str, Any] = {"_nrt": False}
+step = njit(forceinline=True, error_model="numpy", fastmath={"contract", "nnan", "ninf", "nsz", "arcp"}, **_UNCOUNTED)
 inlined = njit(inline="always", error_model="numpy", fastmath=_REORDER_SUMS)
 
 

@@ -12,29 +12,36 @@ from scipy import ndimage
 from cytomorph.files.volumes import write_volume
 from cytomorph.jobs.knee import measure
 from cytomorph.knee.label_values import in_our_values
-from cytomorph.knee.labels import NAMES, AnatomyError, bounding_box, four_structures, structure_named
+from cytomorph.knee.labels import NAMES, AnatomyError, bounding_box, structure_named, without_extras
 from cytomorph.surfaces.volume import Volume
 from drawn_knees import drawn_knee, knee, numbers_of, relabelled, rows_of
 from sample_volumes import save_segmentation
+
+FOUR = (1, 2, 3, 4)
+
+
+@cache
+def without_patella():
+    return relabelled(drawn_knee(0, left=True).labels, {5: 0, 6: 0})
 
 
 @pytest.fixture
 def truth(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return drawn_knee(0, left=True).labels
+    return without_patella()
 
 
 @cache
 def place(kind):
     """Give the voxels of something else that maps label."""
-    values = drawn_knee(0, left=True).labels.values
+    values = without_patella().values
     if kind == "medial":
         return (values == 4) & (np.indices(values.shape)[0] < np.argwhere(values == 3)[:, 0].mean())
     if kind == "lesion":
         return (
             (values == 3) & (ndimage.distance_transform_edt(values != 4) < 7) & (np.indices(values.shape)[0] % 40 < 9)
         )
-    to_femur, to_tibia = (ndimage.distance_transform_edt(values != bone, (1.2, 1, 1)) for bone in (1, 3))
+    to_femur, to_tibia = (ndimage.distance_transform_edt(values != bone, (1.2, 0.8, 0.8)) for bone in (1, 3))
     front = np.indices(values.shape)[2] < np.argwhere(values == 2)[:, 2].min() + 4
     near, far = {"patellar cartilage": (4, 6), "spur": (0, 2)}[kind]
     return (values == 0) & front & (to_femur > near) & (to_femur < far) & (to_tibia > 20)
@@ -45,12 +52,18 @@ def painted(labels, kind, value):
 
 
 def read(labels, pairs=None, names=None):
-    return four_structures(in_our_values(labels, names or {}, pairs)[0].values)
+    return without_extras(in_our_values(labels, names or {}, pairs)[0].values)
 
 
-@pytest.mark.parametrize("order", list(permutations(NAMES))[::4])
+@pytest.mark.parametrize("order", list(permutations(FOUR))[::4])
 def test_any_numbering_is_read_by_where_the_values_lie(truth, order):
-    assert_array_equal(read(relabelled(truth, dict(zip(NAMES, order, strict=True)))), truth.values)
+    assert_array_equal(read(relabelled(truth, dict(zip(FOUR, order, strict=True)))), truth.values)
+
+
+def test_the_patella_and_its_cartilage_are_read_by_where_they_lie():
+    whole = drawn_knee(0, left=True).labels
+    assert_array_equal(read(whole), whole.values)
+    assert_array_equal(read(relabelled(whole, {4: 5, 5: 9, 6: 4})), whole.values)
 
 
 def test_a_value_that_was_not_named_does_not_keep_its_number(truth):
@@ -127,7 +140,7 @@ def test_a_structure_that_the_truth_lacks_is_not_scored(truth, lacking):
     write_volume(relabelled(truth, dict.fromkeys(lacking, 0)), "truth/a.nii")
     assert knee("evaluate --predicted predicted --labels truth --out scores.csv") == 0
     (row,) = rows_of("scores.csv")
-    for value, name in NAMES.items():
+    for value, name in list(NAMES.items())[:4]:
         cells = {key: cell for key, cell in row.items() if key.startswith(name.replace(" ", "_") + "_")}
         assert not any(cells.values()) if value in lacking else cells[name.replace(" ", "_") + "_dice"] == "1"
 

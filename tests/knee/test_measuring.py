@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from cytomorph.files.knee_models import load_knee_model
 from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, TIBIA, AnatomyError, clean
 from cytomorph.knee.measuring import REGIONS, SUB_REGIONS, measure_knee
 from cytomorph.knee.measuring.thickness import bone_surface, thickness_on
@@ -13,6 +12,7 @@ from cytomorph.knee.scoring import score_labels
 from cytomorph.surfaces.filling import fill_mesh
 from cytomorph.surfaces.volume import Volume
 from drawn_knees import relabelled
+from held_out_shapes import held_out_shapes
 
 DESS_VOXEL = (0.7, 0.365, 0.365)
 
@@ -33,15 +33,16 @@ def shell(radius, thickness, spacing=DESS_VOXEL, bone=FEMUR):
 
 @cache
 def coated_knee(degrees=0):
-    """The model's mean bones, with 2 mm of cartilage on the femur and 1.5 mm on the tibia."""
-    model = load_knee_model()
+    """Mean bones, with 2 mm of cartilage on the femur, 1.5 mm on the tibia and 2.5 mm on the patella."""
+    shapes, centres = held_out_shapes()
     pose = np.eye(4)
     pose[:3, :3] = Rotation.from_rotvec(degrees * np.array([0.6, -0.48, 0.64]), degrees=True).as_matrix()
-    shape, affine = centred_grid((104, 98, 110), (0.7, 0.5, 0.5))
+    shape, affine = centred_grid((104, 124, 124), (0.7, 0.5, 0.5))
     values = np.zeros(shape, np.uint8)
-    # The joint is opened a little, so that the two cartilages do not flatten each other.
-    for bone, shift, thickness in zip(model.shapes, (-0.5, 0.5), (2.0, 1.5), strict=True):
-        mesh = bone.mean.moved(bone.mean.vertices + shift * (model.detector.offset - [0, 0, 2]))
+    # The joints are opened a little, so that the cartilages do not flatten each other.
+    places = centres - centres[1] / 2 + [[0, 8, 1], [0, 8, -1], [0, 6, 1]]
+    for bone, place, thickness in zip(shapes, places, (2.0, 1.5, 2.5), strict=True):
+        mesh = bone.mean.moved(bone.mean.vertices + place)
         coated = mesh.moved(mesh.vertices + thickness * (bone.coverage > 0.5)[:, None] * mesh.normals)
         for value, surface in ((CARTILAGE_OF[bone.bone], coated), (bone.bone, mesh)):
             values[fill_mesh(surface.transformed(pose), shape, affine)] = value
@@ -70,15 +71,18 @@ def test_a_shell_has_its_known_thickness(thickness, spacing):
 def test_central_regions_have_the_thickness_of_their_coat():
     regions = measured().regions
     assert_allclose([regions[name].thickness for name in ("ccMF", "ccLF", "cMT", "cLT")], [2, 2, 1.5, 1.5], atol=0.05)
+    assert_allclose([regions[name].thickness for name in ("TrF", "pMF", "pLF", "P")], [2, 2, 2, 2.5], rtol=0.12)
     assert all(regions[plate].denuded_percent < 3 for plate in SUB_REGIONS)
 
 
 def test_sub_regions_divide_their_plate_in_the_published_shares():
     knee = measured()
-    for plate, parts in SUB_REGIONS.items():
+    for plate, parts in list(SUB_REGIONS.items())[:4]:
         areas = np.array([knee.regions[part].bone_area for part in parts]) / knee.regions[plate].bone_area
         assert areas.sum() == pytest.approx(1)
         assert_allclose(areas[:1] if len(parts) == 5 else areas, 0.2 if len(parts) == 5 else 1 / 3, atol=0.01)
+    femoral = sum(knee.regions[plate].volume for plate in ("TrF", "cMF", "cLF", "pMF", "pLF"))
+    assert (femoral, knee.regions["P"].volume) == pytest.approx((knee.volumes[2], knee.volumes[6]), rel=0.02)
     assert knee.regions["MT"].volume + knee.regions["LT"].volume == pytest.approx(knee.volumes[4], rel=0.01)
 
 
@@ -95,6 +99,8 @@ def test_regions_lie_where_their_names_say():
     assert knee.side == "right"
     for order in (["eLT", "cLT", "iLT", "iMT", "cMT", "eMT"], ["ecLF", "ccLF", "icLF", "icMF", "ccMF", "ecMF"]):
         assert sorted(order, key=left.get) == order
+    assert back["P"] < back["TrF"] < back["cMF"] < back["pMF"]
+    assert left["pLF"] < left["TrF"] < left["pMF"]
     assert back["aMT"] < back["cMT"] < back["pMT"]
     assert back["aLT"] < back["cLT"] < back["pLT"]
 
@@ -122,7 +128,7 @@ def test_a_hole_counts_as_denuded_bone():
 
 
 def test_bones_without_cartilage_measure_nothing():
-    knee = measure_knee(relabelled(coated_knee(), {2: 0, 4: 0}))
+    knee = measure_knee(relabelled(coated_knee(), {2: 0, 4: 0, 6: 0}))
     assert not any(region.volume or region.covered_area for region in knee.regions.values())
     assert not knee.thickness_volume().values.any()
 
@@ -139,7 +145,7 @@ def test_cleaning_closes_a_thin_gap_below_cartilage_and_nothing_else():
     def cleaned(line):
         return clean(Volume(np.array(line, np.uint8).reshape(1, 1, -1), np.diag([*DESS_VOXEL, 1]))).values.ravel()
 
-    assert_array_equal(cleaned([7, 1, 0, 2, 0, 4, 0, 0, 3, 8, 5]), [1, 1, 1, 2, 0, 4, 3, 3, 3, 3, 0])
+    assert_array_equal(cleaned([7, 1, 0, 2, 0, 4, 0, 0, 3, 8, 5]), [1, 1, 1, 2, 0, 4, 3, 3, 3, 3, 5])
     assert_array_equal(cleaned([1, 0, 0, 0, 2, 0, 3]), [1, 0, 0, 0, 2, 0, 3])
 
 
@@ -158,7 +164,7 @@ def test_surface_error_has_the_size_and_sign_of_an_offset(change):
 def test_the_cut_end_of_a_shaft_is_no_surface_error():
     truth = coated_knee()
     shortened = truth.values.copy()
-    shortened[:, :, :12] = shortened[:, :, -12:] = 0
+    shortened[:, :, :6] = shortened[:, :, -6:] = 0
     for bone, score in score_labels(Volume(shortened, truth.affine), truth).items():
         assert score.unsigned == 0
-        assert (score.dice < 1) == (bone in CARTILAGE_OF)
+        assert (score.dice < 1) == (bone in (FEMUR, TIBIA))

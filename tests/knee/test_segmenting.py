@@ -17,7 +17,7 @@ from drawn_knees import drawn_knee
 from sample_volumes import random_volume
 
 
-def test_one_command_finds_all_four_structures_on_the_scans_grid(batch):
+def test_one_command_finds_all_without_extras_on_the_scans_grid(batch):
     truth, labels = drawn_knee(0, left=True).labels, read_labels(batch[1] / "out/knee/labels.nii.gz")
     assert_allclose(labels.affine, truth.affine, atol=1e-4)
     scores = score_labels(labels, truth)

@@ -3,17 +3,16 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import ndimage
 
-from cytomorph.files.knee_models import load_knee_model
-from cytomorph.knee.drawing import draw_labels
 from cytomorph.knee.measuring.frames import frames_of
 from cytomorph.knee.scoring import dice
 from cytomorph.knee.simulation import simulate_scan
 from cytomorph.surfaces.volume import Volume
+from drawn_knees import drawn_labels
 
 
 @pytest.fixture(scope="module")
 def labels():
-    return draw_labels(load_knee_model(), np.random.default_rng(0), voxel=1.0)
+    return drawn_labels(0)
 
 
 def simulated(labels, **options):

@@ -19,6 +19,11 @@ from drawn_knees import drawn_knee, knee, numbers_of, relabelled, rows_of
 MEDIAL = ["MT", "cMF", "femoral cartilage", "tibial cartilage"]
 
 
+def empty_of(row):
+    """What a sagittal gap does to the trochlea, the back of the condyles and the patella depends on its exact place."""
+    return [part for part in empty_parts(row) if part in (*MEDIAL, "LT", "cLF")]
+
+
 @pytest.fixture
 def drawn(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -39,7 +44,7 @@ def intact(batch):
 
 
 def test_an_intact_scan_has_all_its_numbers(intact):
-    assert (intact["warnings"], len(numbers_of(intact))) == ("", 2 + 20 * 6)
+    assert (intact["warnings"], len(numbers_of(intact))) == ("", 2 + 23 * 6)
 
 
 def test_blank_slices_empty_their_plates_through_every_later_step(drawn, centre, intact):
@@ -48,8 +53,9 @@ def test_blank_slices_empty_their_plates_through_every_later_step(drawn, centre,
     write_volume(Volume(values, drawn.scan.affine), "scan.nii")
     assert knee("segment scan.nii --out all/new") == 0
     (row,) = rows_of("all/new/measurements.csv")
-    assert (empty_parts(row), row["ccMF_ThCtAB_mm"]) == (MEDIAL, "")
+    assert (empty_of(row), row["ccMF_ThCtAB_mm"]) == (MEDIAL, "")
     assert "Left empty: MT, cMF" in row["warnings"]
+    assert (row["pMF_ThCtAB_mm"], bool(row["pLF_ThCtAB_mm"])) == ("", True)
     for plate in ("LT", "cLF"):
         true = measure_knee(drawn.labels).regions[plate].thickness
         error, intact_error = (abs(float(one[f"{plate}_ThCtAB_mm"]) - true) for one in (row, intact))
@@ -63,7 +69,7 @@ def test_blank_slices_empty_their_plates_through_every_later_step(drawn, centre,
     unchecked.gaps = None
     save_knee(unchecked, "all/unchecked/state.cytomorph")
     assert knee("measure all --out table.csv") == 0
-    assert [(empty_parts(one), one["warnings"]) for one in rows_of("table.csv")] == [(MEDIAL, row["warnings"])] * 3
+    assert [(empty_of(one), one["warnings"]) for one in rows_of("table.csv")] == [(MEDIAL, row["warnings"])] * 3
 
 
 def test_a_void_of_noise_invents_no_denuded_bone(drawn, centre):
@@ -72,7 +78,7 @@ def test_a_void_of_noise_invents_no_denuded_bone(drawn, centre):
     noise = np.random.default_rng(0).choice(scan.values[drawn.labels.values == 1], scan.values.shape) // 2
     found = segment_knee(Volume(np.where(distances < 9, noise, scan.values), scan.affine), load_knee_model())
     regions = assess(found.labels(), gaps=found.gaps).knee.regions
-    assert [plate for plate in SUB_REGIONS if np.isnan(regions[plate].denuded_percent)] == MEDIAL[:2]
+    assert [plate for plate in list(SUB_REGIONS)[:4] if np.isnan(regions[plate].denuded_percent)] == MEDIAL[:2]
 
 
 def test_label_maps_give_only_what_they_hold(drawn, centre):
@@ -88,7 +94,8 @@ def test_label_maps_give_only_what_they_hold(drawn, centre):
     assert knee("measure maps --out table.csv") == 0
     rows = rows_of("table.csv")
     tibial = ["MT", "LT", "tibial cartilage"]
-    assert [empty_parts(row) for row in rows] == [list(PARTS), MEDIAL, tibial, MEDIAL, list(PARTS)]
+    assert [empty_of(row) for row in rows[1:4]] == [MEDIAL, tibial, MEDIAL]
+    assert empty_parts(rows[0]) == empty_parts(rows[4]) == list(PARTS)
     assert (numbers_of(rows[0]), "3.6 mm apart" in rows[0]["warnings"]) == ({}, True)
     assert knee("measure maps/coarse.nii --keep-doubtful --out kept.csv") == 0
     assert empty_parts(*rows_of("kept.csv")) == []

@@ -24,12 +24,12 @@ def test_measure_writes_a_row_a_knee_and_goes_on_past_a_bad_map(labels, capsys):
     assert knee("measure maps --out table.csv --details details") == 1
     assert "no-tibia.nii.gz: label 3" in capsys.readouterr().err
     (row,) = rows_of("table.csv")
-    assert (row["knee"], row["side"], len(row)) == ("'=1&x", "left", 6 + 20 * 6)
+    assert (row["knee"], row["side"], len(row)) == ("'=1&x", "left", 7 + 24 * 6)
 
     folder = Path("details/=1&x")
     thickness = read_volume(folder / "thickness.nii.gz")
     assert_allclose(thickness.affine, labels.affine, atol=1e-4)
-    assert_array_equal(thickness.values > 0, np.isin(labels.values, (2, 4)))
+    assert_array_equal(thickness.values > 0, np.isin(labels.values, (2, 4, 6)))
     mesh = trimesh.load(folder / "tibia.ply", process=False)
     on_mesh = mesh.metadata["_ply_raw"]["vertex"]["data"]["thickness"]
     assert mesh.is_watertight

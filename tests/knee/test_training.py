@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.special import expit
 
 from cytomorph.cli import main
 from cytomorph.errors import ModelError, TrainingDataError
@@ -9,14 +10,15 @@ from cytomorph.files.knee_models import load_knee_model
 from cytomorph.files.volumes import write_volume
 from cytomorph.jobs.knee.settings import TrainSettings
 from cytomorph.knee.choices import TrainingSizes
-from cytomorph.knee.learned import convolution
+from cytomorph.knee.learned import node_network, residual
+from cytomorph.knee.learned.column_network import LAYER_SHAPES, N_INPUTS, RING_RADII, Rings
 from cytomorph.knee.learned.node_features import _eigenvalues
 from cytomorph.knee.pipeline import segment_knee
 from cytomorph.knee.scoring import score_labels
 from cytomorph.knee.stored.model import model_from_arrays, model_to_arrays
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_scans import LabelledFolders
-from drawn_knees import drawn_knee
+from drawn_knees import drawn_knee, relabelled
 
 SMALL = TrainingSizes(
     vertices=1200,
@@ -28,13 +30,17 @@ SMALL = TrainingSizes(
     cartilage_columns=1000,
     forest_trees=8,
     network_steps=60,
+    phantoms=2,
+    column_steps=200,
 )
 
 
-def save_pair(folder, name, scan, labels):
+def save_pair(folder, name, scan, labels, *, patella=False):
     """Save in nnU-Net's layout, with the tibial cartilage as label 5."""
     write_volume(scan, folder / f"imagesTr/{name}_0000.nii")
-    write_volume(Volume(labels.values + (labels.values == 4), labels.affine), folder / f"labelsTr/{name}.nii")
+    write_volume(
+        relabelled(labels, {4: 5, 5: 6, 6: 7} if patella else {4: 5, 5: 0, 6: 0}), folder / f"labelsTr/{name}.nii"
+    )
 
 
 def train(folder):
@@ -59,7 +65,7 @@ def test_a_trained_model_segments_a_new_knee(model, costs):
     knee = segment_knee(unseen.scan, model, costs=costs)
     assert (knee.findings.side, knee.findings.costs) == ("left", costs or "hierarchical")
     assert model.summary["left_knees"] == 1
-    overlaps = [score.dice for score in score_labels(knee.labels(), unseen.labels).values()]
+    overlaps = [score.dice for score in score_labels(knee.labels(), unseen.labels).values()][:4]
     assert (np.array(overlaps) > [0.95, 0.7, 0.95, 0.7]).all()
 
 
@@ -69,7 +75,7 @@ def test_every_array_of_a_model_is_checked(model):
         with pytest.raises(ModelError, match="damaged"):
             model_from_arrays(meta, arrays | {name: arrays[name][None]})
     with pytest.raises(ModelError, match="Upgrade"):
-        model_from_arrays(meta | {"version": 2}, arrays)
+        model_from_arrays(meta | {"version": 3}, arrays)
 
 
 def test_labels_off_their_scan_are_refused(tmp_path, capsys):
@@ -104,17 +110,24 @@ def test_closed_form_eigenvalues_are_those_of_lapack():
     assert_allclose(_eigenvalues(matrices.T).T, np.linalg.eigvalsh(matrices), atol=1e-6)
 
 
-def test_the_network_s_gradients_are_its_finite_differences():
+@pytest.mark.parametrize("kind", ["nodes", "columns"])
+def test_a_network_s_gradients_are_its_finite_differences(kind):
     random = np.random.default_rng(0)
-    blur = sparse.random_array((6, 6), density=0.5, rng=random).tocsr() / 2
-    lattice, targets = convolution.Lattice(random.normal(size=(6, 12, 3)), blur), random.random((6, 12, 2))
-    layers = [random.normal(0, 0.1, shape) for shape in convolution.layer_shapes(3, 2)]
+    if kind == "nodes":
+        neighbours = node_network.Lattice(sparse.random_array((6, 6), density=0.5, rng=random).tocsr() / 2)
+        shapes, inputs = node_network.layer_shapes(3, 2), random.normal(size=(6, 12, 3))
+    else:
+        neighbours = Rings({radius: random.integers(9, size=(9, 6)) for radius in RING_RADII})
+        shapes, inputs = LAYER_SHAPES, random.normal(size=(9, N_INPUTS))
+    layers = [random.normal(0, 0.05, shape) for shape in shapes]
+    targets = random.random((*inputs.shape[:-1], shapes[-1][1]))
 
     def loss(changed):
-        odds = convolution.log_odds(changed, lattice)
-        return np.sum(np.logaddexp(0, odds) - targets * odds)
+        logits = residual.logits(changed, inputs, neighbours)
+        return np.sum(np.logaddexp(0, logits) - targets * logits)
 
-    for depth, slope in enumerate(convolution.gradients(layers, lattice, targets)):
-        step = random.normal(0, 1e-8, slope.shape)
+    batch = residual.Batch(inputs, neighbours, lambda logits: expit(logits) - targets)
+    for depth, gradient in enumerate(residual.backprop(layers, batch)):
+        step = random.normal(0, 1e-8, gradient.shape)
         change = loss([*layers[:depth], layers[depth] + step, *layers[depth + 1 :]]) - loss(layers)
-        assert change == pytest.approx(np.sum(slope * step), rel=1e-3)
+        assert change == pytest.approx(np.sum(gradient * step), rel=1e-3)

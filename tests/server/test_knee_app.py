@@ -76,7 +76,7 @@ def scans_seen(monkeypatch):
         bones = [ball().moved(ball().vertices + volume.to_points(np.array(centre))) for centre in CENTRES]
         columns = tuple(trace_columns(bone, SIZE.n_nodes, SIZE.base, SIZE.spacing) for bone in bones)
         rims = (np.zeros(len(ball().vertices), bool),) * 2
-        graph = KneeGraph(SIZE, (ball().faces,) * 2, columns, pair_columns(*columns, 6), rims)
+        graph = KneeGraph(SIZE, (ball().faces,) * 2, columns, (pair_columns(*columns, 6),), rims)
         costs = [np.tile(abs(np.arange(SIZE.n_nodes) - SIZE.base - k), (len(rims[0]), 1)) for k in (0, 5, 0, 5)]
         found = side if side != "auto" else "right" if is_oriented else "unknown"
         return Segmentation(

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from cytomorph import load_knee
+from cytomorph import load_knee, load_knee_model, segment_knee
 from cytomorph.files.volumes import read_labels, read_volume, write_volume
+from cytomorph.knee.scoring import dice
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_checks import is_checked
-from drawn_knees import knee, numbers_of, rows_of
+from drawn_knees import drawn_knee, knee, numbers_of, rows_of
 
 STORED = Path(__file__).parent / "knee-results-1"
 
@@ -28,7 +29,10 @@ def study(tmp_path, monkeypatch):
 
 def assert_as_stored(row):
     (stored,) = rows_of(STORED / "results/dess/measurements.csv")
-    assert numbers_of(row) == pytest.approx(numbers_of(stored), rel=0.01, abs=0.05)
+    assert list(row)[: len(stored)] == list(stored)
+    assert numbers_of({column: row[column] for column in stored}) == pytest.approx(
+        numbers_of(stored), rel=0.01, abs=0.05
+    )
 
 
 def test_refining_keeps_its_labels_and_numbers():
@@ -69,3 +73,10 @@ def test_a_mark_of_format_1_still_holds_after_refining():
     shutil.copy(STORED.with_name("knee-checked-1.json"), "results/dess/checked.json")
     assert knee("refine results/dess --scan p1/dess.nii.gz") == 0
     assert is_checked(Path("results/dess"))
+
+
+def test_the_model_of_that_version_still_segments():
+    model, drawn = load_knee_model(STORED.with_name("knee-model-1.cytomorph")), drawn_knee(0, left=True)
+    found = segment_knee(drawn.scan, model)
+    assert (found.findings.costs, found.graph.bones) == ("gradient", [1, 3])
+    assert min(dice(found.labels().values == bone, drawn.labels.values == bone) for bone in (1, 3)) > 0.96

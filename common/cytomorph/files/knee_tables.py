@@ -9,9 +9,9 @@ from pathlib import Path
 from cytomorph.files.disk import read_file
 from cytomorph.files.landmarks.grid import as_text
 from cytomorph.files.limits import MEGABYTE
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES
+from cytomorph.knee.labels import FEMORAL_CARTILAGE, NAMES, PATELLAR_CARTILAGE, TIBIAL_CARTILAGE
 from cytomorph.knee.measuring import MeasuredKnee
-from cytomorph.knee.measuring.support import PARTS
+from cytomorph.knee.measuring.support import PARTS, PATELLAR_PARTS
 
 Row = Mapping[str, str | float]
 
@@ -29,11 +29,15 @@ _COLUMNS = {
 def measurement_row(name: str, side: str, knee: MeasuredKnee, warnings: Sequence[str] = ()) -> Row:
     row: dict[str, str | float] = {"knee": name, "side": side, "warnings": " ".join(warnings)}
     row["central_femur_percent"] = round(100 * knee.central_share)
-    for value in CARTILAGE_OF.values():
-        row[f"{NAMES[value].replace(' ', '_')}_VC_mm3"] = knee.volumes[value]
+    row |= {_volume_column(NAMES[value]): knee.volumes[value] for value in (FEMORAL_CARTILAGE, TIBIAL_CARTILAGE)}
     for region, measures in knee.regions.items():
         row |= {f"{region}_{column}": getattr(measures, field) for field, column in _COLUMNS.items()}
-    return row
+    # It comes last, so that the columns of earlier tables keep their places.
+    return row | {_volume_column(NAMES[PATELLAR_CARTILAGE]): knee.volumes[PATELLAR_CARTILAGE]}
+
+
+def _volume_column(part: str) -> str:
+    return f"{part.replace(' ', '_')}_VC_mm3"
 
 
 def read_row(path: Path) -> dict[str, str]:
@@ -49,8 +53,9 @@ def read_row(path: Path) -> dict[str, str]:
 
 
 def empty_parts(row: Mapping[str, str]) -> list[str]:
-    """Name the plates and the whole cartilages that a row leaves empty."""
-    return [part for part in PARTS if row.get(f"{part.replace(' ', '_')}_VC_mm3") == ""]
+    """Name the plates and the whole cartilages that a row leaves empty, but not those of a patella that is absent."""
+    parts = [part for part in PARTS if part not in PATELLAR_PARTS or "patella" in row.get("warnings", "")]
+    return [part for part in parts if row.get(_volume_column(part)) == ""]
 
 
 def table_to_bytes(rows: Sequence[Row]) -> bytes:

@@ -57,7 +57,7 @@ def _parsed(names: list[str], cells: list[str], delimiter: str) -> tuple[str, in
     if not stroke:
         raise ValueError("the stroke has no name")
     if value is None:
-        raise ValueError(f"the surface {surface!r} is not one of {', '.join(NAMES.values())}, or 1 to 4")
+        raise ValueError(f"the surface {surface!r} is not one of {', '.join(NAMES.values())}, or 1 to 6")
     try:
         return stroke, value, [float(number.replace(",", ".").replace("\u2212", "-")) for number in numbers]
     except ValueError:

@@ -10,7 +10,8 @@ from cytomorph.arrays import FloatArray
 from cytomorph.knee.atlas.outlines import MIRROR, SHAFT_DIRECTION
 from cytomorph.knee.fitting import SHAFT_START, BoneCosts, BoneFit
 from cytomorph.knee.graphs import whole_costs
-from cytomorph.knee.locating.detector import Sighting
+from cytomorph.knee.labels import FEMUR, TIBIA
+from cytomorph.knee.locating.detector import Detection
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
@@ -24,6 +25,10 @@ _ORIENTATIONS_FITTED = 4
 # The single-surface search: nodes on either side of the fitted shape, their spacing, and the surface's greatest slope.
 _REACH, _SPACING, _STEEPEST = 16, 0.3, 0.5
 _STRAYING_COST = 0.03
+# In degrees: the turns from which a long bone's fit starts, and how far a flexed knee turns each.
+_TURNS, _FLEXED = ((0, 0, 0), (14, 0, 0), (-14, 0, 0), (0, 0, 16), (0, 0, -16)), 28
+# The patella glides around the femur: up and down the trochlea, and to either side.
+_GLIDES = ((0, 0, 0), (-17, 0, 0), (17, 0, 0), (36, 0, 0), (58, 0, 0), (-5, 0, -16), (0, 0, 12))
 
 
 @dataclass(frozen=True)
@@ -44,23 +49,37 @@ class Placement:
 def place(scan: PreparedScan, model: KneeModel, axes: Sequence[FloatArray], n_jobs: int | None) -> list[Placement]:
     """Fit the mean shapes under the likeliest of these orientations. The best placement comes first."""
 
-    def look(along: FloatArray) -> Sighting:
+    def detect(along: FloatArray) -> Detection:
         return model.detector.find(scan.coarse, along)
 
-    def glance(along: FloatArray) -> float:
+    def rough_score(along: FloatArray) -> float:
         return model.detector.find(scan.coarse, along, [1.0]).score
 
     def fit(along: FloatArray) -> Placement:
-        sighting = look(along)
-        (femur, tibia), (femur_costs, tibia_costs) = model.shapes, model.bone_costs
-        first = BoneFit.of(scan, femur, femur_costs, sighting.axes, sighting.centres[0])
-        second = BoneFit.of(scan, tibia, tibia_costs, first.pose.matrix, sighting.centres[1], size_known=True)
-        return Placement((first, second))
+        detection = detect(along)
+        (femur, tibia), (femur_costs, tibia_costs) = model.shapes[:2], model.bone_costs[:2]
+        first = BoneFit.of(scan, femur, femur_costs, _starts(FEMUR, detection.axes, detection.centres[0]))
+        starts = _starts(TIBIA, first.pose.matrix, detection.centres[1])
+        return Placement((first, BoneFit.of(scan, tibia, tibia_costs, starts, size_known=True)))
 
     if len(axes) > _ORIENTATIONS_FITTED:
-        scores = np.array(list(map_in_threads(glance, axes, n_jobs)))
+        scores = np.array(list(map_in_threads(rough_score, axes, n_jobs)))
         axes = [axes[index] for index in np.argsort(-scores)[:_ORIENTATIONS_FITTED]]
     return sorted(map_in_threads(fit, axes, n_jobs), key=lambda placement: -placement.support)
+
+
+def _starts(bone: int, axes: FloatArray, centre: FloatArray) -> list[tuple[FloatArray, FloatArray]]:
+    turns = Rotation.from_rotvec([*_TURNS, (-_FLEXED * SHAFT_DIRECTION[bone], 0, 0)], degrees=True).as_matrix()
+    return [(axes @ turn, centre) for turn in turns]
+
+
+def place_patella(scan: PreparedScan, model: KneeModel, femur: BoneFit) -> BoneFit | None:
+    """Fit the patella's mean shape in front of the femur, if the model has one."""
+    if (offset := model.detector.patella_offset) is None:
+        return None
+    glides = femur.pose.matrix @ Rotation.from_rotvec(_GLIDES, degrees=True).as_matrix()
+    starts = [(axes, femur.pose.centre + axes @ offset) for axes in glides]
+    return BoneFit.of(scan, model.shapes[2], model.bone_costs[2], starts, size_known=True)
 
 
 def either_side(axes: FloatArray) -> list[FloatArray]:
@@ -74,7 +93,7 @@ def every_orientation() -> list[FloatArray]:
 
 def own_shape(scan: PreparedScan, fit: BoneFit, costs: BoneCosts) -> Mesh:
     """Move the fitted shape onto the bone with a single-surface search."""
-    mesh = _reaching_the_edge(scan, fit)
+    mesh = _reaching_the_edge(scan, fit) if SHAFT_DIRECTION[fit.shape.bone] else fit.mesh
     columns = trace_columns(mesh, 2 * _REACH + 1, _REACH, _SPACING, n_jobs=1)
     profiles = Profiles(scan, columns, np.arange(len(mesh.vertices)))
     node_costs = mesh.smooth_values(profiles.where_seen(costs(profiles)), 1) + _STRAYING_COST * profiles.offsets**2

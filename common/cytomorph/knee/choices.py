@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Costs = Literal["gradient", "forest", "hierarchical"]
+Costs = Literal["network", "gradient", "forest", "hierarchical"]
 Side = Literal["left", "right", "unknown"]
 GivenSide = Literal["auto", "left", "right"]
-Contrast = Literal["dess", "pd-fat-suppressed", "bright-marrow"]
+Contrast = Literal["dess", "pd-fat-suppressed", "bright-marrow", "random"]
 
 # Slices that lie further apart do not show how thick cartilage is. Headers round 2 mm up a little.
 THICKEST_SLICE_MM = 2.01
@@ -30,6 +30,8 @@ class TrainingSizes:
         The columns that one bone's regional forests learn from, and the trees of each.
     network_columns, network_steps
         The columns that one bone's cartilage network learns from, and its steps of training.
+    phantoms, column_steps
+        The simulated joints that a new column network learns from, and its steps. Tuning one takes a tenth of those.
     """
 
     vertices: int = 8000
@@ -42,3 +44,5 @@ class TrainingSizes:
     forest_trees: int = 10
     network_columns: int = 200_000
     network_steps: int = 4000
+    phantoms: int = 84
+    column_steps: int = 3000

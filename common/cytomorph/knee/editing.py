@@ -13,18 +13,14 @@ from cytomorph.surfaces.volume import Volume
 def held_nodes(graph: KneeGraph, heights: Sequence[IntArray], solved: Volume, edited: Volume) -> list[IntArray]:
     """For each surface, give the node at which the edited map puts it on each column that crosses an edit, or -1."""
     held = []
-    for index, (bone, cartilage) in enumerate(CARTILAGE_OF.items()):
-        before, after = (_nearest(labels, graph.columns[index].points) for labels in (solved, edited))
+    for index, bone in enumerate(graph.bones):
+        cartilage = CARTILAGE_OF[bone]
+        before, after = (labels.nearest(graph.columns[index].points) for labels in (solved, edited))
         inner, outer = (_moved_border(before, after, inside) for inside in ([bone], [bone, cartilage]))
         # Painting cartilage says that the bone below it was right.
         inner = np.where((inner < 0) & (outer >= 0), np.minimum(heights[2 * index], outer), inner)
         held += [inner, np.where(outer >= 0, outer.clip(inner, inner + graph.size.max_thickness), -1)]
     return held
-
-
-def _nearest(labels: Volume, points: Array) -> Array:
-    indices = np.rint(labels.to_indices(points)).astype(int).clip(0, np.array(labels.values.shape) - 1)
-    return labels.values[tuple(np.moveaxis(indices, -1, 0))]
 
 
 def _moved_border(before: Array, after: Array, inside: list[int]) -> IntArray:

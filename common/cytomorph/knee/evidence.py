@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
+from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
 
-OUTSIDE, NO_SIGNAL = range(2)
+OUTSIDE, NO_SIGNAL, UNCLEAR = range(3)
+# A column whose thickness is expected to be off by more millimetres than this counts as not seen.
+UNCLEAR_MM = 0.45
 
 # Along a column, in millimetres from the bone: where an edge is looked for, and where cartilage and marrow lie.
 _EDGE_SPAN, _CARTILAGE_SPAN, _MARROW_SPAN, _STEP = (-2.5, 4.6), (0.0, 2.5), (-5.0, -1.5), 0.3
@@ -23,6 +27,8 @@ _DARKEST_MARROW = 0.3
 # Whole scans have a few dull columns too.
 _NOTABLE_AREA_MM2 = 40.0
 _HIDDEN_MM = 3.0
+# A person who corrects a surface has seen it this far around.
+_VOUCHED_MM = 4.0
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Gaps:
     areas
         In square millimetres.
     bones, causes
-        Each patch's label value, and OUTSIDE or NO_SIGNAL.
+        Each patch's label value, and OUTSIDE, NO_SIGNAL or UNCLEAR.
     """
 
     points: FloatArray
@@ -84,6 +90,20 @@ def find_gaps(scan: PreparedScan, bones: Mapping[int, Mesh], joints: Mapping[int
         patches = Gaps(points, bones[bone].areas[joints[bone]], np.full(len(points), bone), causes)
         parts.append(patches.only(is_outside | is_dull))
     return Gaps.joined(parts)
+
+
+def on_joint(shape: BoneShape, uncertainty: FloatArray) -> FloatArray:
+    """Spread the uncertainty of a zone's columns over the mesh. Past the joint's usual rim it counts as 0."""
+    values = np.zeros(len(shape.zone), np.float32)
+    values[shape.zone] = uncertainty
+    return values * shape.joint
+
+
+def unclear_gaps(bone: int, mesh: Mesh, uncertainty: FloatArray, corrected: BoolArray) -> Gaps:
+    """Give the columns on which the scan leaves the cartilage open, unless a person has corrected it near them."""
+    count = len(uncertainty)
+    gaps = Gaps(mesh.vertices, mesh.areas, np.full(count, bone), np.full(count, UNCLEAR)).only(uncertainty > UNCLEAR_MM)
+    return gaps.only(KDTree(mesh.vertices[corrected]).query(gaps.points)[0] > _VOUCHED_MM)
 
 
 def hiding(scan: PreparedScan, gaps: Gaps) -> PreparedScan:

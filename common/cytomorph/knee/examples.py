@@ -1,6 +1,6 @@
 """Labelled scans, checked and measured for training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,9 +10,10 @@ from cytomorph.arrays import FloatArray
 from cytomorph.errors import TrainingDataError
 from cytomorph.knee import gradients
 from cytomorph.knee.atlas.outlines import MIRROR, Outline, align
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES, clean
+from cytomorph.knee.labels import CARTILAGE_OF, LONG_BONES, NAMES, PATELLA, PATELLAR_CARTILAGE, bounding_box, clean
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
+from cytomorph.knee.schedule import spread
 from cytomorph.surfaces.volume import Volume
 
 _PROBES = 3000
@@ -20,30 +21,36 @@ _LEAST_SEEN = 0.9
 # By how much the gradient costs must dip along a labelled outline, and how far from it in millimetres.
 _LEAST_DIP, _FURTHEST_DIP = 0.04, 1.3
 _WORST_RESEMBLANCE = 3.0
+_SMALLEST_PATELLA_MM3 = 5000
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One labelled knee. Its volumes are loaded again when needed, so that many knees fit in memory."""
+    """One labelled knee. Its volumes are loaded again when needed, so that many knees fit in memory.
 
-    read_scan: Callable[[], Volume]
+    It has no scan if scans are to be simulated from it, and no third outline if its labels have no whole patella.
+    """
+
+    read_scan: Callable[[], Volume] | None
     read_labels: Callable[[], Volume]
     outlines: tuple[Outline, ...]
     is_left: bool
 
     @classmethod
     def checked(
-        cls, read_scan: Callable[[], Volume], read_labels: Callable[[], Volume], right_femur: FloatArray
+        cls, read_scan: Callable[[], Volume] | None, read_labels: Callable[[], Volume], right_femur: FloatArray
     ) -> Self:
         """Refuse labels that are not those of this scan's knee. `right_femur` is the joint end of any right femur."""
-        scan, labels = PreparedScan.of(read_scan()), clean(read_labels())
-        for value, name in NAMES.items():
+        labels = clean(read_labels())
+        for value in (value for bone in LONG_BONES for value in (bone, CARTILAGE_OF[bone])):
             if not np.any(labels.values == value):
-                raise TrainingDataError(f"its labels have no {name} (value {value}).")
-        outlines = tuple(Outline.of(labels, bone) for bone in CARTILAGE_OF)
+                raise TrainingDataError(f"its labels have no {NAMES[value]} (value {value}).")
+        outlines = tuple(Outline.of(labels, bone) for bone in LONG_BONES)
         if any(len(outline.points) < 100 for outline in outlines):
             raise TrainingDataError("its labels hold too little of the femur or the tibia.")
-        _check_on_scan(scan, outlines)
+        if read_scan:
+            _check_on_scan(PreparedScan.of(read_scan()), outlines)
+        outlines += (Outline.of(labels, PATELLA),) if _has_whole_patella(labels) else ()
         right, left = (align(right_femur @ flip, outlines[0])[2] for flip in (np.eye(3), MIRROR))
         is_upright = outlines[0].centre[2] > outlines[1].centre[2]
         if not is_upright or not min(right, left) < _WORST_RESEMBLANCE:
@@ -53,11 +60,30 @@ class Example:
             )
         return cls(read_scan, read_labels, outlines, left < right)
 
+    @property
+    def has_patella(self) -> bool:
+        return len(self.outlines) > len(LONG_BONES)
+
     def scan(self) -> PreparedScan:
+        assert self.read_scan
         return PreparedScan.of(self.read_scan())
 
     def labels(self) -> Volume:
         return clean(self.read_labels())
+
+
+def some_examples(examples: Sequence[Example], most: int) -> list[Example]:
+    """Take at most so many knees: first those with a patella, and then others."""
+    whole = spread([example for example in examples if example.has_patella], most)
+    return whole + spread([example for example in examples if not example.has_patella], most - len(whole))
+
+
+def _has_whole_patella(labels: Volume) -> bool:
+    is_patella = labels.values == PATELLA
+    parts = zip(bounding_box(is_patella), is_patella.shape, strict=True)
+    is_inside = all(part.start > 0 and part.stop < size for part, size in parts)
+    is_large = np.count_nonzero(is_patella) * labels.spacing.prod() > _SMALLEST_PATELLA_MM3
+    return bool(is_inside and is_large and np.any(labels.values == PATELLAR_CARTILAGE))
 
 
 def _check_on_scan(scan: PreparedScan, outlines: tuple[Outline, ...]) -> None:

@@ -1,6 +1,6 @@
 """Fit a bone's mean shape to a scan: by an affine map, and then by the ways in which bones differ."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -16,7 +16,7 @@ from cytomorph.surfaces.mesh import Mesh
 
 BoneCosts = Callable[[Profiles], FloatArray]
 
-_PROBES = 700
+_PROBES, _PATELLAR_PROBES = 700, 260
 _STEP = 0.6
 _TEMPERATURE = 0.15
 # Neighbouring probes err together, so all of them count as only this many independent ones.
@@ -28,8 +28,6 @@ SHAFT_START, _SHAFT_SPAN = 25.0, 60.0
 # The standard deviation, in millimetres, of the distance within which each round looks for the surface.
 _FIRST_ROUNDS = (5.0, 5.0, 4.0, 4.0, 3.0, 3.0)
 _LAST_ROUNDS = (3.0, 2.5, 2.5, 2.0, 2.0, 1.5, 1.5, 1.2, 1.2)
-_STARTS = ((0, 0, 0), (14, 0, 0), (-14, 0, 0), (0, 0, 16), (0, 0, -16))
-_FLEXED = 28
 
 
 class Pose(NamedTuple):
@@ -61,18 +59,14 @@ class BoneFit:
         scan: PreparedScan,
         shape: BoneShape,
         costs: BoneCosts,
-        axes: FloatArray,
-        centre: FloatArray,
+        starts: Iterable[tuple[FloatArray, FloatArray]],
         *,
         size_known: bool = False,
     ) -> Self:
-        """Fit roughly from several angles around `axes`, and finish the best."""
+        """Fit roughly from several pairs of axes and centre, and finish the best."""
         modes, probes = _modes(shape), _probes(shape)
-        turns = Rotation.from_rotvec(
-            [*_STARTS, (-_FLEXED * SHAFT_DIRECTION[shape.bone], 0, 0)], degrees=True
-        ).as_matrix()
-        starts = (cls(shape, modes, probes[::2], Pose(axes @ turn, centre, np.zeros(len(modes)))) for turn in turns)
-        rough = (fit._improved(scan, costs, _FIRST_ROUNDS, size_known) for fit in starts)
+        begun = (cls(shape, modes, probes[::3], Pose(*start, np.zeros(len(modes)))) for start in starts)
+        rough = (fit._improved(scan, costs, _FIRST_ROUNDS, size_known) for fit in begun)
         best = max(rough, key=lambda fit: fit.support)
         return replace(best, probes=probes)._improved(scan, costs, _LAST_ROUNDS, size_known)
 
@@ -135,7 +129,8 @@ def _stepped(pose: Pose, effects: FloatArray, shifts: FloatArray, precisions: Fl
 def _probes(shape: BoneShape) -> IntArray:
     """Choose the vertices whose columns a fit reads. The end of the shaft is seldom in view."""
     chances = np.sqrt(shape.mean.areas) * (np.abs(shape.mean.vertices[:, 2]) < SHAFT_START + _SHAFT_SPAN - 10)
-    return np.searchsorted(chances.cumsum(), (np.arange(_PROBES) + 0.5) / _PROBES * chances.sum())
+    count = _PROBES if SHAFT_DIRECTION[shape.bone] else _PATELLAR_PROBES
+    return np.searchsorted(chances.cumsum(), (np.arange(count) + 0.5) / count * chances.sum())
 
 
 def _modes(shape: BoneShape) -> FloatArray:
@@ -144,6 +139,8 @@ def _modes(shape: BoneShape) -> FloatArray:
     units = np.eye(3)
     strains = [np.outer(units[i], units[j]) + np.outer(units[j], units[i]) for i in range(3) for j in range(i + 1)]
     along = ((SHAFT_DIRECTION[shape.bone] * vertices[:, 2:] - SHAFT_START) / _SHAFT_SPAN).clip(0)
-    from_axis = vertices - vertices[along[:, 0] > 0.5].mean(axis=0)
-    shaft = [along * move * units[axis] for axis in range(2) for move in (3.0, 0.15 * from_axis)]
+    shaft = []
+    if SHAFT_DIRECTION[shape.bone]:
+        from_axis = vertices - vertices[along[:, 0] > 0.5].mean(axis=0)
+        shaft = [along * move * units[axis] for axis in range(2) for move in (3.0, 0.15 * from_axis)]
     return np.array([_STRAIN / 2 * vertices @ strain for strain in strains] + shaft + list(_FREEDOM * shape.modes))

@@ -1,13 +1,17 @@
-"""The four-surface graph of a knee: its size, its constraints and its columns."""
+"""The graph of a knee, with two surfaces for each bone: its size, its constraints and its columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.knee.atlas.shape import BoneShape
+from cytomorph.knee.labels import CARTILAGE_OF
+from cytomorph.knee.preparing import PreparedScan
+from cytomorph.knee.profiles import Profiles
 from cytomorph.surfaces.columns import Columns, trace_columns
 from cytomorph.surfaces.contact import Contact, pair_columns
 from cytomorph.surfaces.graph import SurfaceGraph
@@ -37,9 +41,11 @@ class GraphSize:
 
 GRADIENT_GRAPH = GraphSize(max_thickness=20, max_gap=60, smoothness=2, n_nodes=61, spacing=0.2)
 LEARNED_GRAPH = GraphSize(max_thickness=40, max_gap=120, smoothness=4, n_nodes=121, spacing=0.15)
+NETWORK_GRAPH = GraphSize(max_thickness=30, max_gap=60, smoothness=3, n_nodes=61, spacing=0.2)
 # Columns are paired where the bones lie within this share of the largest gap, which then never pulls on bare bone.
 _PAIRED_SHARE = 0.8
 _COST_SCALE = 250
+_WIDEST_JOINT = 14.0
 # Cartilage ends in a step. Held to the smoothness of the plates there too, it would thin out for many millimetres.
 _RIM_STEEPNESS = 3
 
@@ -49,12 +55,23 @@ def whole_costs(costs: FloatArray) -> IntArray:
     return np.rint(_COST_SCALE * (costs - costs.min(axis=1, keepdims=True))).astype(np.int32)
 
 
+def gaps_between(bones: Sequence[FloatArray], chosen: Sequence[BoolArray]) -> list[FloatArray]:
+    """Measure from some of each bone's vertices to the bones that it faces, as far as a joint is wide."""
+    facing = [np.concatenate(bones[1:]), *[bones[0]] * len(bones[1:])]
+    return [
+        KDTree(others).query(own[some], distance_upper_bound=_WIDEST_JOINT)[0].clip(0, _WIDEST_JOINT)
+        for own, others, some in zip(bones, facing, chosen, strict=True)
+    ]
+
+
 @dataclass(frozen=True)
 class KneeGraph:
-    """Columns through the vertices of femur and tibia. Its surfaces come in the order of their label values.
+    """Columns through the vertices of each bone. Its surfaces come in the order of their label values.
 
     Attributes
     ----------
+    contacts
+        Where each further bone faces the femur.
     rims
         For each bone, the vertices near which its cartilage may end.
     """
@@ -62,35 +79,55 @@ class KneeGraph:
     size: GraphSize
     faces: tuple[IntArray, ...]
     columns: tuple[Columns, ...]
-    contact: Contact
+    contacts: tuple[Contact, ...]
     rims: tuple[BoolArray, ...]
 
     @classmethod
     def around(cls, bones: Sequence[Mesh], shapes: Sequence[BoneShape], size: GraphSize, n_jobs: int | None) -> Self:
-        femur, tibia = (
+        facing = [Mesh.joined(bones[1:]), *[bones[0]] * len(bones[1:])]
+        femur, *others = (
             trace_columns(bone, size.n_nodes, size.base, size.spacing, facing=other, n_jobs=n_jobs)
-            for bone, other in zip(bones, bones[::-1], strict=True)
+            for bone, other in zip(bones, facing, strict=True)
         )
-        contact = pair_columns(femur, tibia, _PAIRED_SHARE * size.max_gap * size.spacing)
-        return cls(
-            size, tuple(bone.faces for bone in bones), (femur, tibia), contact, tuple(shape.rim for shape in shapes)
-        )
+        contacts = tuple(pair_columns(femur, other, _PAIRED_SHARE * size.max_gap * size.spacing) for other in others)
+        rims = tuple(shape.rim for shape in shapes[: len(bones)])
+        return cls(size, tuple(bone.faces for bone in bones), (femur, *others), contacts, rims)
+
+    @property
+    def bones(self) -> list[int]:
+        """The label values of its bones."""
+        return list(CARTILAGE_OF)[: len(self.columns)]
+
+    def zones(self, scan: PreparedScan, shapes: Sequence[BoneShape]) -> tuple[list[Profiles], list[FloatArray]]:
+        """Give the columns on which each bone's cartilage may lie, and their distances from the bones opposite."""
+        zones = [shape.zone for shape in shapes[: len(self.columns)]]
+        profiles = [self.profiles(scan, index).only(zone) for index, zone in enumerate(zones)]
+        return profiles, gaps_between([columns.points[:, columns.base] for columns in self.columns], zones)
+
+    def profiles(self, scan: PreparedScan, bone: int) -> Profiles:
+        """Give all columns of the bone with this index."""
+        return Profiles(scan, self.columns[bone], np.arange(len(self.columns[bone].points)))
+
+    def opposite(self, bone: int) -> Mesh:
+        """Give the long bone that the bone with this index faces."""
+        return self.base_mesh(0 if bone else 1)
 
     def base_mesh(self, bone: int) -> Mesh:
-        """Give the mesh that the columns of the first or the second bone start from."""
+        """Give the mesh that the columns of the bone with this index start from."""
         return Mesh(self.columns[bone].points[:, self.size.base].astype(float), self.faces[bone])
 
     def constraints(self) -> SurfaceGraph:
         graph = SurfaceGraph(self.size.n_nodes)
         cartilages = []
-        for index in range(2):
+        for index in range(len(self.columns)):
             mesh = self.base_mesh(index)
             steepness = np.where(self.rims[index][mesh.edges].any(axis=1), _RIM_STEEPNESS, 1)
             bone, cartilage = (
-                graph.add_surface(len(mesh.vertices), mesh.edges, smoothness, reverse=index == 1)
+                graph.add_surface(len(mesh.vertices), mesh.edges, smoothness, reverse=index > 0)
                 for smoothness in (self.size.smoothness, self.size.smoothness * steepness)
             )
             graph.stack(bone, cartilage, most=self.size.max_thickness)
             cartilages.append(cartilage)
-        graph.face(cartilages[0], cartilages[1], self.contact, most=self.size.max_gap)
+        for cartilage, contact in zip(cartilages[1:], self.contacts, strict=True):
+            graph.face(cartilages[0], cartilage, contact, most=self.size.max_gap)
         return graph

@@ -12,6 +12,7 @@ from cytomorph.knee.labels import (
     CARTILAGE_OF,
     FEMUR,
     LESION_OF,
+    LONG_BONES,
     NAMES,
     PATELLA,
     PATELLAR_CARTILAGE,
@@ -87,7 +88,7 @@ def in_our_values(labels: Volume, names: Mapping[int, str], pairs: str | None) -
     named = {value: ours for value, name in names.items() if (ours := structure_named(name)) is not None}
     given = {value: ours for value, ours in (named | parsed_pairs(pairs)).items() if value in parts}
     meanings = given | _find_bones(parts, given)
-    for bone in CARTILAGE_OF:
+    for bone in LONG_BONES:
         meanings |= _find_around(bone, parts, meanings, given)
     meanings |= _find_patella(parts, meanings)
     rest = [value for value in parts if value not in meanings]
@@ -103,7 +104,7 @@ def in_our_values(labels: Volume, names: Mapping[int, str], pairs: str | None) -
     left_out = [str(value) for value in parts if value not in given and meanings.get(value) not in _MEANINGS]
     notes = [f"By where they lie, read the values {', '.join(read)}."] if read else []
     if left_out:
-        notes.append(f"Left out the values {', '.join(left_out)}, which lie on neither femur nor tibia.")
+        notes.append(f"Left out the values {', '.join(left_out)}, which lie on no bone.")
     return Volume(table[labels.values], labels.affine), notes
 
 
@@ -134,10 +135,10 @@ def _values_of(structure: int, meanings: Mapping[int, int]) -> list[int]:
 
 def _find_bones(parts: Mapping[int, _Part], given: Mapping[int, int]) -> dict[int, int]:
     """The bones are the large solid values, and the femur is the one whose cartilage curves around it."""
-    for bone in CARTILAGE_OF:
+    for bone in LONG_BONES:
         if (values := _values_of(bone, given)) and not any(parts[value].is_solid for value in values):
             _refuse(f"label {values[0]} is given as the {NAMES[bone]}, but is too thin for a bone.")
-    lacking = [bone for bone in CARTILAGE_OF if bone not in given.values()]
+    lacking = [bone for bone in LONG_BONES if bone not in given.values()]
     # A large patella has a fifth of the femur's volume.
     smallest = max(_SMALLEST_BONE_MM3, max(part.volume for part in parts.values()) / 4)
     solids = [value for value, part in parts.items() if value not in given and part.is_solid and part.volume > smallest]
@@ -147,7 +148,7 @@ def _find_bones(parts: Mapping[int, _Part], given: Mapping[int, int]) -> dict[in
     # A third solid of their size, such as a muscle, leaves it open which two are the bones.
     if len(others) == len(unfilled):
         found |= dict(zip(others, unfilled, strict=True))
-    femur, tibia = (_cartilage_depth(parts, _values_of(bone, {**given, **found})) for bone in CARTILAGE_OF)
+    femur, tibia = (_cartilage_depth(parts, _values_of(bone, {**given, **found})) for bone in LONG_BONES)
     is_swapped = (femur or _BETWEEN_DEPTHS_MM) < (tibia or _BETWEEN_DEPTHS_MM)
     if is_swapped and not (femur and tibia and len(found) == 2):
         _refuse("by their cartilage, the labels of the femur and the tibia are swapped.", "1=3,2=4,3=1,4=2")
@@ -193,12 +194,12 @@ def _are_two_plates(parts: list[_Part]) -> bool:
 
 
 def _find_patella(parts: Mapping[int, _Part], meanings: Mapping[int, int]) -> dict[int, int]:
-    """The simulator paints it. It is the one small bone that, unlike the fibula, lies nearest to the femur."""
-    femur, tibia = ([parts[value].points for value in _values_of(bone, meanings)] for bone in CARTILAGE_OF)
+    """It is the one small bone that, unlike the fibula, lies nearest to the femur."""
+    femur, tibia = ([parts[value].points for value in _values_of(bone, meanings)] for bone in LONG_BONES)
     if not (femur and tibia):
         return {}
     centres = np.array([np.concatenate(bone).mean(axis=0) for bone in (femur, tibia)])
-    bones = [value for value, ours in meanings.items() if ours in CARTILAGE_OF]
+    bones = [value for value, ours in meanings.items() if ours in LONG_BONES]
     clear = [part for value, part in parts.items() if value not in meanings and part.share_of(bones) < _CLEAR]
     patella = _values_of(PATELLA, meanings) or [
         part.value
@@ -218,11 +219,11 @@ def _check_clear(part: _Part, meanings: Mapping[int, int]) -> None:
     """Only what lies on neither bone may be left out unasked."""
     if part.volume < _SPECK_MM3:
         return
-    for bone, cartilage in CARTILAGE_OF.items():
+    for bone in LONG_BONES:
         if not (values := _values_of(bone, meanings)):
             _refuse(f"label {bone}, the {NAMES[bone]}, is absent, so it is not clear what label {part.value} is.")
         if part.share_of(values) > _CLEAR:
             _refuse(
                 f"label {part.value} lies on the {NAMES[bone]}, but it is not clear that it is the bone's cartilage.",
-                f"{part.value}={cartilage} if it is, and {part.value}={BACKGROUND} if it is not",
+                f"{part.value}={CARTILAGE_OF[bone]} if it is, and {part.value}={BACKGROUND} if it is not",
             )

@@ -13,13 +13,22 @@ FEMUR = 1
 FEMORAL_CARTILAGE = 2
 TIBIA = 3
 TIBIAL_CARTILAGE = 4
-
-NAMES = {FEMUR: "femur", FEMORAL_CARTILAGE: "femoral cartilage", TIBIA: "tibia", TIBIAL_CARTILAGE: "tibial cartilage"}
-CARTILAGE_OF = {FEMUR: FEMORAL_CARTILAGE, TIBIA: TIBIAL_CARTILAGE}
-
-# Extended maps add these. Only the simulator reads them; nothing is segmented as one.
 PATELLA = 5
 PATELLAR_CARTILAGE = 6
+
+NAMES = {
+    FEMUR: "femur",
+    FEMORAL_CARTILAGE: "femoral cartilage",
+    TIBIA: "tibia",
+    TIBIAL_CARTILAGE: "tibial cartilage",
+    PATELLA: "patella",
+    PATELLAR_CARTILAGE: "patellar cartilage",
+}
+CARTILAGE_OF = {FEMUR: FEMORAL_CARTILAGE, TIBIA: TIBIAL_CARTILAGE, PATELLA: PATELLAR_CARTILAGE}
+# Every knee has these. A scan, a map or a model may lack the patella, so lists by bone have two or three items.
+LONG_BONES = (FEMUR, TIBIA)
+
+# Extended maps add these. Only the simulator reads them; nothing is segmented as one.
 FEMORAL_LESION = 7
 TIBIAL_LESION = 8
 PATELLAR_LESION = 9
@@ -53,27 +62,32 @@ def structure_named(name: str) -> int | None:
     return bones.pop() + bool(rest & _CARTILAGE_WORDS)
 
 
+def bones_in(labels: Array) -> list[int]:
+    """Give femur, tibia and, if the map has one, the patella."""
+    return [bone for bone in CARTILAGE_OF if bone in LONG_BONES or np.any(labels == bone)]
+
+
 def parsed_pairs(pairs: str | None) -> dict[int, int]:
     """Read pairs of theirs=ours, such as "5=4,6=0"."""
     return {int(theirs): int(ours) for theirs, ours in (pair.split("=") for pair in pairs.split(","))} if pairs else {}
 
 
 def clean(labels: Volume) -> Volume:
-    """Reduce a map in our values to the four structures, and close the gaps between each bone and its cartilage."""
-    return close_gaps(Volume(four_structures(labels.values), labels.affine))
+    """Reduce a map in our values to bones and cartilages, and close the gaps between each bone and its cartilage."""
+    return close_gaps(Volume(without_extras(labels.values), labels.affine))
 
 
-def four_structures(labels: Array) -> Array:
+def without_extras(labels: Array) -> Array:
     """Count marrow lesions as bone, and every other extra label as background."""
     table = np.zeros(256, np.uint8)
-    table[[*NAMES, FEMORAL_LESION, TIBIAL_LESION]] = [*NAMES, FEMUR, TIBIA]
+    table[[*NAMES, *LESION_OF.values()]] = [*NAMES, *LESION_OF]
     return table[labels]
 
 
 def close_gaps(labels: Volume) -> Volume:
     """Give the bone any thin unlabelled layer below its cartilage: it is the dark bone plate that tracers leave out."""
     values = labels.values.copy()
-    for bone, cartilage in (*CARTILAGE_OF.items(), (PATELLA, PATELLAR_CARTILAGE)):
+    for bone, cartilage in CARTILAGE_OF.items():
         widest = (_WIDEST_GAP_MM / labels.spacing).astype(int)
         near = values[bounding_box(values == cartilage, widest + 1)]
         gaps = np.zeros(near.shape, bool)

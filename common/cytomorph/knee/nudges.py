@@ -37,7 +37,7 @@ class Nudge:
         points = np.atleast_2d(np.asarray(self.points, float))
         object.__setattr__(self, "points", points)
         if self.surface not in NAMES:
-            raise NudgeError(f"Stroke {self.stroke!r} is for surface {self.surface!r}, which is not one of 1 to 4.")
+            raise NudgeError(f"Stroke {self.stroke!r} is for surface {self.surface!r}, which is not one of 1 to 6.")
         if points.shape[1:] != (3,) or not len(points) or not np.isfinite(points).all():
             raise NudgeError(f"Stroke {self.stroke!r} needs one or more points, each of three numbers.")
         if np.abs(np.diff(points, axis=0)).sum() > _LONGEST_STROKE:

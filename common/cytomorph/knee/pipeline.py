@@ -1,18 +1,23 @@
-"""From a scan to its four surfaces."""
+"""From a scan to the surfaces of its bones and their cartilage."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cytomorph.errors import ModelError
 from cytomorph.knee import plausibility
-from cytomorph.knee.bones import Placement, either_side, every_orientation, own_shape, place
+from cytomorph.knee.bones import Placement, either_side, every_orientation, own_shape, place, place_patella
 from cytomorph.knee.choices import Costs, GivenSide, Side
-from cytomorph.knee.costs import surface_costs
-from cytomorph.knee.evidence import find_gaps, hiding
-from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, GraphSize, KneeGraph
+from cytomorph.knee.costs import network_costs, steps_in, surface_costs
+from cytomorph.knee.evidence import find_gaps, hiding, on_joint
+from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, NETWORK_GRAPH, GraphSize, KneeGraph
+from cytomorph.knee.learned.column_network import predict
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.parallel import map_in_threads, one_thread_each
+from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
 
 # A header is overruled only by a fit with this many times the support.
@@ -30,7 +35,7 @@ def segment_knee(
     max_thickness: float | None = None,
     n_jobs: int | None = None,
 ) -> Segmentation:
-    """Find femur, tibia and their cartilage.
+    """Find femur, tibia, patella and their cartilage.
 
     Parameters
     ----------
@@ -51,25 +56,54 @@ def segment_knee(
     kind = chosen_costs(model, costs)
     prepared = PreparedScan.of(scan)
     placement, findings = _locate(prepared, model, kind, side, is_oriented, n_jobs)
-    bones = list(
-        map_in_threads(lambda bone: own_shape(prepared, placement.fits[bone], model.bone_costs[bone]), (0, 1), n_jobs)
-    )
-    meshes = {shape.bone: mesh for shape, mesh in zip(model.shapes, bones, strict=True)}
-    gaps = find_gaps(prepared, meshes, {shape.bone: shape.joint for shape in model.shapes})
-    graph, seen = KneeGraph.around(bones, model.shapes, graph_size(kind, max_thickness), n_jobs), hiding(prepared, gaps)
-    femur, tibia = map_in_threads(lambda bone: surface_costs(seen, model, graph, bone, kind), (0, 1), n_jobs)
-    return Segmentation(graph, [*femur, *tibia], prepared.has_data, findings, gaps)
+    fits = list(placement.fits)
+    if patella := place_patella(prepared, model, fits[0]):
+        if doubt := plausibility.why_no_patella(prepared, patella, fits[0]):
+            findings = replace(findings, warnings=(*findings.warnings, doubt))
+        else:
+            fits.append(patella)
+    indices = range(len(fits))
+    bones = list(map_in_threads(lambda bone: own_shape(prepared, fits[bone], model.bone_costs[bone]), indices, n_jobs))
+    return solve_joint(prepared, model, bones, findings, graph_size(kind, max_thickness), n_jobs)
+
+
+def solve_joint(
+    scan: PreparedScan, model: KneeModel, bones: Sequence[Mesh], findings: Findings, size: GraphSize, n_jobs: int | None
+) -> Segmentation:
+    """Find all surfaces together, around the bones that were found."""
+    indices, shapes = range(len(bones)), model.shapes[: len(bones)]
+    meshes = {shape.bone: mesh for shape, mesh in zip(shapes, bones, strict=True)}
+    gaps = find_gaps(scan, meshes, {shape.bone: shape.joint for shape in shapes})
+    graph, seen = KneeGraph.around(bones, shapes, size, n_jobs), hiding(scan, gaps)
+    posteriors = predict(model.network, shapes, *graph.zones(seen, shapes)) if model.network else []
+    if findings.costs == "network":
+        costs = [network_costs(posteriors[bone], shapes[bone], graph, bone) for bone in indices]
+        graph = replace(
+            graph, rims=tuple(graph.rims[bone] | steps_in(posteriors[bone], shapes[bone]) for bone in indices)
+        )
+    else:
+        costs = list(
+            map_in_threads(lambda bone: surface_costs(seen, model, graph, bone, findings.costs), indices, n_jobs)
+        )
+    uncertainty = [on_joint(shape, posterior.uncertainty) for shape, posterior in zip(shapes, posteriors, strict=False)]
+    return Segmentation(graph, [one for pair in costs for one in pair], scan.has_data, findings, gaps, uncertainty)
 
 
 def graph_size(costs: Costs, max_thickness: float | None) -> GraphSize:
-    size = GRADIENT_GRAPH if costs == "gradient" else LEARNED_GRAPH
+    """Give the graph that goes with a kind of costs."""
+    size = {"gradient": GRADIENT_GRAPH, "network": NETWORK_GRAPH}.get(costs, LEARNED_GRAPH)
     return size if max_thickness is None else size.with_thickness(max_thickness)
 
 
 def chosen_costs(model: KneeModel, costs: Costs | None) -> Costs:
-    if costs not in (None, "gradient") and not model.cartilage:
-        raise ModelError(f"This model has no {costs} costs. Use gradient costs, or train a model on labelled scans.")
-    return costs or ("hierarchical" if model.cartilage else "gradient")
+    """Give the costs asked for, or else the best that the model has."""
+    forests: list[Costs] = ["hierarchical", "forest"] if model.cartilage else []
+    offered: list[Costs] = [*forests, *(("network",) if model.network else ()), "gradient"]
+    if costs and costs not in offered:
+        raise ModelError(
+            f"This model has no {costs} costs. Use {' or '.join(offered)} costs, or train a model on labelled scans."
+        )
+    return costs or offered[0]
 
 
 def _locate(
@@ -77,9 +111,9 @@ def _locate(
 ) -> tuple[Placement, Findings]:
     placements = place(scan, model, either_side(np.eye(3)) if is_oriented else every_orientation(), n_jobs)
     warnings = []
-    if is_oriented and plausibility.is_faint(placements[0]):
+    if is_oriented and plausibility.fits_poorly(placements[0]):
         turned = place(scan, model, every_orientation(), n_jobs)
-        if turned[0].support > _CLEARLY_BETTER * placements[0].support and not plausibility.is_faint(turned[0]):
+        if turned[0].support > _CLEARLY_BETTER * placements[0].support and not plausibility.fits_poorly(turned[0]):
             placements, is_oriented = turned, False
             warnings.append("The knee does not lie as the scan's header says, so the header cannot tell its side.")
     is_told = is_oriented and side != "auto"

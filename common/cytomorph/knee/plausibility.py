@@ -11,7 +11,7 @@ from cytomorph.knee.fitting import BoneFit
 from cytomorph.knee.labels import NAMES
 from cytomorph.knee.preparing import NoKneeError, PreparedScan
 
-_NO_SUPPORT, _WEAK_SUPPORT = 0.06, 0.12
+_NO_SUPPORT, _WEAK_SUPPORT = 0.06, 0.1
 _SIZES = (0.65, 1.35)
 # In standard deviations, over all of a shape's modes.
 _ODD_SHAPE = 8.0
@@ -19,9 +19,10 @@ _CLEAR_SIDE = 1.1
 # Shares of the joint surface outside the scan.
 _CUT_OFF, _MOSTLY_MISSING = 0.01, 0.6
 _WIDEST_JOINT = 12.0
+_NO_PATELLA_SUPPORT, _WIDEST_PATELLAR_JOINT, _DEEPEST_OVERLAP = 0.07, 16.0, 2.5
 
 
-def is_faint(placement: Placement) -> bool:
+def fits_poorly(placement: Placement) -> bool:
     return min(fit.support for fit in placement.fits) < _WEAK_SUPPORT
 
 
@@ -49,11 +50,22 @@ def check(scan: PreparedScan, placements: Sequence[Placement], *, is_side_open: 
     return warnings
 
 
+def why_no_patella(scan: PreparedScan, patella: BoneFit, femur: BoneFit) -> str | None:
+    """Give a warning if what was fitted cannot be trusted as the patella."""
+    bone, points = femur.mesh, patella.mesh.vertices
+    distances, nearest = KDTree(bone.vertices).query(points)
+    heights = np.copysign(distances, np.sum((points - bone.vertices[nearest]) * bone.normals[nearest], axis=1))
+    if _missing(scan, patella) > _MOSTLY_MISSING:
+        return "The patella is left out, as most of it lies outside the scan."
+    if patella.support < _NO_PATELLA_SUPPORT or not -_DEEPEST_OVERLAP < heights.min() < _WIDEST_PATELLAR_JOINT:
+        return "The patella is left out, as none was found in front of the femur."
+    return None
+
+
 def _doubts_about(scan: PreparedScan, fit: BoneFit) -> list[str]:
     name, missing = NAMES[fit.shape.bone], _missing(scan, fit)
     doubts = {
         f"The {name} is cut off: about {missing:.0%} of its joint surface lies outside the scan.": missing > _CUT_OFF,
-        f"The {name}'s outline is faint in this scan, so its contours may be wrong.": fit.support < _WEAK_SUPPORT,
         f"The {name} found has an unusual shape, so its contours may be wrong.": (
             np.linalg.norm(fit.pose.weights) > _ODD_SHAPE
         ),

@@ -42,9 +42,12 @@ class Profiles:
     def respaced(self, spacing: float, margin: int) -> Self:
         """Give the same columns with another node spacing, and carried straight on by `margin` nodes at both ends."""
         first, last = np.rint(self.offsets[[0, -1]] / spacing).astype(int)
-        heights = self.columns.base + np.arange(first - margin, last + margin + 1) * spacing / self.columns.spacing
-        points = between_nodes(self.columns.points, heights)
-        return replace(self, columns=Columns(points, margin - first, spacing))
+        return self.at_depths(np.arange(first - margin, last + margin + 1) * spacing)
+
+    def at_depths(self, depths: FloatArray) -> Self:
+        """Give the same columns with nodes at these evenly spaced depths, carried straight on past their ends."""
+        points = between_nodes(self.columns.points, self.columns.base + depths / self.columns.spacing)
+        return replace(self, columns=Columns(points, int(np.abs(depths).argmin()), float(depths[1] - depths[0])))
 
     def only(self, chosen: Array) -> Self:
         columns = replace(self.columns, points=self.columns.points[chosen])

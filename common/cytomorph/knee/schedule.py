@@ -1,5 +1,6 @@
 """How a long training shares out its cores, its random numbers and its progress bar."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
@@ -18,9 +19,9 @@ class Schedule:
     n_jobs: int | None = None
     report: Callable[[str, float], None] = lambda step, fraction: None
 
-    def part(self, start: float, end: float) -> Self:
-        """Give the schedule of a stage that fills this part of the bar. It has a seed of its own."""
-        seed = int(np.random.SeedSequence([self.seed, round(1000 * start)]).generate_state(1)[0])
+    def part(self, name: str, start: float, end: float) -> Self:
+        """Give the schedule of a stage that fills this part of the bar. Its name gives it a seed of its own."""
+        seed = int(np.random.SeedSequence([self.seed, zlib.crc32(name.encode())]).generate_state(1)[0])
         return replace(self, seed=seed, report=lambda step, done: self.report(step, start + done * (end - start)))
 
     def each(

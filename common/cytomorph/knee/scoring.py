@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
-from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, TIBIA, bounding_box
+from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, PATELLA, TIBIA, bones_in, bounding_box
 from cytomorph.surfaces.volume import Volume
 
 # Traced shafts end raggedly within this distance of where they are cut off.
@@ -52,7 +52,9 @@ def dice(first: BoolArray, second: BoolArray) -> float:
 
 
 def score_labels(predicted: Volume, truth: Volume) -> dict[int, Score]:
-    """Score the four structures, by label value. Pass maps from elsewhere through `labels.clean` first.
+    """Score the structures, by label value; the patella and its cartilage only if the truth has a patella.
+
+    Pass maps from elsewhere through `labels.clean` first.
 
     A structure that the truth lacks is not scored, nor is the surface of a cartilage whose bone it lacks.
     """
@@ -61,10 +63,11 @@ def score_labels(predicted: Volume, truth: Volume) -> dict[int, Score]:
     maps = (predicted.values, truth.values)
     axis, femur_is_first = _leg_axis(truth)
     scores = {}
-    for bone, cartilage in CARTILAGE_OF.items():
+    for bone in bones_in(truth.values):
+        cartilage = CARTILAGE_OF[bone]
         box = bounding_box((maps[0] == bone) | (maps[1] == bone), 1)
         bones = [values[box] == bone for values in maps]
-        uncut = _away_from_cut(bones, axis, femur_is_first == (bone == FEMUR), truth.spacing[axis])
+        uncut = _away_from_cut(bones, axis, femur_is_first == (bone == FEMUR), truth.spacing[axis]) | (bone == PATELLA)
         scores[bone] = Score(dice(*bones), *_surface_errors(bones, [uncut, uncut], truth.spacing))
 
         box = bounding_box((maps[0] == cartilage) | (maps[1] == cartilage), np.ceil(5 / truth.spacing).astype(int))

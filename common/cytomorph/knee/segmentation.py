@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.knee.choices import Side
 from cytomorph.knee.editing import held_nodes
-from cytomorph.knee.evidence import Gaps, find_gaps
+from cytomorph.knee.evidence import Gaps, find_gaps, unclear_gaps
 from cytomorph.knee.graphs import KneeGraph
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.nudges import Nudge, NudgeError
@@ -61,7 +61,10 @@ class Segmentation:
     has_data
         The scan's grid, false where it is only padding.
     gaps
-        Where the scan does not show the joint's surface. None if that was not looked for.
+        Where the joint's surface lies outside the scan or has no signal. None if that was not looked for.
+    uncertainty
+        For each bone, the error to expect in the thickness on each column of its joint, in millimetres. Empty if the
+        model has no column network.
     painted
         For each surface, the node at which a hand edit holds each column, or -1. Empty if there is no edit.
     """
@@ -71,6 +74,7 @@ class Segmentation:
     has_data: Volume
     findings: Findings
     gaps: Gaps | None = None
+    uncertainty: Sequence[FloatArray] = ()
     painted: Sequence[IntArray] = field(default=(), init=False)
     _nudges: dict[str, Nudge] = field(default_factory=dict, init=False)
     _trees: dict[int, KDTree] = field(default_factory=dict, init=False)
@@ -78,7 +82,7 @@ class Segmentation:
 
     def __post_init__(self) -> None:
         self._search = SurfaceSearch(self.graph.constraints(), self.costs)
-        self._bases = [self.graph.base_mesh(bone) for bone in range(2)]
+        self._bases = [self.graph.base_mesh(bone) for bone in range(len(self.graph.columns))]
         # The node at which nudges hold each column, or -1.
         self._targets = [np.full(len(costs), -1) for costs in self.costs]
         self.heights = self._search.solve()
@@ -86,6 +90,15 @@ class Segmentation:
     @property
     def nudges(self) -> list[Nudge]:
         return list(self._nudges.values())
+
+    @property
+    def unseen(self) -> Gaps:
+        """The gaps, and the columns that are too uncertain and that nobody has corrected."""
+        held = [
+            (inner >= 0) | (outer >= 0) for inner, outer in zip(self._targets[::2], self._targets[1::2], strict=True)
+        ]
+        unclear = map(unclear_gaps, self.graph.bones, self._bases, self.uncertainty, held)
+        return Gaps.joined([*([self.gaps] if self.gaps else []), *unclear])
 
     def nudge(self, *nudges: Nudge) -> None:
         """Add nudges and solve again. Where two disagree the later one holds, and a reused name replaces a stroke."""
@@ -119,13 +132,13 @@ class Segmentation:
     def look_for_gaps(self, scan: Volume) -> None:
         """Find them for a state that has none, and no model at hand: the joint is the cartilage, with its holes."""
         joints = {}
-        for bone, mesh in zip(CARTILAGE_OF, self._bases, strict=True):
+        for bone, mesh in zip(self.graph.bones, self._bases, strict=True):
             rounds = round(_CLOSING_MM2 / mesh.areas.mean())
             widened = mesh.smooth_values(self._is_covered(bone).astype(float), rounds) > _TRACE
             # It is narrowed a little more than it was widened, as the rim is dull in whole scans too.
             joints[bone] = mesh.smooth_values(widened.astype(float), rounds) > 1 - _TRACE / 3
         prepared = PreparedScan.of(Volume(scan.values, self.has_data.affine))
-        self.gaps = find_gaps(prepared, dict(zip(CARTILAGE_OF, self._bases, strict=True)), joints)
+        self.gaps = find_gaps(prepared, dict(zip(self.graph.bones, self._bases, strict=True)), joints)
 
     def _solve(self) -> None:
         targets = [np.full(len(costs), -1) for costs in self.costs]
@@ -155,7 +168,8 @@ class Segmentation:
     def meshes(self) -> dict[int, Mesh]:
         """Give each structure's outer surface. Cartilage has its bone's faces, and lies on it where that is bare."""
         meshes = {}
-        for index, (bone, cartilage) in enumerate(CARTILAGE_OF.items()):
+        for index, bone in enumerate(self.graph.bones):
+            cartilage = CARTILAGE_OF[bone]
             inner, outer = self._smoothed(bone), self._smoothed(cartilage)
             outer = np.where(self._is_covered(bone), np.maximum(outer, inner), inner)
             for surface, heights in ((bone, inner), (cartilage, outer)):
@@ -166,7 +180,7 @@ class Segmentation:
         """Give the label map, on the scan's own grid."""
         has_data, affine = self.has_data.values, self.has_data.affine
         values, meshes = np.zeros(has_data.shape, np.uint8), self.meshes()
-        for surface in (*CARTILAGE_OF.values(), *CARTILAGE_OF):
+        for surface in (*(CARTILAGE_OF[bone] for bone in self.graph.bones), *self.graph.bones):
             values[fill_mesh(meshes[surface], values.shape, affine)] = surface
         return Volume(values * has_data, affine)
 
@@ -185,6 +199,10 @@ class Segmentation:
     def _nodes_on(self, nudge: Nudge) -> tuple[IntArray, IntArray]:
         """Give the columns that a stroke crosses, and the node of each that lies nearest to it."""
         bone = (nudge.surface - 1) // 2
+        if bone >= len(self._bases):
+            raise NudgeError(
+                f"Stroke {nudge.stroke!r} is for the {NAMES[nudge.surface]}, which this result does not have."
+            )
         if bone not in self._trees:
             self._trees[bone] = KDTree(self.graph.columns[bone].points.reshape(-1, 3), balanced_tree=False)
         distances, found = self._trees[bone].query(nudge.traced(_TRACING_STEP), _NEAREST_NODES)

@@ -147,6 +147,6 @@ ADOPT = Command("adopt knee model", AdoptForm, adopt_model)
 
 SEGMENTER = App(
     APP_NAME,
-    "Outlines femur, tibia and their cartilage in knee MRI, corrects them by your nudges, and learns from the result.",
+    "Outlines the bones and their cartilage in knee MRI, corrects them by your nudges, and learns from the result.",
     (SEGMENT, REFINE, TRAIN, ADOPT),
 )

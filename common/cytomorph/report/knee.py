@@ -6,14 +6,23 @@ from dataclasses import astuple
 
 import numpy as np
 
-from cytomorph.knee.labels import FEMUR, NAMES
+from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES, bones_in
 from cytomorph.knee.measuring import SUB_REGIONS, MeasuredKnee
 from cytomorph.report.knee_maps import thickness_figure
 from cytomorph.report.knee_slices import COLOURS, draw_slices
 from cytomorph.report.page import figure_uri, picture_uri, render_page
 from cytomorph.surfaces.volume import Volume, to_canonical
 
-_PLATES = {"MT": "medial tibia", "LT": "lateral tibia", "cMF": "central medial femur", "cLF": "central lateral femur"}
+_PLATES = {
+    "MT": "medial tibia",
+    "LT": "lateral tibia",
+    "cMF": "central medial femur",
+    "cLF": "central lateral femur",
+    "TrF": "trochlea",
+    "pMF": "posterior medial femur",
+    "pLF": "posterior lateral femur",
+    "P": "patella",
+}
 _PARTS = {"c": "central", "e": "external", "i": "internal", "a": "anterior", "p": "posterior"}
 _DECIMALS = (0, 0, 0, 1, 2, 2)
 
@@ -36,7 +45,11 @@ def knee_report(
         notes=notes,
         grid=" \u00d7 ".join(map(str, labels.values.shape)),
         voxel=" \u00d7 ".join(f"{size:.3g}" for size in labels.spacing),
-        legend={NAMES[value]: "#{:02x}{:02x}{:02x}".format(*COLOURS[value]) for value in NAMES},
+        legend={
+            NAMES[value]: "#{:02x}{:02x}{:02x}".format(*COLOURS[value])
+            for bone in bones_in(labels.values)
+            for value in (bone, CARTILAGE_OF[bone])
+        },
         planes={} if scan is None else _planes(scan, labels, knee),
         maps=knee and figure_uri(thickness_figure(knee)),
         rows=knee and region_rows(knee),

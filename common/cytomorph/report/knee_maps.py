@@ -1,4 +1,4 @@
-"""Cartilage thickness on the flattened femur and tibia."""
+"""Cartilage thickness on the flattened bones."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,12 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray
-from cytomorph.knee.labels import FEMUR, TIBIA
+from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA
 from cytomorph.knee.measuring import SUB_REGIONS, MeasuredBone, MeasuredKnee
-from cytomorph.knee.measuring.regions import Chart, femoral_chart, tibial_chart
+from cytomorph.knee.measuring.regions import Chart, femoral_chart, flat_chart
 
 _PIXEL_MM = 0.35
+_TITLES = {FEMUR: "Femur, unrolled", TIBIA: "Tibia", PATELLA: "Patella"}
 # One scale for every knee, so that reports can be laid side by side.
 THICKEST_MM = 4.0
 THICKNESS_COLOURS = colormaps["viridis"].with_extremes(under="#d7301f", bad="#eceff2")
@@ -34,6 +35,8 @@ class ThicknessMap:
         The millimetres of the picture's columns and rows.
     thickness
         For each pixel. It is -1 on denuded bone, and NaN on other bone without cartilage.
+    is_doubtful, is_unseen
+        Where no thickness is given, and where the scan does not show the cartilage clearly.
     points
         Each pixel's place on the bone in LPS, or NaN off the bone.
     regions
@@ -45,6 +48,7 @@ class ThicknessMap:
     down: FloatArray
     thickness: FloatArray
     is_doubtful: BoolArray
+    is_unseen: BoolArray
     points: FloatArray
     regions: dict[str, tuple[FloatArray, FloatArray]]
 
@@ -52,20 +56,18 @@ class ThicknessMap:
 def thickness_maps(knee: MeasuredKnee) -> list[ThicknessMap]:
     """Flatten each bone with the front up and the medial side on the left, whichever knee it is."""
     return [
-        _flattened(title, bone, flatten(bone.mesh, bone.frame))
-        for bone, flatten, title in (
-            (knee.bones[FEMUR], femoral_chart, "Femur, unrolled"),
-            (knee.bones[TIBIA], tibial_chart, "Tibia"),
-        )
+        _flattened(_TITLES[value], bone, (femoral_chart if value == FEMUR else flat_chart)(bone.mesh, bone.frame))
+        for value, bone in knee.bones.items()
     ]
 
 
 def thickness_figure(knee: MeasuredKnee) -> Figure:
     """Draw the maps side by side."""
     figure, maps = Figure(figsize=(9.4, 4.9)), thickness_maps(knee)
-    width = 0.9 / len(maps)
-    for index, flat in enumerate(maps):
-        axes = figure.add_axes((0.01 + index * width, 0.07, width - 0.02, 0.86))
+    widths = np.array([len(flat.across) for flat in maps])
+    widths = 0.9 * widths / widths.sum()
+    for flat, width, end in zip(maps, widths, widths.cumsum(), strict=True):
+        axes = figure.add_axes((0.01 + end - width, 0.07, width - 0.02, 0.86))
         image = _draw(axes, flat)
         axes.set(title=flat.title, xlabel="medial  \u2194  lateral", xticks=[], yticks=[], frame_on=False)
     figure.colorbar(image, figure.add_axes((0.915, 0.2, 0.018, 0.6)), label="Thickness (mm)", extend="max")
@@ -88,13 +90,13 @@ def _flattened(title: str, bone: MeasuredBone, flat: Chart) -> ThicknessMap:
 
     regions = {
         name: (ndimage.gaussian_filter(region, 2), np.average(chart, 0, bone.regions[name]))
-        for names in SUB_REGIONS.values()
-        for name in names
+        for plate, parts in SUB_REGIONS.items()
+        for name in parts or (plate,)
         if name in bone.regions and (region := flattened(bone.regions[name], 0)).any()
     }
     points = np.dstack([flattened(axis, np.nan) for axis in bone.mesh.vertices.T])
-    doubtful = flattened(is_doubtful * 1.0, 0) > 0
-    return ThicknessMap(title, across, down, flattened(values, np.nan), doubtful, points, regions)
+    doubtful, unseen = (flattened(mask * 1.0, 0) > 0 for mask in (is_doubtful, bone.is_unseen))
+    return ThicknessMap(title, across, down, flattened(values, np.nan), doubtful, unseen, points, regions)
 
 
 def _draw(axes: Axes, flat: ThicknessMap) -> AxesImage:
@@ -102,6 +104,8 @@ def _draw(axes: Axes, flat: ThicknessMap) -> AxesImage:
     for name, (shares, (x, y)) in flat.regions.items():
         axes.contour(flat.across, flat.down, shares, [0.5], colors="white", linewidths=0.7)
         axes.text(x, y, name, color="white", fontsize=7, ha="center", va="center", path_effects=outline)
+    if flat.is_unseen.any():
+        axes.contourf(flat.across, flat.down, flat.is_unseen * 1.0, [0.5, 1.5], colors="none", hatches=["//////"])
     extent = (flat.across[0], flat.across[-1], flat.down[-1], flat.down[0])
     axes.imshow(np.where(flat.is_doubtful, 0, np.nan), ListedColormap([DOUBTFUL_COLOUR]), extent=extent, zorder=1)
     return axes.imshow(flat.thickness, THICKNESS_COLOURS, vmin=0, vmax=THICKEST_MM, extent=extent)

@@ -6,19 +6,29 @@ import cv2
 import numpy as np
 
 from cytomorph.arrays import Array, ByteArray
-from cytomorph.knee.labels import FEMORAL_CARTILAGE, FEMUR, TIBIA, TIBIAL_CARTILAGE, bounding_box
+from cytomorph.knee.labels import (
+    FEMORAL_CARTILAGE,
+    FEMUR,
+    PATELLA,
+    PATELLAR_CARTILAGE,
+    TIBIA,
+    TIBIAL_CARTILAGE,
+    bounding_box,
+)
 from cytomorph.surfaces.volume import Volume
 
 # Bones come last: where two outlines coincide, it is the bone's surface.
 COLOURS = {
     FEMORAL_CARTILAGE: (255, 176, 0),
     TIBIAL_CARTILAGE: (255, 92, 205),
+    PATELLAR_CARTILAGE: (255, 90, 70),
     FEMUR: (70, 180, 255),
     TIBIA: (60, 220, 150),
+    PATELLA: (190, 160, 255),
 }
 
 _PIXEL_MM = 0.16
-_MARGIN_MM = (12, 28, 16)
+_MARGIN_MM = (12, 32, 26)
 # For each plane, the axis that it cuts and where, as shares of the joint's extent.
 _PLANES = {
     "Sagittal": (0, (0.12, 0.24, 0.42, 0.58, 0.76, 0.88)),

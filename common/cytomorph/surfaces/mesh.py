@@ -1,5 +1,6 @@
 """Closed triangle meshes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,13 @@ class Mesh:
 
     vertices: FloatArray
     faces: IntArray
+
+    @classmethod
+    def joined(cls, meshes: Sequence["Mesh"]) -> "Mesh":
+        """Give several meshes as one."""
+        starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes[:-1])])
+        faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]
+        return cls(np.concatenate([mesh.vertices for mesh in meshes]), np.concatenate(faces))
 
     @cached_property
     def edges(self) -> IntArray:

@@ -36,6 +36,11 @@ class Volume:
     def to_indices(self, points: FloatArray) -> FloatArray:
         return (points - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
+    def nearest(self, points: FloatArray) -> Array:
+        """Give the value of the voxel that lies nearest to each of (..., 3) points."""
+        indices = np.rint(self.to_indices(points)).astype(int).clip(0, np.array(self.values.shape) - 1)
+        return self.values[tuple(np.moveaxis(indices, -1, 0))]
+
     def crop(self, box: tuple[slice, ...]) -> "Volume":
         """View a box of voxels, given as three slices that may take steps. Each voxel keeps its place."""
         starts, _, steps = np.array([part.indices(n) for part, n in zip(box, self.values.shape, strict=True)]).T

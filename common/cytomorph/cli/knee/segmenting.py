@@ -38,7 +38,7 @@ def segment(
     overwrite: Annotated[bool, Parameter(help="Segment again what has a result. Corrections still hold.")] = False,
     quiet: Quiet = False,
 ) -> int:
-    """Find femur, tibia and their cartilage. Run it again to resume after an interruption."""
+    """Find femur, tibia, patella and their cartilage. Run it again to resume after an interruption."""
     if project is not None:
         from cytomorph.launch.knee import SegmentForm, segment_knees
 
@@ -83,7 +83,7 @@ def refine(
         Parameter(help="Strokes to add: a CSV file of stroke,surface,x,y,z, or Slicer's markups. May be repeated."),
     ] = (),
     surface: Annotated[
-        Literal["femur", "femoral-cartilage", "tibia", "tibial-cartilage"] | None,
+        Literal["femur", "femoral-cartilage", "tibia", "tibial-cartilage", "patella", "patellar-cartilage"] | None,
         Parameter(help="The surface that Slicer's markups are for, if their names do not say."),
     ] = None,
     withdraw: Annotated[tuple[str, ...], Parameter(help="An earlier stroke to take back. May be repeated.")] = (),
@@ -128,6 +128,10 @@ def train(
         tuple[Path, ...], Parameter(help="A folder of results, of which the checked ones are taken. May be repeated.")
     ] = (),
     include_unchecked: Annotated[bool, Parameter(help="Take the results that are not marked as checked too.")] = False,
+    simulate: Annotated[
+        bool,
+        Parameter(help="Learn from --labels alone, on scans simulated in all contrasts, as the default model did."),
+    ] = False,
     project: ProjectId = None,
     settings: Flat[TrainSettings],
     label_values: LabelValues = None,
@@ -138,11 +142,20 @@ def train(
     if project is not None:
         from cytomorph.launch.knee import TrainForm, train_knees
 
-        _refuse_with_project(scans, labels, results, include_unchecked, label_values)
+        _refuse_with_project(scans, labels, results, include_unchecked, simulate, label_values)
         form = TrainForm(**settings.model_dump())
         return _on_project(
             project, "train", lambda launch, local: train_knees(launch, form, local), quiet=quiet, overwrite=overwrite
         )
+    if simulate:
+        if scans or results or labels is None:
+            raise UsageError("--simulate takes --labels, and neither --scans nor --results.")
+        with TerminalProgress(quiet=quiet) as progress:
+            from cytomorph.jobs.knee.train import train_from_maps
+            from cytomorph.workspace.folder.artefacts import FolderArtefacts
+
+            result = train_from_maps(labels, label_values, FolderArtefacts(overwrite=overwrite), progress, settings)
+        return finish(result.headline, quiet=quiet)
     if scans or labels or not results:
         require(scans=scans, labels=labels)
     with TerminalProgress(quiet=quiet) as progress:

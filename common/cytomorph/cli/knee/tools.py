@@ -36,7 +36,7 @@ def evaluate(
 def measure(
     *labels: LabelMaps, settings: Flat[MeasureSettings], overwrite: Overwrite = False, quiet: Quiet = False
 ) -> int:
-    """Measure cartilage volume, thickness and denuded area in four plates and 16 sub-regions."""
+    """Measure cartilage volume, thickness and denuded area in eight plates and 16 sub-regions."""
     _require_some(labels)
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.jobs.knee.measure import measure

@@ -36,7 +36,7 @@ def read(path: Path) -> Scan:
         return replace(layers[0], label_names=dict(zip(values, names, strict=True)))
     masks = [layers[place].volume.values == value for place, value in zip(places, values, strict=True)]
     merged = np.zeros(masks[0].shape, np.uint8)
-    # Where segments overlap, our four structures win over others, and then the smaller: cartilage over bone.
+    # Where segments overlap, our structures win over others, and then the smaller: cartilage over bone.
     for turn in sorted(range(len(masks)), key=lambda at: (structure_named(names[at]) in NAMES, -masks[at].sum())):
         merged[masks[turn]] = turn + 1
     return replace(layers[0], volume=Volume(merged, layers[0].volume.affine), label_names=dict(enumerate(names, 1)))

@@ -25,7 +25,9 @@ def demonstrate_knee(settings: DemoSettings, progress: Progress) -> str:
     scan, result = out / "scan.nii.gz", out / "result"
     progress.update("Simulating the scan of a synthetic knee", 0.0)
     rng = np.random.default_rng(settings.seed)
-    knee = simulate_scan(draw_labels(load_knee_model(), rng, voxel=0.5), rng, slice_thickness=1.0, pixel_size=0.5)
+    model = load_knee_model()
+    labels = draw_labels(model.shapes, model.detector.centres, rng, voxel=0.5)
+    knee = simulate_scan(labels, rng, slice_thickness=1.0, pixel_size=0.5)
     write_volume(knee.scan, scan)
     write_volume(knee.labels, out / "true-labels.nii.gz")
 

@@ -16,16 +16,20 @@ from cytomorph.files.names import counted, some_of
 from cytomorph.files.volumes import Scan
 from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map
 from cytomorph.jobs.knee.tool_settings import EvaluateSettings
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES, clean
+from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES, PATELLA, TIBIA, clean
 from cytomorph.knee.measuring import AnatomyError, measure_knee
-from cytomorph.knee.measuring.support import PLATES_OF
+from cytomorph.knee.measuring.regions import FEMORAL_PLATES, PATELLAR_PLATE, TIBIAL_PLATES
 from cytomorph.knee.scoring import score_labels
 from cytomorph.report.knee_scores import Figures, comparison_table
 from cytomorph.surfaces.volume import Volume, on_grid, to_canonical
 from cytomorph.workspace.folder.knee_scans import named_as_labels, read_knee_labels
 from cytomorph.workspace.protocols import Progress
 
-_PLATES = {CARTILAGE_OF[bone]: plates for bone, plates in PLATES_OF.items()}
+_PLATES = {
+    CARTILAGE_OF[FEMUR]: FEMORAL_PLATES,
+    CARTILAGE_OF[TIBIA]: TIBIAL_PLATES,
+    CARTILAGE_OF[PATELLA]: [PATELLAR_PLATE],
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def evaluate(settings: EvaluateSettings, progress: Progress, *, overwrite: bool 
         found = read_knee_labels(truths[name], settings.label_values)
         for message in (*found.notes, *found.warnings):
             progress.note(f"{name}: {message}")
-        if absent := [NAMES[value] for value in NAMES if value not in found.volume.values]:
+        if absent := [NAMES[value] for value in range(FEMUR, PATELLA) if value not in found.volume.values]:
             progress.note(f"{name}: not scored, as the true map has none: {', '.join(absent)}.")
         truth = replace(found, volume=to_canonical(clean(found.volume)))
         thickness = _plate_thickness(truth.volume, lacking=np.nan)
@@ -64,6 +68,7 @@ def evaluate(settings: EvaluateSettings, progress: Progress, *, overwrite: bool 
     figures, failures = for_each_map(wanted, score_knee, "Comparing", progress, settings.jobs)
     if not figures:
         raise FileError("No knee could be compared; the causes are above.")
+    figures = _with_same_keys(figures)
     if settings.out:
         write_file(settings.out, table_to_bytes(_rows(figures)))
     table = comparison_table({method: [knee[method] for knee in figures.values()] for method in methods})
@@ -72,6 +77,15 @@ def evaluate(settings: EvaluateSettings, progress: Progress, *, overwrite: bool 
     if len(methods) > 1:
         legend += " p: paired t-test against the first method."
     return Evaluation(figures, f"{table}\n\n{legend}", failures)
+
+
+def _with_same_keys(figures: dict[str, dict[str, Figures]]) -> dict[str, dict[str, Figures]]:
+    """Only some of the true maps may have a patella."""
+    keys = max((list(found) for knee in figures.values() for found in knee.values()), key=len)
+    return {
+        name: {method: {key: found.get(key, np.nan) for key in keys} for method, found in knee.items()}
+        for name, knee in figures.items()
+    }
 
 
 def _paired(folder: Path, truths: dict[str, Path], progress: Progress) -> dict[str, Path]:
@@ -120,9 +134,9 @@ def _plate_thickness(labels: Volume, lacking: float) -> dict[int, FloatArray]:
     try:
         regions = measure_knee(labels).regions
     except AnatomyError:
-        return {cartilage: np.full(2, np.nan) for cartilage in _PLATES}
+        return {cartilage: np.full(len(plates), np.nan) for cartilage, plates in _PLATES.items()}
     return {
-        cartilage: np.array([regions[plate].thickness if regions[plate].volume else lacking for plate in plates])
+        cartilage: np.array([regions[plate].thickness if regions[plate].volume > 0 else lacking for plate in plates])
         for cartilage, plates in _PLATES.items()
     }
 

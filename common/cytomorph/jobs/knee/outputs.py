@@ -9,7 +9,7 @@ from cytomorph.arrays import IntArray
 from cytomorph.files.knee_tables import measurement_row, table_to_bytes
 from cytomorph.files.meshes import mesh_to_ply, mesh_to_vtk
 from cytomorph.files.volumes import volume_to_bytes
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES, AnatomyError
+from cytomorph.knee.labels import CARTILAGE_OF, NAMES, AnatomyError, bones_in
 from cytomorph.knee.measuring.assessment import Assessment
 from cytomorph.knee.measuring.thickness import surface_of, thickness_on
 from cytomorph.report.knee import knee_report
@@ -25,14 +25,14 @@ def mesh_files(assessed: Assessment, solved: Mapping[int, Mesh] | None) -> dict[
     """
     labels = assessed.labels
     files: dict[str, bytes] = {}
-    for bone, cartilage in CARTILAGE_OF.items():
+    for bone in bones_in(labels.values):
+        cartilage = CARTILAGE_OF[bone]
         try:
             inner, outer = (solved[bone], solved[cartilage]) if solved else _meshed(assessed, bone)
         except AnatomyError:
             continue
         thickness = thickness_on(inner, Volume(labels.values == cartilage, labels.affine))
-        if assessed.knee:
-            measured = assessed.knee.bones[bone]
+        if measured := assessed.knee and assessed.knee.bones.get(bone):
             thickness[np.isnan(measured.thickness[_nearest(measured.mesh, inner)])] = np.nan
         on_outer = thickness if solved else thickness[_nearest(inner, outer)]
         for structure, mesh, values in ((bone, inner, thickness), (cartilage, outer, on_outer)):
@@ -44,7 +44,8 @@ def mesh_files(assessed: Assessment, solved: Mapping[int, Mesh] | None) -> dict[
 def _meshed(assessed: Assessment, bone: int) -> tuple[Mesh, Mesh]:
     values, affine = assessed.labels.values, assessed.labels.affine
     is_bone = values == bone
-    inner = assessed.knee.bones[bone].mesh if assessed.knee else surface_of(Volume(is_bone, affine), NAMES[bone])
+    measured = assessed.knee and assessed.knee.bones.get(bone)
+    inner = measured.mesh if measured else surface_of(Volume(is_bone, affine), NAMES[bone])
     return inner, surface_of(Volume(is_bone | (values == CARTILAGE_OF[bone]), affine), NAMES[bone])
 
 

@@ -101,6 +101,6 @@ def _shortfalls(knee: Segmentation) -> list[str]:
 
 def _assessed(labels: Volume, knee: Segmentation, warnings: Sequence[str], *, keep_doubtful: bool) -> Assessment:
     try:
-        return assess(labels, warnings, gaps=knee.gaps, lies_as=knee.findings.lies_as, keep_doubtful=keep_doubtful)
+        return assess(labels, warnings, gaps=knee.unseen, lies_as=knee.findings.lies_as, keep_doubtful=keep_doubtful)
     except AnatomyError as error:
         return Assessment(labels, None, (*warnings, f"The cartilage was not measured: {error}"))

@@ -43,7 +43,7 @@ def segment(workspace: KneeWorkspace, settings: SegmentSettings) -> KneeResults:
         except NoKneeError as error:
             raise NoKneeError(f"{image.name}: {error}") from error
         except InfeasibleError as error:
-            raise NoKneeError(f"{image.name}: the femur and the tibia found overlap, so it shows no knee.") from error
+            raise NoKneeError(f"{image.name}: the bones found overlap, so it shows no knee.") from error
         doubts = (*scan.warnings, *knee.findings.warnings)
         if settings.side == "auto" and {scan.stated_side, knee.findings.side} == {"left", "right"}:
             doubts += (

@@ -26,8 +26,8 @@ class SegmentSettings(Settings):
     costs: Costs | None = Field(
         default=None,
         title="Costs",
-        description="How cartilage is told from its surroundings. By default hierarchical if the model has learned "
-        "that, and otherwise gradient.",
+        description="How cartilage is told from its surroundings. By default the best that the model has: "
+        "hierarchical, or else network, or else gradient.",
     )
     side: GivenSide = Field(
         default="auto",
@@ -53,11 +53,11 @@ class RefineSettings(Settings):
 
 class TrainSettings(Settings):
     model: str = Field(title="Model", description="The model file to write.", min_length=1)
-    costs: Literal["gradient", "hierarchical"] = Field(
+    costs: Literal["gradient", "network", "hierarchical"] = Field(
         default="hierarchical",
         title="Costs",
-        description="A hierarchical model can segment with all three kinds of costs. A gradient model learns the "
-        "bones only, and is small.",
+        description="A hierarchical model can segment with all kinds of costs. A network model only tunes the "
+        "default one's network to your scans, which is quicker and small. A gradient model learns the bones only.",
     )
     naf_trees: int = Field(
         default=TrainingSizes.naf_trees,

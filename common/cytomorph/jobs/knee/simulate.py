@@ -48,6 +48,7 @@ def simulate(
             slice_thickness=thickness,
             pixel_size=settings.pixel_size or PIXEL_MM,
             mirror=_MIRRORED[turns[name] % len(_MIRRORED)],
+            worn=settings.worn,
         )
         for volume, path in zip((simulated.scan, simulated.labels), targets[name], strict=True):
             write_volume(volume, path)

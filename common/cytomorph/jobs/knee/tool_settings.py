@@ -14,8 +14,9 @@ LabelValues = Annotated[
     Field(
         title="Label values",
         description="What a map's values mean, where neither its header nor their place tells: pairs of theirs=ours, "
-        "such as 5=4,6=0. Ours are 1 femur, 2 femoral cartilage, 3 tibia, 4 tibial cartilage and 0 for none of these.",
-        pattern=r"^\s*\d{1,3}\s*=\s*[0-4]\s*(,\s*\d{1,3}\s*=\s*[0-4]\s*)*$",
+        "such as 5=4,6=0. Ours are 1 femur, 2 femoral cartilage, 3 tibia, 4 tibial cartilage, 5 patella, "
+        "6 patellar cartilage and 0 for none of these.",
+        pattern=r"^\s*\d{1,3}\s*=\s*[0-6]\s*(,\s*\d{1,3}\s*=\s*[0-6]\s*)*$",
     ),
 ]
 
@@ -55,7 +56,12 @@ class EvaluateSettings(Settings):
 class SimulateSettings(Settings):
     out: Path = Field(title="Output", description="The folder that receives scans/, labels/ and simulated.csv.")
     contrast: Contrast | None = Field(
-        default=None, title="Contrast", description="By default half are dess, and a quarter each of the others."
+        default=None,
+        title="Contrast",
+        description="By default half are dess, and a quarter each pd-fat-suppressed and bright-marrow.",
+    )
+    worn: bool = Field(
+        default=False, title="Worn", description="Thin or thicken the cartilage at random, and cut defects into it."
     )
     slice_thickness: float | None = Field(
         default=None,

@@ -1,28 +1,40 @@
 """Train a knee model on labelled scans."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.knee_models import knee_model_to_bytes, load_knee_model
 from cytomorph.files.limits import MEGABYTE
 from cytomorph.files.names import counted
 from cytomorph.jobs.batch import Failure, Step, for_each
+from cytomorph.jobs.knee.label_maps import find_label_maps
 from cytomorph.jobs.knee.settings import TrainSettings
 from cytomorph.knee.atlas.outlines import joint_end
-from cytomorph.knee.examples import Example
+from cytomorph.knee.examples import Example, some_examples
 from cytomorph.knee.labels import FEMUR
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import NoKneeError
 from cytomorph.knee.schedule import Schedule
-from cytomorph.knee.training import train_model
+from cytomorph.knee.simulated_training import train_on_simulations
+from cytomorph.knee.training import FEWEST_KNEES, train_model
 from cytomorph.parallel import one_thread_each, worker_count
+from cytomorph.surfaces.volume import Volume
+from cytomorph.workspace.folder.knee_scans import read_knee_labels
 from cytomorph.workspace.knees import LabelledScans
 from cytomorph.workspace.protocols import ArtefactStore, ImageRef, Progress
 
 _FEW_KNEES = 10
 # Each worker holds a scan and its features.
 _MOST_WORKERS = 6
+# Each map is held in memory, as distance fields.
+_MOST_MAPS = 56
+
+# For each knee, what reads its scan, if it has one, and what reads its labels.
+Readers = Mapping[ImageRef, tuple[Callable[[], Volume] | None, Callable[[], Volume]]]
 
 
 @dataclass(frozen=True)
@@ -34,14 +46,52 @@ class TrainResult:
 
 def train(scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, settings: TrainSettings) -> TrainResult:
     """Check every pair of scan and labels, and train only if all of them are sound."""
+
+    def fit(examples: Sequence[Example], schedule: Schedule) -> KneeModel:
+        return train_model(examples, settings.sizes, schedule, settings.costs, load_knee_model().network)
+
+    readers = {image: (partial(_volume, scans, image), partial(scans.read_labels, image)) for image in scans.list()}
+    return _trained(readers, fit, artefacts, progress, settings)
+
+
+def train_from_maps(
+    maps: Path, label_values: str | None, artefacts: ArtefactStore, progress: Progress, settings: TrainSettings
+) -> TrainResult:
+    """Train a model for any contrast on scans that are simulated from label maps."""
+
+    def read(path: Path) -> Volume:
+        return read_knee_labels(path, label_values).volume
+
+    def fit(examples: Sequence[Example], schedule: Schedule) -> KneeModel:
+        return train_on_simulations(some_examples(examples, _MOST_MAPS), settings.sizes, schedule)
+
+    paths = find_label_maps([maps], progress)
+    readers = {ImageRef(str(path), name): (None, partial(read, path)) for name, path in paths.items()}
+    return _trained(readers, fit, artefacts, progress, settings)
+
+
+def _volume(scans: LabelledScans, image: ImageRef) -> Volume:
+    return scans.read_scan(image).volume
+
+
+def _trained(
+    readers: Readers,
+    fit: Callable[[Sequence[Example], Schedule], KneeModel],
+    artefacts: ArtefactStore,
+    progress: Progress,
+    settings: TrainSettings,
+) -> TrainResult:
     artefacts.check_writable(settings.model)
     workers = min(worker_count(settings.jobs), _MOST_WORKERS)
     with one_thread_each():
-        examples = _checked_examples(scans, progress, workers)
+        examples = _checked_examples(readers, progress, workers)
         if len(examples) < _FEW_KNEES:
             progress.note(f"With fewer than {_FEW_KNEES} knees, a model may do worse than the default one.")
-        schedule = Schedule(settings.seed, workers, progress.update).part(0.1, 1.0)
-        model = train_model(examples, settings.sizes, schedule, with_cartilage=settings.costs != "gradient")
+        if sum(example.has_patella for example in examples) < FEWEST_KNEES:
+            progress.note(
+                f"Fewer than {FEWEST_KNEES} knees have a whole patella with cartilage, so the model has none."
+            )
+        model = fit(examples, Schedule(settings.seed, workers, progress.update).part("training", 0.1, 1.0))
     n_left = sum(example.is_left for example in examples)
     summary = {
         "knees": len(examples),
@@ -58,16 +108,16 @@ def train(scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, se
     return TrainResult(model, f"Trained on {knees}, and wrote {settings.model} ({len(content) / MEGABYTE:.1f} MB).")
 
 
-def _checked_examples(scans: LabelledScans, progress: Progress, workers: int) -> list[Example]:
+def _checked_examples(readers: Readers, progress: Progress, workers: int) -> list[Example]:
     right_femur = joint_end(load_knee_model().shapes[0].mean.vertices, FEMUR)
 
     def check(image: ImageRef) -> Example:
         try:
-            return Example.checked(lambda: scans.read_scan(image).volume, lambda: scans.read_labels(image), right_femur)
+            return Example.checked(*readers[image], right_femur)
         except (TrainingDataError, NoKneeError) as error:
             raise TrainingDataError(f"{image.name}: {error}") from error
 
-    examples, failures = for_each(scans.list(), check, Step(progress, "Checking the labels", 0.0, 0.1), workers)
+    examples, failures = for_each(list(readers), check, Step(progress, "Checking the labels", 0.0, 0.1), workers)
     if failures:
         raise TrainingDataError(
             f"Nothing was trained, as {counted(len(failures), 'knee')} cannot be used; the causes are above. "

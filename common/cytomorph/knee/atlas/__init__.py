@@ -1,1 +1,1 @@
-"""Mean shapes of femur and tibia, in which a vertex means the same place in every knee."""
+"""Mean shapes of the bones, in which a vertex means the same place in every knee."""

@@ -10,12 +10,13 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from cytomorph.arrays import BoolArray, FloatArray
-from cytomorph.knee.labels import FEMUR, TIBIA
+from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA
 from cytomorph.surfaces.volume import Volume
 
 # Which way each shaft leaves the joint along z, and the length in millimetres of the end by which bones are aligned.
-SHAFT_DIRECTION = {FEMUR: 1.0, TIBIA: -1.0}
-JOINT_END = {FEMUR: 50.0, TIBIA: 35.0}
+# The patella has no shaft, and is all joint end.
+SHAFT_DIRECTION = {FEMUR: 1.0, TIBIA: -1.0, PATELLA: 0.0}
+JOINT_END = {FEMUR: 50.0, TIBIA: 35.0, PATELLA: np.inf}
 MIRROR = np.diag([-1.0, 1.0, 1.0])
 _MOST_POINTS = 30_000
 _CUT_MARGIN = 4.0
@@ -46,7 +47,7 @@ class Outline:
         points += normals * ((smooth[*rim.T, None] - 0.5) / steepness).clip(-0.5, 1)
         along = SHAFT_DIRECTION[bone] * points[:, 2]
         is_cut = (SHAFT_DIRECTION[bone] * normals[:, 2] > 0.7) & (along > along.min() + JOINT_END[bone])
-        kept = ~is_cut & (along < along.max() - _CUT_MARGIN / 2)
+        kept = ~is_cut & (along <= along.max() - abs(SHAFT_DIRECTION[bone]) * _CUT_MARGIN / 2)
         return cls(bone, points[kept], normals[kept])
 
     @cached_property
@@ -65,7 +66,7 @@ class Outline:
     def covers(self, points: FloatArray) -> BoolArray:
         """Tell which points lie before the end of the labelled shaft."""
         direction = SHAFT_DIRECTION[self.bone]
-        return direction * points[:, 2] < (direction * self.points[:, 2]).max() - _CUT_MARGIN
+        return direction * points[:, 2] <= (direction * self.points[:, 2]).max() - abs(direction) * _CUT_MARGIN
 
 
 def joint_end(points: FloatArray, bone: int) -> FloatArray:

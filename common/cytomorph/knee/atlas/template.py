@@ -28,10 +28,7 @@ def template(
     """
     bone, step = outlines[0].bone, 1.5
     across = np.arange(-_HALF_WIDTH, _HALF_WIDTH, step)
-    along = [-40.0]
-    while along[-1] < SHAFT_END[bone]:
-        along.append(along[-1] + step * (1 + max(along[-1] - _FINE_UNTIL[bone], 0) / _THINNING * 2))
-    heights = np.sort(SHAFT_DIRECTION[bone] * np.array(along))
+    heights = _heights(bone, step) if SHAFT_DIRECTION[bone] else across
     grid = np.stack(np.meshgrid(across, across, heights, indexing="ij"), axis=-1)
     share = np.mean([_occupancy(*knee, grid) for knee in zip(maps, outlines, poses, strict=True)], axis=0)
     share = np.pad(ndimage.gaussian_filter(share, 0.8, mode="nearest"), 2)
@@ -45,13 +42,20 @@ def template(
     return Mesh(np.column_stack(vertices), mesh.faces)
 
 
+def _heights(bone: int, step: float) -> FloatArray:
+    along = [-40.0]
+    while along[-1] < SHAFT_END[bone]:
+        along.append(along[-1] + step * (1 + max(along[-1] - _FINE_UNTIL[bone], 0) / _THINNING * 2))
+    return np.sort(SHAFT_DIRECTION[bone] * np.array(along))
+
+
 def _occupancy(labels: Volume, outline: Outline, pose: tuple[FloatArray, FloatArray], grid: FloatArray) -> FloatArray:
     """Sample one bone on the grid, with its shaft carried on past the end of the scan."""
     matrix, shift = pose
-    direction = SHAFT_DIRECTION[outline.bone]
-    end = (direction * np.linalg.solve(matrix, (outline.points - shift).T)[2]).max() - 10
     points = grid.copy()
-    points[..., 2] = direction * np.minimum(direction * grid[..., 2], end)
+    if direction := SHAFT_DIRECTION[outline.bone]:
+        end = (direction * np.linalg.solve(matrix, (outline.points - shift).T)[2]).max() - 10
+        points[..., 2] = direction * np.minimum(direction * grid[..., 2], end)
     indices = labels.to_indices(points @ matrix.T + shift)
     return ndimage.map_coordinates(labels.values, np.moveaxis(indices, -1, 0), order=0) == outline.bone
 

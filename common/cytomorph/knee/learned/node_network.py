@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from cytomorph.arrays import FloatArray, IntArray
 from cytomorph.knee.atlas.shape import BoneShape
-from cytomorph.knee.learned import convolution
+from cytomorph.knee.learned import residual
 from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.profiles import between_nodes
 
@@ -18,6 +18,42 @@ from cytomorph.knee.profiles import between_nodes
 _STRIDE = 2
 # One step of training sees this many patches, each from a knee of its own.
 _PATCHES, _PATCH_COLUMNS = 3, 56
+_WIDTH, _LEARNING_RATE = 32, 0.02
+# For each hidden layer: how many nodes away it reads along the column, and over how many edges across the mesh.
+_REACHES = ((1, 1), (2, 1), (4, 2), (8, 4), (3, 2), (2, 1), (1, 1))
+
+
+def layer_shapes(n_inputs: int, n_outputs: int) -> list[tuple[int, int]]:
+    """Give the shape of each layer."""
+    return [(n_inputs + 1, _WIDTH), *[(4 * _WIDTH + 1, _WIDTH)] * len(_REACHES), (_WIDTH + 1, n_outputs)]
+
+
+class Lattice(NamedTuple):
+    """A node reads one further out, one further in, and the columns around it, which `blur` averages."""
+
+    blur: sparse.csr_array
+
+    def gather(self, layer: int, state: FloatArray) -> FloatArray:
+        along, across = _REACHES[layer]
+        read = np.zeros((*state.shape[:2], 4, _WIDTH), state.dtype)
+        read[:, :, 0], read[:, :-along, 1], read[:, along:, 2] = state, state[:, along:], state[:, :-along]
+        read[:, :, 3] = _blurred(state, self.blur, across)
+        return read.reshape(*state.shape[:2], -1)
+
+    def scatter(self, layer: int, deltas: FloatArray) -> FloatArray:
+        along, across = _REACHES[layer]
+        own, outer, inner, beside = np.split(deltas, 4, axis=2)
+        total = own + _blurred(beside, self.blur.T, across)
+        total[:, along:] += outer[:, :-along]
+        total[:, :-along] += inner[:, along:]
+        return total
+
+
+def _blurred(values: FloatArray, blur: sparse.csr_array, rounds: int) -> FloatArray:
+    rows = values.reshape(len(values), -1)
+    for _ in range(rounds):
+        rows = blur @ rows
+    return rows.reshape(values.shape)
 
 
 class Piece(NamedTuple):
@@ -51,21 +87,25 @@ def fit(
         columns = trees[knee].query(random.choice(trees[knee].data), min(_PATCH_COLUMNS, len(vertices)))[1]
         return table[columns], targets[columns], links[vertices[columns]][:, vertices[columns]]
 
-    def draw() -> tuple[convolution.Lattice, FloatArray]:
+    def draw() -> list[residual.Batch]:
         on_step()
         tables, targets, blocks = zip(*map(patch, random.integers(len(pieces), size=_PATCHES)), strict=True)
         inputs = (np.concatenate(tables, dtype=np.float32) - means) / spreads
-        return convolution.Lattice(inputs, _averaging(sparse.block_diag(blocks, "csr"))), np.concatenate(targets)
+        lattice = Lattice(_averaging(sparse.block_diag(blocks, "csr")))
+        return [residual.Batch(inputs, lattice, lambda logits: expit(logits) - np.concatenate(targets))]
 
-    first, *others = convolution.fit(draw, n_steps, random)
+    start = residual.initial_layers(layer_shapes(len(means), pieces[0].targets.shape[2]), random)
+    first, *others = residual.fit(start, draw, n_steps, _LEARNING_RATE)
     weights = first[:-1] / spreads[:, None]
     return (np.vstack([weights, first[-1] - means @ weights]), *others)
 
 
 def predict(layers: Layers, shape: BoneShape, table: FloatArray) -> FloatArray:
     """Estimate the targets of the nodes in a shape's cartilage zone."""
-    lattice = convolution.Lattice(table[:, ::_STRIDE], _averaging(_links(shape)[shape.zone][:, shape.zone]))
-    return expit(between_nodes(convolution.log_odds(layers, lattice), np.arange(table.shape[1]) / _STRIDE))
+    lattice = Lattice(_averaging(_links(shape)[shape.zone][:, shape.zone]))
+    return expit(
+        between_nodes(residual.logits(layers, table[:, ::_STRIDE], lattice), np.arange(table.shape[1]) / _STRIDE)
+    )
 
 
 def _links(shape: BoneShape) -> sparse.csr_array:

@@ -1,4 +1,4 @@
-"""One boosted classifier for each bone, slid over the scan at several scales."""
+"""One boosted classifier for each long bone, slid over the scan at several scales."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _KEPT_WINDOWS = 150
 _PLAY = 3
 
 
-class Sighting(NamedTuple):
+class Detection(NamedTuple):
     """A possible knee: the centre of each bone's volume of interest, and the model's axes at the knee's size."""
 
     score: float
@@ -66,13 +66,21 @@ class KneeDetector:
         The classifiers of femur and tibia.
     offset
         From the femur's centre to the tibia's, in the average knee.
+    patella_offset
+        Likewise to the patella's, if the model has one. It has no classifier, and is looked for from the femur.
     """
 
     bones: tuple[BoneClassifier, ...]
     offset: FloatArray
+    patella_offset: FloatArray | None = None
+
+    @property
+    def centres(self) -> FloatArray:
+        """Where each bone lies in the average knee."""
+        return np.array([np.zeros(3), self.offset, *([] if self.patella_offset is None else [self.patella_offset])])
 
     @classmethod
-    def fit(cls, knees: Sequence[tuple[Volume, Sighting]], n_views: int, n_stumps: int, seed: int) -> Self:
+    def fit(cls, knees: Sequence[tuple[Volume, Detection]], n_views: int, n_stumps: int, seed: int) -> Self:
         """Learn from coarse scans and the places of their bones."""
         random = np.random.default_rng(seed)
         pool = HaarFeatures.draw(_POOL_PER_STUMP * n_stumps, random)
@@ -81,20 +89,21 @@ class KneeDetector:
         for coarse, truth in knees:
             for _ in range(-(-n_views // len(knees))):
                 cells = _varied_view(coarse, truth, random)
-                for bone, centre in enumerate(cells.grid.to_indices(truth.centres)):
+                for bone, centre in enumerate(cells.grid.to_indices(truth.centres[:2])):
                     where, is_positive = _draw_windows(centre, cells.grid.values.shape, random)
                     tables[bone].append(read_features(cells.integrals.ravel(), cells.samples(where), pool.on(cells)))
                     answers[bone].append(is_positive)
         fitted = (boost(np.hstack(tables[bone]), np.hstack(answers[bone]), n_stumps, random) for bone in range(2))
         bones = tuple(BoneClassifier(pool[stumps.features], stumps.thresholds, stumps.votes) for stumps in fitted)
-        offsets = [np.linalg.solve(truth.axes, truth.centres[1] - truth.centres[0]) for _, truth in knees]
-        return cls(bones, np.mean(offsets, axis=0))
+        offsets = [np.linalg.solve(truth.axes, (truth.centres[1:] - truth.centres[0]).T).T for _, truth in knees]
+        patellae = [knee[1] for knee in offsets if len(knee) > 1]
+        return cls(bones, np.mean([knee[0] for knee in offsets], axis=0), np.mean(patellae, 0) if patellae else None)
 
-    def find(self, coarse: Volume, axes: FloatArray, scales: Iterable[float] = SCALES) -> Sighting:
+    def find(self, coarse: Volume, axes: FloatArray, scales: Iterable[float] = SCALES) -> Detection:
         """Give the likeliest place of a knee that lies along these unit axes, which may be mirrored."""
-        return max((self._best_pair(coarse, axes * scale) for scale in scales), key=lambda sighting: sighting.score)
+        return max((self._best_pair(coarse, axes * scale) for scale in scales), key=lambda detection: detection.score)
 
-    def _best_pair(self, coarse: Volume, axes: FloatArray) -> Sighting:
+    def _best_pair(self, coarse: Volume, axes: FloatArray) -> Detection:
         cells = Cells.of(coarse, axes)
         femur, tibia = (bone.score_map(cells) for bone in self.bones)
         step = np.rint(self.offset / CELL).astype(int)
@@ -102,7 +111,7 @@ class KneeDetector:
         together = (femur + partner) / 2
         first = np.array(np.unravel_index(together.argmax(), together.shape))
         places = np.array([_peak_near(femur, first, 1), _peak_near(tibia, first + step, _PLAY)])
-        return Sighting(float(together.max()), cells.grid.to_points(places), axes)
+        return Detection(float(together.max()), cells.grid.to_points(places), axes)
 
 
 def _peak_near(scores: FloatArray, cell: IntArray, reach: int) -> FloatArray:
@@ -111,10 +120,10 @@ def _peak_near(scores: FloatArray, cell: IntArray, reach: int) -> FloatArray:
     return np.average(around, axis=0, weights=np.exp((values - values.max()) / 0.05))
 
 
-def _varied_view(coarse: Volume, truth: Sighting, random: np.random.Generator) -> Cells:
+def _varied_view(coarse: Volume, truth: Detection, random: np.random.Generator) -> Cells:
     """Look at a knee from a slightly wrong angle, in another contrast and with less of the leg in view."""
     turn = Rotation.from_rotvec(random.normal(0, [7, 5, 9]), degrees=True).as_matrix()
-    middle = coarse.to_indices(truth.centres.mean(axis=0))
+    middle = coarse.to_indices(truth.centres[:2].mean(axis=0))
     shape = np.array(coarse.values.shape)
     start = np.clip(middle - random.uniform(38, 90, 3) / coarse.spacing, 0, shape - 2).astype(int)
     stop = np.maximum(middle + random.uniform(38, 90, 3) / coarse.spacing, start + 2).astype(int)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cytomorph.knee.choices import Side
 from cytomorph.knee.evidence import Gaps
 from cytomorph.knee.measuring.knee import MeasuredKnee, measure_knee
-from cytomorph.knee.measuring.support import find_doubts, without
+from cytomorph.knee.measuring.support import find_doubts, shaded, without
 from cytomorph.surfaces.volume import Volume
 
 _LEFT_EMPTY, _KEPT = "Left empty", "Doubtful, but kept"
@@ -36,6 +36,7 @@ def assess(
     """Measure as `measure_knee` does, and add to the `warnings` what is doubtful and why."""
     knee, gaps = measure_knee(labels, central_share=central_share, lies_as=lies_as), gaps or Gaps.joined()
     doubts = {**(known_doubts or {}), **find_doubts(knee, gaps)}
+    knee = shaded(knee, gaps)
     verdict = _KEPT if keep_doubtful else _LEFT_EMPTY
     parts = {reason: [part for part in doubts if doubts[part] == reason] for reason in doubts.values()}
     verdicts = [f"{verdict}: {', '.join(names)}, since {reason}." for reason, names in parts.items()]

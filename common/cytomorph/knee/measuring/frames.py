@@ -68,6 +68,19 @@ def find_frames(femur: Mesh, tibia: Mesh, lies_as: Side = "unknown") -> KneeFram
     return KneeFrames(condyles, plateau) if is_left else KneeFrames(condyles.mirrored(), plateau.mirrored())
 
 
+def patellar_frame(patella: Mesh, femur: Frame) -> Frame:
+    """Give axes that point laterally, to the apex, and out of the patella's back, as if that were a plateau."""
+    centre = mean_of(patella.vertices, patella.areas, "the patella")
+    offsets = patella.vertices - centre
+    normal = np.linalg.eigh((offsets.T * patella.areas) @ offsets)[1][:, 0]
+    frame = _frame(
+        centre,
+        femur.axes[0] - (femur.axes[0] @ normal) * normal,
+        np.copysign(1, normal @ (femur.origin - centre)) * normal,
+    )
+    return Frame(centre, frame.axes * [[1], [-np.linalg.det(femur.axes)], [1]])
+
+
 def frames_of(labels: Volume) -> KneeFrames:
     """Find the axes quickly, from coarse meshes."""
     femur, tibia = (bone_surface(labels, bone, spacing=1.5) for bone in (FEMUR, TIBIA))
@@ -81,7 +94,7 @@ def ramp(values: FloatArray, start: float, end: float) -> FloatArray:
 
 def mean_of(values: FloatArray, weights: FloatArray, part: str) -> FloatArray:
     if not weights.sum() > 0:
-        raise AnatomyError(f"{part} cannot be found in the label map. Does it show a whole knee, labelled 1 to 4?")
+        raise AnatomyError(f"{part} cannot be found in the label map. Does it show a whole knee, with femur and tibia?")
     return weights @ values / weights.sum()
 
 

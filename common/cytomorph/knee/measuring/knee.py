@@ -1,16 +1,26 @@
 """All the measurements of one knee."""
 
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.knee.choices import Side
-from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, TIBIA, bounding_box
-from cytomorph.knee.measuring.frames import Frame, find_frames
-from cytomorph.knee.measuring.regions import REGIONS, Surface, femoral_regions, tibial_regions
-from cytomorph.knee.measuring.thickness import bone_surface, coat_of
+from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, LONG_BONES, PATELLA, TIBIA, AnatomyError, bounding_box
+from cytomorph.knee.measuring.frames import Frame, find_frames, patellar_frame
+from cytomorph.knee.measuring.regions import (
+    PATELLAR_PLATE,
+    REGIONS,
+    Surface,
+    femoral_regions,
+    patellar_regions,
+    tibial_regions,
+)
+from cytomorph.knee.measuring.thickness import bone_surface, thickness_and_coverage
 from cytomorph.knee.sizes import doubts_about_size
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
@@ -32,6 +42,9 @@ class RegionMeasures:
     covered_thickness: float
 
 
+NO_MEASURES = RegionMeasures(*[np.nan] * 6)
+
+
 @dataclass(frozen=True)
 class MeasuredBone:
     """
@@ -43,6 +56,8 @@ class MeasuredBone:
         Each vertex's share, from 0 to 1, in each plate and sub-region.
     voxels, feet
         The (n, 3) indices of the cartilage's voxels, and the covered vertex that lies nearest to each.
+    is_unseen
+        The vertices at which the scan does not show the cartilage, if that is known.
     """
 
     mesh: Mesh
@@ -52,11 +67,15 @@ class MeasuredBone:
     regions: dict[str, FloatArray]
     voxels: IntArray
     feet: IntArray
+    is_unseen: BoolArray
 
 
 @dataclass(frozen=True)
 class MeasuredKnee:
-    """`bones` and the cartilages' `volumes` are by label value, and `regions` by the names in `REGIONS`."""
+    """`bones` and the cartilages' `volumes` are by label value, and `regions` by the names in `REGIONS`.
+
+    Without a patella, `bones` lacks it and its numbers are NaN.
+    """
 
     labels: Volume
     side: Side
@@ -90,30 +109,46 @@ def measure_knee(labels: Volume, *, central_share: float = 0.6, lies_as: Side = 
         If a bone is missing, or the bones do not form a knee of a possible size.
     """
     voxel_volume = float(abs(np.linalg.det(labels.affine[:3, :3])))
-    meshes = {bone: bone_surface(labels, bone) for bone in CARTILAGE_OF}
+    meshes = {bone: bone_surface(labels, bone) for bone in LONG_BONES}
     frames = find_frames(meshes[FEMUR], meshes[TIBIA], lies_as)
     femur = frames.femur.place(meshes[FEMUR].vertices)
     warnings = doubts_about_size(femur[femur[:, 2] < _CONDYLE_TOP_MM], labels.spacing)
 
-    bones, volumes = {}, {}
-    regions: dict[str, RegionMeasures] = {}
-    for bone, other, frame in ((FEMUR, TIBIA, frames.femur), (TIBIA, FEMUR, frames.tibia)):
+    axes = {FEMUR: frames.femur, TIBIA: frames.tibia}
+    # A speck with the patella's value is no patella.
+    with suppress(AnatomyError):
+        meshes[PATELLA] = bone_surface(labels, PATELLA)
+        axes[PATELLA] = patellar_frame(meshes[PATELLA], frames.femur)
+    divide: dict[int, Callable[[Surface, Frame], dict[str, FloatArray]]] = {
+        FEMUR: partial(femoral_regions, central_share=central_share),
+        TIBIA: tibial_regions,
+        PATELLA: patellar_regions,
+    }
+    bones, volumes = {}, dict.fromkeys(CARTILAGE_OF.values(), np.nan)
+    regions = dict.fromkeys(REGIONS, RegionMeasures(0.0, 0.0, 0.0, np.nan, np.nan, np.nan)) | {
+        PATELLAR_PLATE: NO_MEASURES
+    }
+    for bone, frame in axes.items():
         mesh, cartilage = meshes[bone], Volume(labels.values == CARTILAGE_OF[bone], labels.affine)
         volumes[CARTILAGE_OF[bone]] = voxel_volume * float(np.count_nonzero(cartilage.values))
-        thickness, coverage = coat_of(mesh, cartilage)
-        surface = Surface(mesh, coverage, _is_bearing(mesh, meshes[other], frame))
-        found = femoral_regions(surface, frame, central_share) if bone == FEMUR else tibial_regions(surface, frame)
-        bones[bone] = MeasuredBone(mesh, frame, thickness, coverage, found, *_feet(cartilage, surface))
+        thickness, coverage = thickness_and_coverage(mesh, cartilage)
+        surface = Surface(mesh, coverage, _is_bearing(bone, meshes, frame))
+        found = divide[bone](surface, frame)
+        is_unseen = np.zeros(len(thickness), bool)
+        bones[bone] = MeasuredBone(mesh, frame, thickness, coverage, found, *_feet(cartilage, surface), is_unseen)
         regions |= {name: _summarise(bones[bone], shares, voxel_volume) for name, shares in found.items()}
-    absent = RegionMeasures(0.0, 0.0, 0.0, np.nan, np.nan, np.nan)
-    regions = {name: regions.get(name, absent) for name in REGIONS}
     return MeasuredKnee(labels, frames.side, central_share, bones, regions, volumes, warnings)
 
 
-def _is_bearing(mesh: Mesh, other: Mesh, frame: Frame) -> BoolArray:
-    gaps = KDTree(other.vertices, balanced_tree=False).query(mesh.vertices, distance_upper_bound=_BEARING_GAP_MM)[0]
-    # The tibial spines come close to the notch in a healthy knee too.
-    return np.isfinite(gaps) & (np.abs(frame.place(mesh.vertices)[:, 0]) > 12)
+def _is_bearing(bone: int, meshes: Mapping[int, Mesh], frame: Frame) -> BoolArray:
+    points = meshes[bone].vertices
+    is_bearing = np.zeros(len(points), bool)
+    for other in meshes.keys() - {FEMUR} if bone == FEMUR else {FEMUR}:
+        tree = KDTree(meshes[other].vertices, balanced_tree=False)
+        is_close = np.isfinite(tree.query(points, distance_upper_bound=_BEARING_GAP_MM)[0])
+        # The tibial spines come close to the notch in a healthy knee too.
+        is_bearing |= is_close & ((PATELLA in (bone, other)) | (np.abs(frame.place(points)[:, 0]) > 12))
+    return is_bearing
 
 
 def _feet(cartilage: Volume, surface: Surface) -> tuple[IntArray, IntArray]:

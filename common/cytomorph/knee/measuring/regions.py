@@ -1,4 +1,4 @@
-"""The four cartilage plates and their 16 sub-regions, after Wirth and Eckstein (2008)."""
+"""The cartilage plates and their sub-regions, after Eckstein et al. (2006) and Wirth and Eckstein (2008)."""
 
 from dataclasses import dataclass
 
@@ -14,12 +14,20 @@ from cytomorph.surfaces.mesh import Mesh
 # Each plate lies on the medial (-1) or the lateral (1) side.
 TIBIAL_PLATES = {"MT": -1, "LT": 1}
 FEMORAL_PLATES = {"cMF": -1, "cLF": 1}
+POSTERIOR_PLATES = {"pMF": -1, "pLF": 1}
+TROCHLEA, PATELLAR_PLATE = "TrF", "P"
 # Central, external, internal, anterior and posterior.
 SUB_REGIONS = {
     **{plate: tuple(part + plate for part in "ceiap") for plate in TIBIAL_PLATES},
     **{plate: tuple(part + plate for part in "cei") for plate in FEMORAL_PLATES},
+    **dict.fromkeys((TROCHLEA, *POSTERIOR_PLATES, PATELLAR_PLATE), ()),
 }
-REGIONS = (*SUB_REGIONS, *(name for names in SUB_REGIONS.values() for name in names))
+# In the order of the table, where the undivided plates come last.
+REGIONS = (
+    *(plate for plate, parts in SUB_REGIONS.items() if parts),
+    *(name for parts in SUB_REGIONS.values() for name in parts),
+    *(plate for plate, parts in SUB_REGIONS.items() if not parts),
+)
 
 _CENTRAL_SHARE = 0.2
 # The groove's furthest point this way lies, on average, where the trochlea's cartilage ends.
@@ -64,8 +72,8 @@ class Chart:
         return self.facing > 0.3
 
 
-def tibial_chart(mesh: Mesh, frame: Frame) -> Chart:
-    """Flatten the top of the tibia."""
+def flat_chart(mesh: Mesh, frame: Frame) -> Chart:
+    """Look down on the top of the tibia, or on the back of the patella."""
     points = frame.place(mesh.vertices)
     return Chart(points[:, :2], np.where(points[:, 2] > -14, frame.turn(mesh.normals)[:, 2], -1))
 
@@ -86,7 +94,7 @@ def femoral_chart(mesh: Mesh, frame: Frame) -> Chart:
 
 def tibial_regions(tibia: Surface, frame: Frame) -> dict[str, FloatArray]:
     """Give each vertex's share, from 0 to 1, in each tibial plate's subchondral bone and in its parts."""
-    chart, areas = tibial_chart(tibia.mesh, frame), tibia.mesh.areas
+    chart, areas = flat_chart(tibia.mesh, frame), tibia.mesh.areas
     across = chart.points[:, 0] - _divide(chart.points, areas * chart.is_shown * ~tibia.is_covered)
     regions = {name: _subchondral(tibia, chart, sign * across > 0) for name, sign in TIBIAL_PLATES.items()}
     centres = {name: np.average(chart.points, 0, areas * plate) for name, plate in regions.items() if plate.any()}
@@ -113,16 +121,20 @@ def tibial_regions(tibia: Surface, frame: Frame) -> dict[str, FloatArray]:
 
 
 def femoral_regions(femur: Surface, frame: Frame, central_share: float) -> dict[str, FloatArray]:
-    """Do the same for the central femur: from the notch, `central_share` of the way to the condyles' back."""
+    """Do the same for the femur. Its central plates reach from the notch `central_share` of the way to the back."""
     chart, areas = femoral_chart(femur.mesh, frame), femur.mesh.areas
     x, y, z = (points := frame.place(femur.mesh.vertices)).T
     notch = extreme(points, areas * ramp(np.abs(x), 3.5, 1.5), _TOWARDS_NOTCH, "the notch of the femur")[1]
     backs = [extreme(points, areas * (sign * x > 0) * (z < 20), (0, 1, 0), "a condyle")[1] for sign in (-1, 1)]
     end = notch + central_share * (np.mean(backs) - notch)
     central = _past(np.minimum(y - notch, end - y)) * (z < 0)
-    regions = {}
-    for name, sign in FEMORAL_PLATES.items():
-        regions[name] = plate = central * _subchondral(femur, chart, (sign * x > 0) & (y > notch - _WIDEST_BAY_MM))
+    behind = np.where(z < 0, _past(y - end), y > 0)
+    front = _subchondral(femur, chart, (y < notch + 1) & ((z < 0) | (y < 0)))
+    regions: dict[str, FloatArray] = {TROCHLEA: _past(notch - y) * front}
+    for (name, sign), posterior in zip(FEMORAL_PLATES.items(), POSTERIOR_PLATES, strict=True):
+        condyle = _subchondral(femur, chart, (sign * x > 0) & (y > notch - _WIDEST_BAY_MM))
+        regions[name] = plate = central * condyle
+        regions[posterior] = behind * condyle
         if np.count_nonzero(plate) < 3:
             continue
         # Thirds follow the condyle's course, which is oblique on the medial side.
@@ -132,6 +144,13 @@ def femoral_regions(femur: Surface, frame: Frame, central_share: float) -> dict[
         thirds = (beyond_inner - beyond_outer, beyond_outer, 1 - beyond_inner)
         regions |= {part: plate * third for part, third in zip(SUB_REGIONS[name], thirds, strict=True)}
     return regions
+
+
+def patellar_regions(patella: Surface, frame: Frame) -> dict[str, FloatArray]:
+    """Do the same for the patella, which is one plate."""
+    return {
+        PATELLAR_PLATE: _subchondral(patella, flat_chart(patella.mesh, frame), np.ones(len(patella.coverage), bool))
+    }
 
 
 def _past(millimetres: FloatArray) -> FloatArray:

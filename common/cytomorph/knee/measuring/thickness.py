@@ -66,15 +66,18 @@ def smooth_normals(bone: Mesh) -> FloatArray:
 
 def thickness_on(bone: Mesh, cartilage: Volume) -> FloatArray:
     """Measure, at each vertex, the millimetres of a mask that the bone's normal crosses."""
-    return coat_of(bone, cartilage)[0]
+    return thickness_and_coverage(bone, cartilage)[0]
 
 
-def coat_of(bone: Mesh, cartilage: Volume) -> tuple[FloatArray, FloatArray]:
+def thickness_and_coverage(bone: Mesh, cartilage: Volume) -> tuple[FloatArray, FloatArray]:
     """Give the thickness of the cartilage around each vertex, and the share of the vertex's area that it covers."""
-    cartilage = cartilage.crop(bounding_box(cartilage.values, 1))
+    cartilage = cartilage.crop(bounding_box(cartilage.values))
     if not cartilage.values.size:
         return np.zeros(len(bone.vertices)), np.zeros(len(bone.vertices))
-    cartilage = Volume(np.ascontiguousarray(cartilage.values, np.uint8), cartilage.affine)
+    # Without a margin, cartilage that touches the edge of a tightly cropped map would run on beyond it.
+    affine = cartilage.affine.copy()
+    affine[:3, 3] = cartilage.to_points(np.full(3, -1))
+    cartilage = Volume(np.pad(np.ascontiguousarray(cartilage.values, np.uint8), 1), affine)
     normals = smooth_normals(bone)
     thickness = _cast(cartilage, bone.vertices, normals)
     coverage = (thickness > 0).astype(float)

@@ -1,14 +1,23 @@
 """Where the tissues lie that a label map leaves out, as distances in millimetres that are negative inside."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
-from cytomorph.arrays import BoolArray, ByteArray, FloatArray
+from cytomorph.arrays import FloatArray
 from cytomorph.knee import labels as label
-from cytomorph.knee.simulation.fields import Grid, distance_to, enlarged, smooth_noise
+from cytomorph.knee.simulation.fields import distance_to
+from cytomorph.surfaces.volume import Volume
+
+# The channels of a layout. UP is the height above the tibial plateau, MENISCUS_ZONE is where a meniscus may lie, and
+# OFF_CENTRE is the distance from the middle of the nearer tibial plate. The others are distances to what they name.
+N_CHANNELS = 11
+LEG, MUSCLE, LIGAMENT, TENDON, ARTERY, UNLABELLED_BONE, LESION, CARTILAGE, MENISCUS_ZONE, OFF_CENTRE, UP = range(
+    N_CHANNELS
+)
+_VOXEL_MM = 2.5
+_VIEW_MM = np.array([140.0, 170.0, 170.0])
 
 # A rod runs through (lateral, back, up, radius) points, in millimetres from the middle of the tibial plateau of a knee
 # whose plateau is 75 mm wide.
@@ -40,71 +49,46 @@ _PATELLA: Rod = ((-6, -46, 38, 9), (4, -48, 42, 13), (14, -47, 38, 9))
 _LEG: Rod = ((0, 20, -130, 56), (0, 10, -25, 50), (0, -2, 35, 59), (0, 4, 130, 66))
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Fields on coarse grids. `up` and `lateral` are coordinates; the others are distances to what they name."""
+def lay_out(labels: Volume, to_knee: FloatArray, centre: FloatArray, rng: np.random.Generator) -> Volume:
+    """Give a volume with a last axis of channels. `to_knee` carries millimetres to the coordinates of the rods."""
+    affine = np.diag([_VOXEL_MM, _VOXEL_MM, _VOXEL_MM, 1.0])
+    affine[:3, 3] = centre - _VIEW_MM / 2
+    indices = np.indices((_VIEW_MM / _VOXEL_MM).astype(int) + 1, np.float32)
+    points = _mapped(to_knee @ affine, indices)
+    voxels = _mapped(np.linalg.inv(labels.affine) @ affine, indices)
+    values = ndimage.map_coordinates(labels.values, voxels, order=0, mode="nearest")
+    lateral, back, up = points
 
-    up: FloatArray
-    lateral: FloatArray
-    leg: FloatArray
-    muscle: FloatArray
-    ligament: FloatArray
-    tendon: FloatArray
-    artery: FloatArray
-    meniscus: FloatArray
-    bone: FloatArray
-    unlabelled_bone: FloatArray
-    solid: FloatArray  # Bone and cartilage.
-    cartilage: FloatArray
-    joint_space: FloatArray  # The width of the space between the femur's cartilage and its neighbours'.
-    lesion: FloatArray
-
-
-def lay_out(labels: ByteArray, grid: Grid, to_knee: FloatArray, rng: np.random.Generator) -> Layout:
-    """`to_knee` carries the grid's millimetres to the (lateral, back, up) coordinates of the rods."""
-    coarse = grid.with_spacing(2.5)
-    points = Grid(coarse.shape, to_knee @ coarse.affine).points()
-    bent = points + np.stack([1.3 * enlarged(smooth_noise(coarse, 22.0, rng), coarse.shape) for _ in range(3)])
-    lateral, _, up = Grid(grid.shape, to_knee @ grid.affine).points()
-
-    def near(*values: int) -> FloatArray:
-        return distance_to(np.isin(labels, values), grid)
+    def near(*structures: int) -> FloatArray:
+        return distance_to(np.isin(values, structures), np.full(3, _VOXEL_MM))
 
     def rods(*shapes: Rod, jitter: float) -> FloatArray:
-        return np.array([_rod_distance(bent, _varied(rod, jitter, rng)) for rod in shapes]).min(axis=0)
+        return np.array([_rod_distance(points, _varied(rod, jitter, rng)) for rod in shapes]).min(axis=0)
 
-    femur = near(label.FEMUR, label.FEMORAL_CARTILAGE, label.FEMORAL_LESION)
-    tibia = near(label.TIBIA, label.TIBIAL_CARTILAGE, label.TIBIAL_LESION)
-    patella = near(label.PATELLA, label.PATELLAR_CARTILAGE, label.PATELLAR_LESION)
-    solid = np.minimum(np.minimum(femur, tibia), patella)
-    is_cartilage = np.isin(labels, (label.FEMORAL_CARTILAGE, label.TIBIAL_CARTILAGE, label.PATELLAR_CARTILAGE))
-    is_bone = (labels > 0) & ~is_cartilage
+    solid, is_patella = near(*range(1, label.PATELLAR_LESION + 1)), values == label.PATELLA
+    unlabelled = np.maximum(rods(_FIBULA, *([] if is_patella.any() else [_PATELLA]), jitter=1.0), 2.5 - solid)
+    kneecap = points[:, is_patella].mean(axis=1) if is_patella.any() else np.array(_PATELLA[1][:3])
+    front = ((kneecap[0], -12, -40, 20), (kneecap[0], kneecap[1] + 12, kneecap[2], 29), (0, -20, 130, 30))
+    leg = np.minimum(rods(_LEG, front, jitter=2.0) - 2, np.minimum(solid, unlabelled) - 9)
+    channels = {
+        LEG: ndimage.gaussian_filter(leg, 1.5),
+        MUSCLE: _separate([rods(rod, jitter=2.0) for rod in _MUSCLES.values()]),
+        LIGAMENT: rods(*_LIGAMENTS.values(), jitter=1.0),
+        TENDON: np.minimum(rods(*_TENDONS.values(), jitter=1.0), _extensor_tendons(points, kneecap)),
+        ARTERY: rods(_ARTERY, jitter=1.5),
+        UNLABELLED_BONE: unlabelled,
+        LESION: near(*label.LESION_OF.values()) - 1,
+        CARTILAGE: near(*label.CARTILAGE_OF.values()),
+        MENISCUS_ZONE: np.maximum(np.hypot(lateral / 1.45, back - 1) - 29, 8 - np.abs(lateral)),
+        OFF_CENTRE: np.hypot(np.abs(lateral) - 15, (back - 2) / 1.25),
+        UP: up,
+    }
+    return Volume(np.stack([channels[channel] for channel in sorted(channels)], axis=-1, dtype=np.float32), affine)
 
-    is_patella = labels == label.PATELLA
-    unlabelled = enlarged(rods(_FIBULA, *([] if is_patella.any() else [_PATELLA]), jitter=1.0), grid.shape)
-    unlabelled = np.maximum(unlabelled, 2.5 - solid)
-    kneecap = _centre(is_patella, to_knee @ grid.affine) if is_patella.any() else np.array(_PATELLA[1][:3])
-    tendons = np.minimum(rods(*_TENDONS.values(), jitter=1.0), _extensor_tendons(bent, kneecap))
-    side, back, height = kneecap
-    front = ((side, -12, -40, 20), (side, back + 12, height, 29), (0, -20, 130, 30))
-    leg = enlarged(rods(_LEG, front, jitter=2.0), grid.shape) - rng.uniform(0, 5)
-    leg = ndimage.gaussian_filter(np.minimum(leg, np.minimum(solid, unlabelled) - rng.uniform(7, 11)), 3.0)
-    return Layout(
-        up=up,
-        lateral=lateral,
-        leg=leg,
-        muscle=_separate([rods(rod, jitter=2.0) for rod in _MUSCLES.values()]),
-        ligament=rods(*_LIGAMENTS.values(), jitter=1.0),
-        tendon=tendons,
-        artery=rods(_ARTERY, jitter=1.5),
-        meniscus=_menisci(femur + tibia, near(label.TIBIAL_CARTILAGE), lateral, rng),
-        bone=distance_to(is_bone, grid) - distance_to(~is_bone, grid),
-        unlabelled_bone=unlabelled,
-        solid=solid,
-        cartilage=distance_to(is_cartilage, grid),
-        joint_space=ndimage.gaussian_filter(femur + np.minimum(tibia, patella), 0.7),
-        lesion=_lesions(labels, is_cartilage, grid, rng),
-    )
+
+def _mapped(affine: FloatArray, points: FloatArray) -> FloatArray:
+    affine = affine.astype(np.float32)
+    return np.tensordot(affine[:3, :3], points, 1) + affine[:3, 3, None, None, None]
 
 
 def _varied(rod: Rod, jitter: float, rng: np.random.Generator) -> FloatArray:
@@ -124,10 +108,6 @@ def _rod_distance(points: FloatArray, rod: FloatArray) -> FloatArray:
     return distance
 
 
-def _centre(mask: BoolArray, affine: FloatArray) -> FloatArray:
-    return affine[:3, :3] @ np.argwhere(mask).mean(axis=0) + affine[:3, 3]
-
-
 def _extensor_tendons(points: FloatArray, kneecap: FloatArray) -> FloatArray:
     """The flat band from the quadriceps over the patella to the tibial tuberosity."""
     side, back, up = kneecap
@@ -141,19 +121,3 @@ def _separate(muscles: list[FloatArray]) -> FloatArray:
     """Join muscles, but leave a thin seam where two meet."""
     nearest, second = np.sort(muscles, axis=0)[:2]
     return np.maximum(nearest, 1.0 - 0.8 * (second - nearest))
-
-
-def _menisci(space: FloatArray, to_cartilage: FloatArray, lateral: FloatArray, rng: np.random.Generator) -> FloatArray:
-    """Wedges that fill the joint space from where the cartilages part out to the rim of each plateau."""
-    wedge = np.maximum(space - rng.uniform(6.5, 9), rng.uniform(0.8, 1.6) - space)
-    return ndimage.gaussian_filter(np.max([wedge, to_cartilage - 7, 9 - np.abs(lateral)], axis=0), 0.6)
-
-
-def _lesions(labels: ByteArray, is_cartilage: BoolArray, grid: Grid, rng: np.random.Generator) -> FloatArray:
-    """The map's own marrow lesions, and up to three more below the cartilage."""
-    distance = distance_to(labels >= label.FEMORAL_LESION, grid) - 1
-    sites, points = np.argwhere(is_cartilage), grid.points()
-    for site in rng.permutation(sites)[: rng.integers(1, 4)]:
-        offsets = points - points[(slice(None), *site)][:, None, None, None]
-        distance = np.minimum(distance, np.linalg.norm(offsets, axis=0) - rng.uniform(5, 16))
-    return distance

@@ -1,40 +1,116 @@
-"""A knee placed in a scanner: its pose, slices, coil shading and noise."""
+"""A phantom in a scanner: slices, blur, chemical shift, coil shading and noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from cytomorph.arrays import FloatArray, IntArray
-from cytomorph.knee import labels as label
+from cytomorph.arrays import Array, ByteArray, FloatArray
 from cytomorph.knee.choices import Contrast
-from cytomorph.knee.measuring.frames import frames_of
-from cytomorph.knee.simulation.contrasts import draw_tissues
-from cytomorph.knee.simulation.fields import Grid, slice_of, smooth_noise
-from cytomorph.knee.simulation.layout import lay_out
-from cytomorph.knee.simulation.painting import Painter
-from cytomorph.knee.simulation.resampling import SmoothLabels
-from cytomorph.surfaces.volume import CANONICAL_AXES, Volume, to_canonical
+from cytomorph.knee.simulation.anatomy import Anatomy
+from cytomorph.knee.simulation.contrasts import N_FATTY, N_TISSUES, draw_tissues
+from cytomorph.knee.simulation.painting import paint_slice
+from cytomorph.knee.simulation.phantom import Phantom
+from cytomorph.surfaces.volume import CANONICAL_AXES, Volume
 
-# The field of view and pixel of the Osteoarthritis Initiative's sagittal DESS series.
-FIELD_OF_VIEW_MM = (112.0, 140.0, 140.0)
+# The field of view, in LPS, and the pixel of the Osteoarthritis Initiative's sagittal DESS series.
+FIELD_OF_VIEW_MM = np.array([112.0, 140.0, 140.0])
 PIXEL_MM = 140 / 384
 
-_MAX_TURN_DEGREES = 10.0
-_MAX_SHIFT_MM = (4.0, 8.0, 6.0)
-_FULL_SCALE = 1000
-_BONES = (label.FEMUR, label.TIBIA, label.PATELLA, label.FEMORAL_LESION, label.TIBIAL_LESION, label.PATELLAR_LESION)
-_CARTILAGES = (label.FEMORAL_CARTILAGE, label.TIBIAL_CARTILAGE, label.PATELLAR_CARTILAGE)
+_CARTILAGE_SIGNAL = 400
+_THIN_SLICE_MM, _SHARPEST_EDGE_MM = 0.8, 0.45
+_MOST_PLANES = 4
 
 
 @dataclass(frozen=True)
 class Simulated:
-    """A scan, and on the same grid the four structures that it shows."""
+    """A scan, and on the same grid the structures that it shows."""
 
     scan: Volume
     labels: Volume
     side: str
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How a scan is taken. Lengths are in millimetres.
+
+    Attributes
+    ----------
+    axes
+        Its columns are the directions of slices, rows and columns in LPS.
+    slice_width
+        What a slice averages, as a multiple of the distance between slices.
+    blur, chemical_shift
+        Along rows and columns: the standard deviation of the blur in pixels, and how far fat is displaced.
+    shading
+        The standard deviation of the coil's log gain.
+    """
+
+    slice_thickness: float
+    pixel_size: float
+    axes: FloatArray
+    slice_width: float = 1.0
+    blur: tuple[float, float] = (0.3, 0.5)
+    chemical_shift: tuple[float, float] = (0.0, 0.0)
+    shading: float = 0.13
+
+    @classmethod
+    def draw(cls, slice_thickness: float, pixel_size: float, axes: FloatArray, rng: np.random.Generator) -> Self:
+        """Vary all but the voxels."""
+        shift = rng.permutation([rng.uniform(-1, 1) * min(2.5 * pixel_size, 1.2), 0.0])
+        blur = rng.uniform(0.3, 0.5 + 0.2 / pixel_size, 2)
+        width = rng.uniform(0.85, 1.7 if slice_thickness < 2 else 1.1)
+        return cls(slice_thickness, pixel_size, axes, width, tuple(blur), tuple(shift), rng.uniform(0.05, 0.3))
+
+    def grid(self, low: FloatArray, high: FloatArray) -> Volume:
+        """Give a blank volume that fills a box in LPS."""
+        spacing = np.array([self.slice_thickness, self.pixel_size, self.pixel_size])
+        shape = np.rint(np.abs((high - low) @ self.axes) / spacing).astype(int)
+        affine = np.eye(4)
+        affine[:3, :3] = self.axes * spacing
+        affine[:3, 3] = (low + high) / 2 - affine[:3, :3] @ (shape - 1) / 2
+        return Volume(np.broadcast_to(np.uint8(0), shape), affine)
+
+    def tissue_shares(self, phantom: Phantom, grid: Volume, index: int, reach: float = np.inf) -> ByteArray:
+        """Give one slice's (N_TISSUES, n_rows, n_columns) shares out of 255, up to `reach` from the cartilage."""
+        width = self.slice_width * self.slice_thickness
+        count = int(np.clip(round(width / max(_THIN_SLICE_MM, self.pixel_size)), 1, _MOST_PLANES))
+        planes = index + self.slice_width * ((np.arange(count) + 0.5) / count - 0.5)
+        shares = np.zeros((N_TISSUES, *grid.values.shape[1:]), np.uint8)
+        paint_slice(phantom.scene, grid.affine, planes, max(self.pixel_size, _SHARPEST_EDGE_MM), float(reach), shares)
+        shift = np.column_stack([np.eye(2), np.array(self.chemical_shift[::-1]) / self.pixel_size])
+        for tissue, share in enumerate(shares):
+            if tissue < N_FATTY:
+                share[:] = cv2.warpAffine(share, shift, share.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+            share[:] = self._blurred(share)
+        return shares
+
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> FloatArray:
+        """Draw a slice of noise with unit variance. Fewer lines are measured than are shown, so it is blurred too."""
+        noise = self._blurred(rng.standard_normal(shape, np.float32))
+        return noise / noise.std()
+
+    def scans(self, phantom: Phantom, contrasts: Sequence[Contrast], rng: np.random.Generator) -> list[Volume]:
+        """Scan the whole knee once in each contrast."""
+        grid = self.grid(-FIELD_OF_VIEW_MM / 2, FIELD_OF_VIEW_MM / 2)
+        tissues, noises = zip(*(draw_tissues(contrast, rng) for contrast in contrasts), strict=True)
+        signals, shape = np.array(tissues, np.float32) / 255, grid.values.shape
+        gains = [_coil_gains(shape, self.shading, rng) for _ in contrasts]
+        scans = np.empty((len(contrasts), *shape), np.uint16)
+        for index in range(shape[0]):
+            planes = np.tensordot(signals, self.tissue_shares(phantom, grid, index), 1)
+            for scan, plane, gain, level in zip(scans, planes, gains, noises, strict=True):
+                plane *= cv2.resize(gain[index], shape[:0:-1], interpolation=cv2.INTER_CUBIC)
+                # The magnitude of a signal with complex noise is Rician.
+                real, imaginary = (np.float32(level) * self.noise(plane.shape, rng) for _ in range(2))
+                scan[index] = np.rint(_CARTILAGE_SIGNAL * np.sqrt((plane + real) ** 2 + imaginary**2))
+        return [Volume(scan, grid.affine) for scan in scans]
+
+    def _blurred(self, plane: Array) -> Array:
+        return cv2.GaussianBlur(plane, (5, 5), sigmaX=self.blur[1], sigmaY=self.blur[0])
 
 
 def simulate_scan(
@@ -45,86 +121,23 @@ def simulate_scan(
     slice_thickness: float = 0.7,
     pixel_size: float = PIXEL_MM,
     mirror: bool = False,
+    worn: bool = False,
 ) -> Simulated:
-    """Paint a sagittal scan of a label map in a random pose. `mirror` turns a right knee into a left one, or back."""
-    known = np.where(labels.values <= label.PATELLAR_LESION, labels.values, 0)
-    frames = frames_of(Volume(label.four_structures(known), labels.affine))
-    is_right, turn = frames.side == "right", frames.femur.upright()
-    trusts_header = np.diag(turn).min() > np.cos(np.radians(35))
-    labels = label.close_gaps(to_canonical(Volume(known, labels.affine if trusts_header else turn @ labels.affine)))
-    to_knee, centre = _knee_coordinates(labels, is_right)
-    labels = _without_ragged_ends(labels)
-    pose = _draw_pose(centre, mirror, rng)
-    anatomy = SmoothLabels(Volume(labels.values, pose @ labels.affine))
+    """Paint a sagittal scan of a label map in a random pose.
 
-    grid = _scan_grid(slice_thickness, pixel_size)
-    per_slice = max(round(slice_thickness / max(0.7, pixel_size)), 1)
-    thin = grid.with_shape((per_slice * grid.shape[0], *grid.shape[1:]))
-    coarse = grid.with_spacing(max(1.3, pixel_size))
-    layout = lay_out(anatomy.winners(coarse.affine, coarse.shape), coarse, to_knee @ np.linalg.inv(pose), rng)
-    groups = np.array([np.isin(np.arange(256), members) for members in (_BONES, _CARTILAGES)], np.uint8)
-    bone, cartilage = anatomy.shares(thin.affine, thin.shape, groups)
-    tissues = draw_tissues(contrast, rng)
-    painter = Painter(thin, bone, cartilage, layout, tissues, rng)
-
-    shading = 0.13 * smooth_noise(coarse.with_spacing(6.0), 60.0, rng)
-    scan = np.empty(grid.shape, np.uint16)
-    for index in range(len(scan)):
-        signal = np.mean([painter.paint(per_slice * index + part) for part in range(per_slice)], axis=0)
-        signal *= np.exp(slice_of(shading, index, grid.shape))
-        scan[index] = np.rint(_FULL_SCALE * _acquired(signal, tissues.noise, rng))
-    truth = label.clean(Volume(anatomy.winners(grid.affine, grid.shape), grid.affine))
-    return Simulated(Volume(scan, grid.affine), truth, "right" if is_right != mirror else "left")
+    `mirror` turns a right knee into a left one, or back. `worn` thins the cartilage at random and cuts defects into it.
+    """
+    anatomy = Anatomy.of(labels, rng)
+    phantom = Phantom.draw(anatomy, rng, mirror=mirror, worn=worn)
+    voxels = (slice_thickness, pixel_size, CANONICAL_AXES)
+    protocol = Protocol.draw(*voxels, rng) if contrast == "random" else Protocol(*voxels)
+    [scan] = protocol.scans(phantom, [contrast], rng)
+    plane = scan.to_points(np.moveaxis(np.indices((1, *scan.values.shape[1:])), 0, -1)[0]).astype(np.float32)
+    truth = np.array([phantom.labels_at(plane + index * scan.affine[:3, 0]) for index in range(len(scan.values))])
+    return Simulated(scan, Volume(truth, scan.affine), "right" if anatomy.is_right != mirror else "left")
 
 
-def _knee_coordinates(labels: Volume, is_right: bool) -> tuple[FloatArray, FloatArray]:
-    """Give the map to the layout's coordinates, and the middle of the knee."""
-    sparse = label.four_structures(labels.values[:, ::2, ::2])
-    directions = labels.affine[:3, :3] / labels.spacing * [1, -1, 1]
-    axes = directions[:, [0, 2, 1]].T  # To the patient's right, back and up.
-    tibia = labels.to_points(np.argwhere(sparse == label.TIBIA) * [1, 2, 2]) @ axes.T
-    top = np.quantile(tibia[:, 2], 0.98)
-    plateau = tibia[tibia[:, 2] > top - 15]
-    low, high = np.quantile(plateau, [0.002, 0.998], axis=0)
-    origin = np.array([*(low + high)[:2] / 2, top])
-    scales = np.array([1 if is_right else -1, 1, 1]) * 75 / max(high[0] - low[0], 1.0)
-    to_knee = np.eye(4)
-    to_knee[:3] = scales[:, None] * np.column_stack([axes, -origin])
-    return to_knee, (origin + np.array([0, -4, 12])) @ axes
-
-
-def _without_ragged_ends(labels: Volume) -> Volume:
-    """Crop to where both shafts are whole, so that they run on to the edge of any scan."""
-    areas = np.count_nonzero(labels.values, axis=(0, 2))
-    reach = max(round(2 / labels.spacing[1]), 1)
-
-    def first_whole(areas: IntArray) -> int:
-        return int(np.argmax((areas[:-reach] > 0) & (areas[:-reach] >= 0.92 * areas[reach:])))
-
-    start, stop = first_whole(areas), len(areas) - first_whole(areas[::-1])
-    return labels.crop((slice(0, None), slice(start, stop), slice(0, None)))
-
-
-def _draw_pose(centre: FloatArray, mirror: bool, rng: np.random.Generator) -> FloatArray:
-    turn = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * _MAX_TURN_DEGREES, degrees=True).as_matrix()
-    pose = np.eye(4)
-    pose[:3, :3] = turn * [-1 if mirror else 1, 1, 1]
-    pose[:3, 3] = CANONICAL_AXES @ (rng.uniform(-1, 1, 3) * _MAX_SHIFT_MM) - pose[:3, :3] @ centre
-    return pose
-
-
-def _scan_grid(slice_thickness: float, pixel_size: float) -> Grid:
-    spacing = np.array([slice_thickness, pixel_size, pixel_size])
-    shape = np.rint(FIELD_OF_VIEW_MM / spacing).astype(int)
-    affine = np.eye(4)
-    affine[:3, :3] = CANONICAL_AXES * spacing
-    affine[:3, 3] = -affine[:3, :3] @ (shape - 1) / 2
-    return Grid(tuple(shape.tolist()), affine)
-
-
-def _acquired(signal: FloatArray, noise_level: float, rng: np.random.Generator) -> FloatArray:
-    """Take the magnitude of signal plus complex noise, which is Rician. Fewer lines are measured than are shown."""
-    white = rng.standard_normal((*signal.shape, 2), np.float32)
-    across = np.array([0.15, 0.7, 0.15])
-    noise = cv2.sepFilter2D(white, -1, across * noise_level / np.linalg.norm(across), np.ones(1))
-    return np.hypot(cv2.sepFilter2D(signal, -1, across, np.ones(1)) + noise[..., 0], noise[..., 1])
+def _coil_gains(shape: tuple[int, ...], shading: float, rng: np.random.Generator) -> FloatArray:
+    """Give a few smooth gains across each slice."""
+    knots = rng.normal(0, shading, (3, 16)).astype(np.float32)
+    return np.exp(cv2.resize(knots, (16, shape[0]), interpolation=cv2.INTER_CUBIC)).reshape(-1, 4, 4)

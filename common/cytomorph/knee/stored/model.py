@@ -1,6 +1,6 @@
 """A knee model as arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from cytomorph.arrays import Array
 from cytomorph.errors import ModelError
 from cytomorph.forest.trees import Forest
 from cytomorph.knee.atlas.shape import BoneShape
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES
-from cytomorph.knee.learned import bone_network, convolution, neighbourhoods, node_features, regions
+from cytomorph.knee.labels import CARTILAGE_OF, LONG_BONES, NAMES
+from cytomorph.knee.learned import bone_network, column_network, neighbourhoods, node_features, node_network, regions
 from cytomorph.knee.learned.cartilage import CartilageForests
 from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.locating import haar
@@ -20,46 +20,60 @@ from cytomorph.knee.model import KneeModel
 from cytomorph.knee.stored.checking import Stored, checked_meta, prefixed, require
 from cytomorph.surfaces.mesh import Mesh
 
-VERSION = 1
+# Version 2 added the patella and the column network.
+VERSION = 2
 
 
 class _Meta(BaseModel, strict=True):
     version: int
     has_cartilage: bool
+    has_patella: bool = False
+    has_network: bool = False
     summary: dict[str, Any]
 
 
 def model_to_arrays(model: KneeModel) -> tuple[dict[str, Any], dict[str, Array]]:
-    arrays = {"offset": model.detector.offset}
+    arrays = {"offset": model.detector.offset, **_layers_to_arrays(model.network)}
+    if (patella_offset := model.detector.patella_offset) is not None:
+        arrays["patella/offset"] = patella_offset
+    for value, classifier in zip(LONG_BONES, model.detector.bones, strict=True):
+        stumps = {**vars(classifier.features), "thresholds": classifier.thresholds, "votes": classifier.votes}
+        arrays |= prefixed(f"{NAMES[value]}/haar", stumps)
     for index, shape in enumerate(model.shapes):
-        classifier = model.detector.bones[index]
         bone: dict[str, Array] = {
             "vertices": shape.mean.vertices.astype(np.float32),
             "faces": shape.mean.faces.astype(np.int32),
             "modes": shape.modes.astype(np.float16),
             "coverage": shape.coverage.astype(np.float32),
             "thickness": shape.thickness.astype(np.float32),
-            **prefixed("haar", vars(classifier.features)),
-            "haar/thresholds": classifier.thresholds,
-            "haar/votes": classifier.votes,
             **_layers_to_arrays(model.bone_costs[index].layers),
             **(prefixed("cartilage", _cartilage_to_arrays(model.cartilage[index])) if model.cartilage else {}),
         }
         arrays |= prefixed(NAMES[shape.bone], bone)
-    return _Meta(version=VERSION, has_cartilage=bool(model.cartilage), summary=dict(model.summary)).model_dump(), arrays
+    meta = _Meta(
+        version=VERSION,
+        has_cartilage=bool(model.cartilage),
+        has_patella=patella_offset is not None,
+        has_network=bool(model.network),
+        summary=dict(model.summary),
+    )
+    return meta.model_dump(), arrays
 
 
 def model_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> KneeModel:
     """Rebuild a model, or raise a ModelError whose message continues a sentence that starts with its name."""
     described, stored = checked_meta(_Meta, meta, VERSION), Stored(arrays)
-    parts = [stored.under(NAMES[bone]) for bone in CARTILAGE_OF]
-    bones = [(_shape(bone, part), part) for bone, part in zip(CARTILAGE_OF, parts, strict=True)]
+    parts = {bone: stored.under(NAMES[bone]) for bone in (CARTILAGE_OF if described.has_patella else LONG_BONES)}
+    bones = [(_shape(bone, part), part) for bone, part in parts.items()]
+    classifiers = tuple(_classifier(parts[bone].under("haar")) for bone in LONG_BONES)
+    patella_offset = stored.floats("patella/offset", 3) if described.has_patella else None
     return KneeModel(
         tuple(shape for shape, _ in bones),
-        KneeDetector(tuple(_classifier(part.under("haar")) for part in parts), stored.floats("offset", 3)),
+        KneeDetector(classifiers, stored.floats("offset", 3), patella_offset),
         tuple(bone_network.BoneNetwork(shape, _bone_layers(part.under("network"))) for shape, part in bones),
         tuple(_cartilage(shape, part.under("cartilage")) for shape, part in bones if described.has_cartilage),
         described.summary,
+        _layers(stored, column_network.LAYER_SHAPES) if described.has_network else (),
     )
 
 
@@ -86,6 +100,10 @@ def _classifier(stored: Stored) -> BoneClassifier:
 
 def _layers_to_arrays(layers: Layers) -> dict[str, Array]:
     return {f"network/{depth}": layer for depth, layer in enumerate(layers)}
+
+
+def _layers(stored: Stored, shapes: Sequence[tuple[int, int]]) -> Layers:
+    return tuple(stored.floats(f"network/{depth}", *shape).astype(np.float32) for depth, shape in enumerate(shapes))
 
 
 def _bone_layers(stored: Stored) -> Layers:
@@ -117,8 +135,7 @@ def _cartilage(shape: BoneShape, stored: Stored) -> CartilageForests:
         return regions.RegionForests([_forest(part, n_features, regions.N_TARGETS) for part in parts], stacked)
 
     first = _forest(stored.under("neighbourhoods"), len(pool), len(neighbourhoods.LABEL_PATCH))
-    sizes = convolution.layer_shapes(len(node_features.NAMES), regions.N_TARGETS)
-    network = tuple(stored.floats(f"network/{depth}", *size).astype(np.float32) for depth, size in enumerate(sizes))
+    network = _layers(stored, node_network.layer_shapes(len(node_features.NAMES), regions.N_TARGETS))
     return CartilageForests(shape, pool, first, numbers, stage("hierarchical", True), stage("alone", False), network)
 
 

@@ -20,6 +20,7 @@ from cytomorph.surfaces.volume import Volume
 
 # Every so many pixels of a map, the page learns the thickness and the place in the scan.
 _SAMPLING = 3
+_STRIPE_PERIOD = 4
 _BARE_BONE = "#39424d"
 _COLUMNS = {"thickness": 2, "volume": 0, "denuded_percent": 1}
 
@@ -39,6 +40,8 @@ class MapPicture:
         colours = THICKNESS_COLOURS(flat.thickness / THICKEST_MM)
         colours[np.isnan(flat.thickness)] = to_rgba_array(_BARE_BONE)
         colours[flat.is_doubtful] = to_rgba_array(DOUBTFUL_COLOUR)
+        stripes = np.indices(is_bone.shape).sum(axis=0) % _STRIPE_PERIOD == 0
+        colours[flat.is_unseen & stripes] = to_rgba_array("black")
         colours[~is_bone] = 0
         Image.fromarray((255 * colours).astype(np.uint8)).save(png := BytesIO(), "png")
         rows, columns = _SAMPLING * np.argwhere(is_bone[::_SAMPLING, ::_SAMPLING]).T

@@ -7,7 +7,7 @@ import numpy as np
 
 from cytomorph.files.names import some_of
 from cytomorph.files.volumes import Scan, read_volume, write_volume
-from cytomorph.knee.labels import NAMES
+from cytomorph.knee.labels import NAMES, PATELLA
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.errors import CytomineError
@@ -33,7 +33,7 @@ class ProofreadKnees:
                 f"No stack of {project} has been validated. Validate those that you have proofread, or choose them."
             )
         self._terms = knee_terms(project, NAMES)
-        if missing := [name for label, name in NAMES.items() if label not in self._terms]:
+        if missing := [name for label, name in NAMES.items() if label < PATELLA and label not in self._terms]:
             raise CytomineError(f"The ontology of {project} has no term {some_of(missing)}. Segment the knees first.")
         self._project, self._folder = project, folder
         self._stacks = CytomineStacks(project, images)

@@ -43,7 +43,7 @@ def lay_outlines(
     for slice_id, plane in zip(slices, labels, strict=True):
         layers = []
         for label in (*CARTILAGE_OF, *CARTILAGE_OF.values()):
-            if standing := standings.get(Slot(terms[label], slice_id)):
+            if label in terms and (standing := standings.get(Slot(terms[label], slice_id))):
                 plane[plane == label] = 0
                 layers += [
                     (label, one) for one in ([standing.prediction] if standing.prediction else standing.verdicts)

@@ -35,7 +35,7 @@ from cytomorph.workspace.proofreading.publishing import read_standings
 from cytomorph.workspace.protocols import ImageRef
 
 # The viewer covers half of what lies under an outline with its colour. Dark colours keep the scan's contrast.
-COLOURS = dict(zip(NAMES.values(), ("#301800", "#004C00", "#001838", "#4C004C"), strict=True))
+COLOURS = dict(zip(NAMES.values(), ("#301800", "#004C00", "#001838", "#4C004C", "#201038", "#4C1000"), strict=True))
 
 
 class CytomineKnees(KneeStore):

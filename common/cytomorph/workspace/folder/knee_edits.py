@@ -9,7 +9,7 @@ from cytomorph.files.errors import FileError
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.volumes import read_label_map
 from cytomorph.knee.label_values import in_our_values
-from cytomorph.knee.labels import BACKGROUND, NAMES, AnatomyError, four_structures
+from cytomorph.knee.labels import BACKGROUND, NAMES, TIBIAL_CARTILAGE, AnatomyError, without_extras
 from cytomorph.surfaces.volume import Volume, on_grid
 from cytomorph.workspace.folder.knee_sources import Source
 from cytomorph.workspace.knees import EDITS_FILE, LABELS_FILE, STATE_FILE
@@ -27,7 +27,7 @@ def gather_edits(folder: Path, source: Source, solved: Volume) -> Volume | None:
     if (folder / EDITS_FILE).exists():
         edits = _read_on(folder / EDITS_FILE, solved)
         if not np.isin(edits.values[edits.values > 0], [*NAMES, ERASED]).all():
-            raise FileError(f"{folder / EDITS_FILE}: has values other than 0 to 4 and {ERASED}.")
+            raise FileError(f"{folder / EDITS_FILE}: has values other than 0 to 6 and {ERASED}.")
     if source.is_changed(folder / LABELS_FILE):
         edited = _read_on(folder / LABELS_FILE, solved, translated=True).values
         is_new = edited != laid_over(_last_solution(folder, solved), edits).values
@@ -52,10 +52,10 @@ def _read_on(path: Path, grid: Volume, *, translated: bool = False) -> Volume:
     advice = "Mend it, or move it out of the folder."
     try:
         labels = read_label_map(path).volume
-        if translated and labels.values.max() > max(NAMES):
-            labels = Volume(four_structures(in_our_values(labels, {}, None)[0].values), labels.affine)
+        if translated and labels.values.max() > max(TIBIAL_CARTILAGE, grid.values.max()):
+            labels = Volume(without_extras(in_our_values(labels, {}, None)[0].values), labels.affine)
     except AnatomyError as error:
-        raise FileError(f"{path}: was edited, and has values above 4 that cannot be placed. {advice}") from error
+        raise FileError(f"{path}: was edited, and has new values that cannot be placed. {advice}") from error
     except FileError as error:
         raise FileError(f"{error} {advice}") from error
     if (placed := on_grid(labels, grid)) is None:

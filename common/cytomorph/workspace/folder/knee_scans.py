@@ -15,7 +15,7 @@ from cytomorph.files.names import natural_sorted, some_of
 from cytomorph.files.volumes import Choice, Scan, read_label_map, read_scan, volume_name, volume_suffix
 from cytomorph.files.volumes.exams import scans_among
 from cytomorph.knee.label_values import in_our_values
-from cytomorph.knee.labels import NAMES, AnatomyError
+from cytomorph.knee.labels import NAMES, TIBIAL_CARTILAGE, AnatomyError
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_checks import PENDING, is_checked, is_pending
 from cytomorph.workspace.folder.knee_names import distinct_names, name_alone, name_below
@@ -58,11 +58,15 @@ def named_as_labels(scans: Mapping[str, Path], labels: Container[str]) -> dict[s
 
 
 def read_knee_labels(path: Path, label_values: str | None, *, as_ours: bool = False) -> Scan:
-    """Read a map in our values, with notes on how its own were read. `as_ours` believes unnamed values up to 4."""
+    """Read a map in our values, with notes on how its own were read.
+
+    `as_ours` believes unnamed values up to 4, and in a result the patella's too: others use 5 for a tibial plate.
+    """
     if path.name == LABELS_FILE and is_pending(path.parent):
         raise FileError(f"{path.parent}: {PENDING}")
     found = read_label_map(path)
-    if as_ours and not found.label_names and found.volume.values.max() <= max(NAMES):
+    highest = max(NAMES) if path.with_name(SOURCE_FILE).exists() else TIBIAL_CARTILAGE
+    if as_ours and not found.label_names and found.volume.values.max() <= highest:
         return found
     try:
         labels, notes = in_our_values(found.volume, found.label_names, label_values)
