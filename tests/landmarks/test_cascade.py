@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -61,6 +63,12 @@ def test_landmarks_outside_the_frame_are_absent_and_the_others_stay(model):
     for image, points in zip(UNSEEN[0][:8], UNSEEN[1], strict=False):
         prediction = model.predict(image[:, : int(points[3, 0]) - 10])
         assert_array_equal(prediction.flagged, np.arange(6) == 3)
+
+
+def test_landmarks_outside_the_frame_do_not_count_against_the_match(model):
+    pyramid = Pyramid(UNSEEN[0][0][:, : int(UNSEEN[1][0, 3, 0]) - 10], colour=True)
+    plain, sparing = (replace(model._placer, spares_outside=choice) for choice in (False, True))
+    assert sparing.match(sparing.place(pyramid)) > plain.match(plain.place(pyramid))
 
 
 def test_intact_landmarks_keep_their_points_even_on_a_blurred_image(model):

@@ -21,7 +21,7 @@ _TRUST_GAIN = 0.002
 _INTACT_QUANTILE = 0.3
 # What most collections lead to, which counts as much as this many held-out images.
 _USUAL_IMAGES = 8
-_FINE_RESOLUTION, _CORRECTED_WEIGHT, _USUAL_TRUST, _ERROR_PER_DISAGREEMENT = 150, 2.0, 0.3, 1.5
+_FINE_RESOLUTION, _CORRECTED_WEIGHT, _ERROR_PER_DISAGREEMENT = 150, 2.0, 1.5
 
 
 class Blended(NamedTuple):
@@ -61,7 +61,7 @@ class Blend:
         usual_spreads = np.median(_traces(np.array([seen.spreads for seen in evidence])), axis=0)
         weights = _usual_weights(settings)[:, None] * np.ones_like(usual_spreads)
         strengths = np.median([seen.strengths for seen in evidence], axis=0)
-        blend = cls(weights, strengths, usual_spreads, np.ones(weights.shape[1]), _USUAL_TRUST)
+        blend = cls(weights, strengths, usual_spreads, np.ones(weights.shape[1]))
         disagreements = [(weights * np.abs(seen.points - blend._combined(seen)[0])).sum(axis=0) for seen in evidence]
         return replace(blend, errors=(_ERROR_PER_DISAGREEMENT * np.median(disagreements, axis=0)).clip(1e-5, 1))
 

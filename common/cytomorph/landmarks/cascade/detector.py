@@ -1,7 +1,7 @@
 """The voting cascade as an estimator: configure, fit, predict, store."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, ClassVar, Self
 
@@ -201,7 +201,9 @@ class VotingCascade(Detector):
 
     def _predict_one(self, image: Image) -> Prediction:
         pyramid = Pyramid(image, colour=self.uses_colour_)
-        evidence = gather_evidence(self._placer, pyramid, self._placer.place(pyramid))
+        # The first release's models know no absent landmarks, and place specimens as they did then.
+        placer = replace(self._placer, spares_outside=self._limits.shortfall is not None)
+        evidence = gather_evidence(placer, pyramid, placer.place(pyramid))
         return self._judged(evidence, pyramid.width, pyramid.height)
 
     def _judged(self, evidence: Evidence, width: int, height: int) -> Prediction:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cytomorph.arrays import Array
+from cytomorph.arrays import Array, BoolArray
 from cytomorph.landmarks.cascade.finder import best_sightings
 from cytomorph.landmarks.cascade.framing import UNFAMILIAR_ODDNESS, Framing
 from cytomorph.landmarks.cascade.stage import Stage, Votes
@@ -29,16 +29,17 @@ _VOTE_NOISE = 0.01
 
 
 class Estimate(NamedTuple):
-    """The specimen's pose and points, and the votes of the stages that led there."""
+    """The specimen's pose and points, and the votes of the stages that led there. The `judged` ones rate it."""
 
     pose: Pose
     points: Array
     votes: tuple[Votes, ...] = ()
+    judged: BoolArray | slice = slice(None)
 
     @property
     def strength(self) -> float:
         """The first stage counts twice as much as the second."""
-        first, last = (float(votes.strengths.mean()) for votes in (self.votes[0], self.votes[-1]))
+        first, last = (float(votes.strengths[self.judged].mean()) for votes in (self.votes[0], self.votes[-1]))
         return (2 * first + last) / 3
 
 
@@ -51,6 +52,9 @@ class Placer:
         The typical `Estimate.strength` in a wrong place, and on a held-out specimen.
     match_noise
         The standard deviation of the match on held-out specimens.
+    spares_outside
+        Rate a familiar pose by its landmarks inside the frame, if they are most of them. Otherwise a wing that is cut
+        off loses to its mirror image on the animal's other side.
     """
 
     finder: Stage
@@ -61,6 +65,7 @@ class Placer:
     wrong_strength: float = 0.0
     right_strength: float = 1.0
     match_noise: float = 0.0
+    spares_outside: bool = False
 
     def held_out(self, fold: int, shape: ShapeModel) -> Self:
         stages = [stage.held_out(fold) for stage in self.stages]
@@ -88,7 +93,12 @@ class Placer:
         first, second = self.stages[:2]
         estimates = [self._converge(pyramid, first, Estimate(pose, pose.apply(self.shape.mean))) for pose in poses]
         finalists = sorted(estimates, key=lambda estimate: -estimate.strength)[:_FINALISTS]
-        return [self._converge(pyramid, second, estimate) for estimate in finalists]
+        return [self._spared(pyramid, self._converge(pyramid, second, estimate)) for estimate in finalists]
+
+    def _spared(self, pyramid: Pyramid, estimate: Estimate) -> Estimate:
+        inside = pyramid.contains(estimate.points)
+        is_spared = self.spares_outside and inside.mean() >= 0.5 and self.framing.is_familiar(estimate.pose)
+        return estimate._replace(judged=inside) if is_spared else estimate
 
     def _converge(self, pyramid: Pyramid, stage: Stage, start: Estimate) -> Estimate:
         """Repeat a stage while it still moves the points, and keep its last votes."""

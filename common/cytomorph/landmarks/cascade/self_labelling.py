@@ -1,6 +1,7 @@
 """Let quick models label the unlabelled images, so that the real one learns how specimens vary."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
@@ -21,6 +22,8 @@ _MOST_ROUNDS = 5
 _FIRST_SHARE, _MIDDLE_SHARE, _LAST_SHARE = 0.5, 0.7, 0.8
 # An image that matches worse than this, or this much worse than the round's best quarter, may hold no specimen.
 _LEAST_MATCH, _LEAST_RELATIVE_MATCH = 0.3, 0.5
+# In the shape model, which steadies a quick model's votes.
+_TRUST = 0.3
 
 Gather = Callable[[FloatArray], Specimens]
 
@@ -63,7 +66,7 @@ def _guess(specimens: Specimens, asked: IntArray, seed: int, n_jobs: int | None)
         return gather_evidence(placer, pyramid, placer.place(pyramid))
 
     evidence = list(map_in_threads(examine, asked.tolist(), n_jobs))
-    blend = Blend.without_labels(evidence, SELF_LABELLING)
+    blend = replace(Blend.without_labels(evidence, SELF_LABELLING), trust=_TRUST)
     points = np.array([seen.pose.apply(blend.apply(seen, placer.shape).points) for seen in evidence])
     inside = np.array([specimens.images.contains(index, row) for index, row in zip(asked, points, strict=True)])
     return np.where(inside[..., None], as_pairs(points), np.nan), np.array([seen.match for seen in evidence])
