@@ -28,3 +28,15 @@ def draw_leaf(seed, pose=USUAL, size=(220, 170), outline=OUTLINE, veins=VEINS):
 def draw_leaves(seeds, **options):
     images, points = zip(*(draw_leaf(seed, **options) for seed in seeds), strict=True)
     return list(images), np.array(points)
+
+
+def draw_tray(seeds, columns=3, cell=170):
+    """Give an image of leaves in any pose, and their (n_leaves, n_landmarks, 2) points in reading order."""
+    seeds = list(seeds)
+    tray, points = np.full((-(-len(seeds) // columns) * cell, columns * cell, 3), 220, np.uint8), []
+    for index, seed in enumerate(seeds):
+        pose = Pose(50 * np.exp(2.4j * seed), cell / 2 * (1 + 1j), mirrored=seed % 3 == 0)
+        top, left = index // columns * cell, index % columns * cell
+        tray[top : top + cell, left : left + cell], own = draw_leaf(seed, pose, (cell, cell))
+        points.append(own + np.array([left, top]))
+    return tray, np.round(points, 2)

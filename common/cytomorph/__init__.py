@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cytomorph.dataset import Dataset, Origin, Specimen
+    from cytomorph.dataset import Curve, Dataset, Origin, Specimen
     from cytomorph.errors import CytomorphError
     from cytomorph.files.images import read_image
     from cytomorph.files.knee_models import load_knee, load_knee_model, save_knee
@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from cytomorph.knee.nudges import Nudge
     from cytomorph.knee.pipeline import segment_knee
     from cytomorph.landmarks.cascade import VotingCascade
+    from cytomorph.landmarks.cropping import crop_specimens
     from cytomorph.landmarks.prediction import Prediction
     from cytomorph.landmarks.published.dmbl import Dmbl
     from cytomorph.landmarks.published.lc import LindnerCootes
     from cytomorph.landmarks.published.pixels import PixelClassifier, PixelRegressor
+    from cytomorph.shapes.curves import find_curves, semilandmark_names
 
 __all__ = [
+    "Curve",
     "CytomorphError",
     "Dataset",
     "Dmbl",
@@ -33,6 +36,8 @@ __all__ = [
     "Specimen",
     "VotingCascade",
     "__version__",
+    "crop_specimens",
+    "find_curves",
     "load_dataset",
     "load_knee",
     "load_knee_model",
@@ -43,6 +48,7 @@ __all__ = [
     "save_knee",
     "save_model",
     "segment_knee",
+    "semilandmark_names",
     "write_landmarks",
     "write_volume",
 ]
@@ -50,6 +56,7 @@ __version__: str
 
 # Imported on first use, so that the command line starts without Numba and OpenCV.
 _MODULES = {
+    "Curve": "cytomorph.dataset",
     "CytomorphError": "cytomorph.errors",
     "Dataset": "cytomorph.dataset",
     "Dmbl": "cytomorph.landmarks.published.dmbl",
@@ -61,6 +68,8 @@ _MODULES = {
     "Prediction": "cytomorph.landmarks.prediction",
     "Specimen": "cytomorph.dataset",
     "VotingCascade": "cytomorph.landmarks.cascade",
+    "crop_specimens": "cytomorph.landmarks.cropping",
+    "find_curves": "cytomorph.shapes.curves",
     "load_dataset": "cytomorph.jobs.landmarks.loading",
     "load_knee": "cytomorph.files.knee_models",
     "load_knee_model": "cytomorph.files.knee_models",
@@ -71,6 +80,7 @@ _MODULES = {
     "save_knee": "cytomorph.files.knee_models",
     "save_model": "cytomorph.files.models",
     "segment_knee": "cytomorph.knee.pipeline",
+    "semilandmark_names": "cytomorph.shapes.curves",
     "write_landmarks": "cytomorph.files.landmarks",
     "write_volume": "cytomorph.files.volumes",
 }

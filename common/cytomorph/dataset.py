@@ -31,11 +31,14 @@ class ImageRef:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """A traced line of (n, 2) points, in the same coordinates as its specimen's landmarks."""
+    """A traced line of (n, 2) points, in the same coordinates as its specimen's landmarks, and marked as they are."""
 
     name: str
     points: FloatArray
     closed: bool = False
+    origin: tuple[Origin | None, ...] = ()
+    confidence: FloatArray = field(default_factory=partial(np.empty, 0))
+    radius: FloatArray = field(default_factory=partial(np.empty, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,8 @@ class Specimen:
         The size of the image that the points refer to, where known.
     key
         The image's key in its workspace, once it has been found there.
+    number
+        Which of its image's specimens it is, from 1, where the image may hold several.
     origin
         Of each point; None for a gap that nobody has decided on. By default, points are placed.
     confidence, radius : (n_landmarks,) array
@@ -66,6 +71,8 @@ class Specimen:
         Whether its points were reflected to the usual side for an analysis, and so do not lie on its image.
     group
         The species, population or individual that it belongs to.
+    curves
+        Lines as they were traced. Reading turns them into semilandmarks, which are among the points.
     as_displayed
         For an image with a rotation tag, whether the points refer to it as viewers display it, or as it is stored.
     extras
@@ -80,6 +87,7 @@ class Specimen:
     width: float | None = None
     height: float | None = None
     key: str | None = None
+    number: int | None = None
     origin: tuple[Origin | None, ...] = ()
     confidence: FloatArray = field(default_factory=partial(np.empty, 0))
     radius: FloatArray = field(default_factory=partial(np.empty, 0))
@@ -104,6 +112,16 @@ class Specimen:
     @property
     def ref(self) -> ImageRef:
         return ImageRef(self.key or self.image, self.image)
+
+    @property
+    def label(self) -> str:
+        """What to call it: its image's name, with its number if it has one."""
+        return self.image if self.number is None else f"{self.image} #{self.number}"
+
+    @property
+    def own_ref(self) -> ImageRef:
+        """Its image under its own label, which tells it from the other specimens there."""
+        return ImageRef(self.key or self.image, self.label)
 
     @property
     def present(self) -> BoolArray:
@@ -188,6 +206,10 @@ class Dataset:
         """The image of each specimen."""
         return [specimen.ref for specimen in self.specimens]
 
+    @property
+    def distinct_images(self) -> list[ImageRef]:
+        return list(self._by_image)
+
     @cached_property
     def points(self) -> FloatArray:
         """(n_specimens, n_landmarks, 2) positions."""
@@ -197,9 +219,10 @@ class Dataset:
         """Give the specimens on an image."""
         return self._by_image.get(image, [])
 
-    def individuals_of(self, images: Sequence[ImageRef]) -> list[str | ImageRef]:
-        """Give values that are equal for the images of one individual. By default each image shows another."""
-        return [self.individuals.get(image, image) for image in images]
+    def individuals_of(self, others: Sequence[ImageRef] = ()) -> list[str | ImageRef]:
+        """Give a value for each specimen, and then for each of some other images, that is equal for one individual."""
+        own = [self.individuals.get(one.ref, one.own_ref) for one in self.specimens]
+        return [*own, *(self.individuals.get(image, image) for image in others)]
 
     def select(self, chosen: BoolArray | Sequence[bool]) -> Self:
         return replace(

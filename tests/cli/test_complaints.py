@@ -116,11 +116,14 @@ def test_decimal_commas_latin_1_and_windows_paths(run):
     assert "1260.5 79\n" in Path("out.tps").read_text("utf-8")
 
 
-def test_curve_points_are_counted_and_never_taken_for_landmarks(run):
+def test_curve_points_are_never_taken_for_landmarks(run):
     text = TPS.replace("IMAGE=a", "CURVES=1\nPOINTS=2\n1 2\n3 4\nIMAGE=a")
     Path("curves.tps").write_text(text)
     Path("broken.tps").write_text(text.replace("CURVES=1\nPOINTS=2\n", ""))
-    assert "Set aside 2 curve" in run("landmarks convert", landmarks="curves.tps", out="out.tps").err
+    assert (
+        "Left out curve 1: it has fewer than three points"
+        in run("landmarks convert", landmarks="curves.tps", out="out.tps").err
+    )
     assert Path("out.tps").read_text() == TPS
     assert "line 1: LM=3 is followed by 5" in run("landmarks convert", landmarks="broken.tps", out="no.tps").err
 

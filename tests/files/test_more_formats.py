@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -20,7 +19,6 @@ from sample_files import (
     NTS,
     POINTS,
     SLEAP,
-    STEREOMORPH,
     TPS,
 )
 
@@ -195,26 +193,15 @@ def test_an_unknown_tps_line_does_no_harm_anywhere(read, line, before):
     assert [(one.image, one.id, one.scale) for one in table.specimens] == [("a.jpg", "7", 0.002), ("b.jpg", "8", 0.004)]
 
 
-def test_curves_stay_with_their_specimen_when_the_y_axis_is_turned(read):
-    first, _ = read(TPS.replace("IMAGE=a", "OUTLINES=1\nPOINTS=2\n1,5 2\n3 4\nIMAGE=a")).specimens
-    (outline,) = first.mapped(lambda points: points + np.array([0, 10])).curves
-    assert (outline.points.tolist(), outline.closed) == ([[1.5, 12], [3, 14]], True)
-    assert [(curve.name, curve.points.tolist()) for curve in read(STEREOMORPH).specimens[0].curves] == [
-        ("edge", [[1, 2]])
-    ]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CVAT.replace("</skeleton>", "</skeleton><skeleton/>"), "image 1: has several animals"),
         ("<annotations><track/></annotations>", "CVAT for images"),
         (edited(LABEL_STUDIO, lambda tasks: tasks[0]["annotations"].append({})), "a.jpg has 2 annotations"),
         (LABEL_STUDIO.replace('"value"', '"image_rotation": 90, "value"'), "was turned in Label Studio"),
         ('[{"image_id": 1, "keypoints": [1, 2, 3]}]', "task 1: its data do not name one image"),
         (LABELME.replace("base", "tip"), "two points for landmark tip"),
         (LABELME[:-5], "not well-formed JSON"),
-        (SLEAP.replace("track_0,7", "track_1,0"), "2 of SLEAP's instances in frame_0"),
         (SLEAP.replace("frame_idx", "time"), "the first does not tell the rows apart"),
         ("index,axis-0,axis-1,axis-2\n0,0,20,10.5\n1,1,40,13\n", "holds 3D"),
         ("index,shape-type,vertex-index,axis-0,axis-1\n0,line,0,5,6\n", "not one of napari's layers of points"),
@@ -223,7 +210,6 @@ def test_curves_stay_with_their_specimen_when_the_y_axis_is_turned(read):
         (NTS.replace("a.jpg", "a 1.jpg"), "promises 2 rows of 6 coordinates, but 15"),
         (MORPHOLOGIKA.replace("50 60\n", ""), "need 12 values under .rawpoints., but there are 10"),
         (imagej("a.jpg:tip,1,2", "a.jpg:base,13,4", "b.jpg,17,8", "b.jpg,5,6"), "line 4: a point has no landmark name"),
-        ("image,specimen,landmark,x,y\na,1,tip,5,6\na,1,base,7,8\na,2,notch,19,9\n", "several animals"),
         ("image,landmark,x,y,scale\na,1,15,6,0.1\na,2,7,8,0.2\n", "line 3: a has another scale"),
         ("image,landmark,x,y,origin\na,1,15,6,predicted\na,2,7,8,fine\n", "line 3: the origin 'fine' is none of"),
     ],

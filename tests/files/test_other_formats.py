@@ -100,11 +100,9 @@ def test_a_folder_must_be_of_one_kind(tmp_path, other, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (DLIB.replace("</box>", "</box><box><part name='tip' x='1' y='2'/></box>"), "image 1: has several animals"),
         (DLIB[:-30], "not well-formed XML"),
         ('<!DOCTYPE d [<!ENTITY a "b">]><dataset>&a;</dataset>', "not well-formed XML"),
         ("<svg/>", "is XML, but neither dlib's"),
-        (COCO.replace('"image_id": 6', '"image_id": 5'), "image 5: has several animals"),
         (COCO.replace('"image_id": 6', '"image_id": 9'), "refers to image 9"),
         (COCO.replace("11, 21, 2, ", ""), "has 6 keypoint values, but 3 keypoints need 9"),
         ('{"images": []}', "is not COCO keypoint JSON"),

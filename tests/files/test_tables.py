@@ -122,7 +122,6 @@ def test_three_decimals_are_decimals_when_the_file_shows_it(read):
         ("a.jpg,1,10,20\na.jpg,2,30,40\n", "4 columns without headings"),
         ("row,column\n10,20\n30,40\n", "is not a landmark file of a known kind"),
         ("image,landmark,x,y\na,1,0.25,0.5\n", "aligned, centred or scaled shapes"),
-        (DEEPLABCUT.replace("bodyparts", "individuals,a,a,a,a,b,b\nbodyparts"), r"several animals.*\(a, b\)"),
         (DEEPLABCUT.replace("coords,x,y", "coords,x,x"), "line 3: landmark tip needs one x column and one y column"),
         ("image,landmark,x,y\n", "lists no specimens"),
         ("\n", "is empty"),

@@ -47,7 +47,7 @@ def test_a_specimen_that_is_not_digitised_yet_has_no_points(read, record):
 def test_a_wrong_count_among_curves_leaves_the_landmarks_usable(read):
     table = read(TPS.replace("IMAGE=a", "CURVES=2\nPOINTS=1\n1 2\nIMAGE=a"))
     assert_array_equal(table.specimens[0].points, POINTS[0])
-    assert "Line 5: CURVES=2 is followed by 1 curve." in table.notes
+    assert "Left out a specimen's curves, at line 5: CURVES=2 is followed by 1 curve." in table.notes
 
 
 @pytest.mark.parametrize(

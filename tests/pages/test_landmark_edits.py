@@ -71,7 +71,7 @@ class Page:
         """Stand in for the model, on the images that `scores` has by number."""
         made_up = Prediction(points, np.full(3, 0.9), np.full(3, 2.0))
         images = {self.session.images.images[number]: score for number, score in scores.items()}
-        predicted = {one.key: Predicted(predicted_specimen(one, made_up), score) for one, score in images.items()}
+        predicted = [Predicted(predicted_specimen(one, made_up), score) for one, score in images.items()]
         self.session.add_predictions(self.session.work.names, predicted)
 
     def stored(self):

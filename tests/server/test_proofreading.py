@@ -267,7 +267,7 @@ class TestLegacyJobs:
     def current_y(self, study):
         project = study.open()
         current = read_points(project, choose_images(project, ()), (), with_predictions=True)
-        return [current.positions(image)[:, 1].tolist() for image in current.points]
+        return current.dataset().points[..., 1].tolist()
 
     def test_the_newest_successful_job_counts(self, study):
         for y, status in ((5, 3), (7, 3), (9, 4)):

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
 
-from cytomorph.cli.options import NO_INPUT, NO_OUTPUT, Flat, Overwrite, Quiet, open_project, require
+from cytomorph.cli.options import (
+    NO_INPUT,
+    NO_OUTPUT,
+    Flat,
+    Overwrite,
+    Quiet,
+    SemilandmarksOption,
+    open_project,
+    require,
+)
 from cytomorph.cli.running import FAILED, finish
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput
 from cytomorph.files.names import counted
@@ -44,13 +53,19 @@ def check(*, project: Annotated[int | None, Parameter(help="By default, all of t
 
 
 @app.command(name="import", sort_key=2)
-def import_(*, project: ProjectId, source: Flat[LandmarkInput] = NO_INPUT, quiet: Quiet = False) -> int:
+def import_(
+    *,
+    project: ProjectId,
+    source: Flat[LandmarkInput] = NO_INPUT,
+    semilandmarks: SemilandmarksOption = None,
+    quiet: Quiet = False,
+) -> int:
     """Make terms and points from a landmark file, matching images by name. Safe to repeat."""
     require(landmarks=source.landmarks)
     from cytomorph.files.landmarks.reading import read_chosen
     from cytomorph.jobs.cytomine.importing import import_landmarks
 
-    table = read_chosen(source)
+    table = read_chosen(source, semilandmarks)
     with TerminalProgress(quiet=quiet) as progress:
         result = import_landmarks(open_project(project), table, progress)
     return finish(result.headline, result.failures, quiet=quiet)
@@ -58,14 +73,21 @@ def import_(*, project: ProjectId, source: Flat[LandmarkInput] = NO_INPUT, quiet
 
 @app.command(sort_key=3)
 def export(
-    *, project: ProjectId, target: Flat[LandmarkOutput] = NO_OUTPUT, overwrite: Overwrite = False, quiet: Quiet = False
+    *,
+    project: ProjectId,
+    target: Flat[LandmarkOutput] = NO_OUTPUT,
+    semilandmarks: SemilandmarksOption = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
 ) -> int:
     """Write the project's current points. A CSV file says whether each was placed, corrected, accepted or predicted."""
     require(out=target.out)
     from cytomorph.jobs.cytomine.exporting import export_landmarks
 
     with TerminalProgress(quiet=quiet) as progress:
-        table, left_out = export_landmarks(open_project(project), target, progress, overwrite=overwrite)
+        table, left_out = export_landmarks(
+            open_project(project), target, progress, overwrite=overwrite, semilandmarks=semilandmarks
+        )
     finish(f"Wrote {counted(len(table.specimens), 'specimen')} to {target.out}.", quiet=quiet)
     return FAILED if left_out else 0
 

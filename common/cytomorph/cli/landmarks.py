@@ -15,6 +15,7 @@ from cytomorph.cli.options import (
     Overwrite,
     Place,
     Quiet,
+    SemilandmarksOption,
     open_workspace,
     require,
 )
@@ -63,7 +64,7 @@ def predict(
 
         result = predict(workspace, settings)
     # A project has said what became of the points: where people have marked a landmark, none is placed.
-    summary = result.summary if place.project is None else f"Searched {counted(len(result.predictions), 'image')}."
+    summary = result.summary if place.project is None else f"Searched {counted(len(result.specimens), 'image')}."
     return finish(summary, result.failures, quiet=quiet)
 
 
@@ -102,6 +103,7 @@ def convert(
         Path | None, Parameter(help="The folder of images. Needed to turn the y axis, or for other units than pixels.")
     ] = None,
     rotation_tags: Annotated[RotationTags | None, Parameter(help=ROTATION_HELP)] = None,
+    semilandmarks: SemilandmarksOption = None,
     trust_labels: Annotated[bool, Parameter(help="Skip the check that the points fit their images.")] = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
@@ -109,6 +111,7 @@ def convert(
     """Rewrite a landmark file as TPS, long or wide CSV, or MorphoJ text."""
     require(landmarks=source.landmarks, out=target.out)
     from cytomorph.jobs.landmarks.convert import convert
+    from cytomorph.jobs.landmarks.reporting import counted_landmarks
 
     table = convert(
         source,
@@ -118,6 +121,7 @@ def convert(
         overwrite=overwrite,
         rotation_tags=rotation_tags,
         trust_labels=trust_labels,
+        semilandmarks=semilandmarks,
     )
-    contents = f"{counted(len(table.specimens), 'specimen')} with {counted(len(table.names), 'landmark')}"
+    contents = f"{counted(len(table.specimens), 'specimen')} with {counted_landmarks(table.names)}"
     return finish(f"Wrote {contents} to {target.out}.", quiet=quiet)

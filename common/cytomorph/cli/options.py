@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from pydantic import BaseModel, Field
 
 from cytomorph.cli.running import UsageError
-from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
+from cytomorph.files.choices import SEMILANDMARKS_HELP, LandmarkInput, LandmarkOutput, RotationTags, check_semilandmarks
 from cytomorph.workspace.terminal import TerminalProgress
 
 if TYPE_CHECKING:
@@ -22,6 +22,9 @@ Value = TypeVar("Value")
 Flat = Annotated[Value, Parameter(name="*")]
 Overwrite = Annotated[bool, Parameter(help="Replace output files that exist.")]
 Quiet = Annotated[bool, Parameter(help="Print only warnings and errors.")]
+SemilandmarksOption = Annotated[
+    int | None, Parameter(help=SEMILANDMARKS_HELP, validator=lambda _, count: check_semilandmarks(count))
+]
 ROTATION_HELP = (
     "Whether points refer to images with a rotation tag as viewers turn them (apply), or as stored (ignore). "
     "By default, your points show which, and predictions follow the model's."

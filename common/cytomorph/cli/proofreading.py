@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
-from cytomorph.cli.options import NO_INPUT, ROTATION_HELP, Flat, require
+from cytomorph.cli.options import NO_INPUT, ROTATION_HELP, Flat, SemilandmarksOption, require
 from cytomorph.cli.running import finish
 from cytomorph.files.choices import LandmarkInput, RotationTags
 from cytomorph.workspace.terminal import TerminalProgress
@@ -30,6 +30,8 @@ def proofread_landmarks(
         Parameter(help="A model to start from or, if there is no such file, where to keep the trained one."),
     ] = None,
     rotation_tags: Annotated[RotationTags | None, Parameter(help=ROTATION_HELP)] = None,
+    semilandmarks: SemilandmarksOption = None,
+    several: Annotated[bool, Parameter(help="Find every specimen in each image.")] = False,
     port: Port = 0,
     no_browser: NoBrowser = False,
 ) -> int:
@@ -37,7 +39,15 @@ def proofread_landmarks(
     require(landmarks=source.landmarks)
     from cytomorph.pages.landmarks.opening import landmark_page
 
-    with landmark_page(images, source, TerminalProgress(), model=model, rotation_tags=rotation_tags) as page:
+    with landmark_page(
+        images,
+        source,
+        TerminalProgress(),
+        model=model,
+        rotation_tags=rotation_tags,
+        semilandmarks=semilandmarks,
+        several=several,
+    ) as page:
         return serve(page, port, no_browser=no_browser)
 
 

@@ -10,6 +10,18 @@ Unit = Literal["px", "mm", "cm", "um", "inch"]
 RotationTags = Literal["apply", "ignore"]
 OutputFormat = Literal["long", "wide", "tps", "morphoj"]
 
+SEMILANDMARKS_HELP = (
+    "Resample each curve to this many equally spaced points, or leave curves out with 0. "
+    "By default, a curve keeps its points if most specimens have the same few."
+)
+
+
+def check_semilandmarks(count: int | None) -> int | None:
+    """Refuse a number of points that makes no curve."""
+    if count and not 3 <= count <= 1000:
+        raise ValueError("A curve takes from 3 to 1,000 semilandmarks. With 0, curves are left out.")
+    return count
+
 
 class LandmarkInput(BaseModel, frozen=True, extra="forbid"):
     landmarks: tuple[Path, ...] | None = Field(

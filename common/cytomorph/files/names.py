@@ -9,6 +9,8 @@ IMAGE_SUFFIXES = frozenset(
 )
 # The picture that training leaves beside its model. It is never taken for a specimen.
 OVERLAY_SUFFIX = ".annotations.jpg"
+# The table of sliding semilandmarks, beside a landmark file with curves.
+SLIDERS_SUFFIX = ".sliders.csv"
 # What a numbered frame of a video is called.
 FRAME = "frame_"
 

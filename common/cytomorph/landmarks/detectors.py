@@ -15,6 +15,8 @@ from cytomorph.landmarks.presets import Preset
 from cytomorph.landmarks.scoring import score_landmarks
 from cytomorph.landmarks.stored import Arrays, Meta
 from cytomorph.parallel import map_in_threads
+from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.several import reading_order
 
 # Imported on use, so that a job loads the kernels of one method only.
 _CLASSES = {
@@ -24,6 +26,8 @@ _CLASSES = {
     "lc": ("cytomorph.landmarks.published.lc", "LindnerCootes"),
     "dmbl": ("cytomorph.landmarks.published.dmbl", "Dmbl"),
 }
+
+ONLY_ONE = "The {} method finds one specimen an image. Train the cascade to find several."
 
 
 class Detector(ABC):
@@ -48,6 +52,7 @@ class Detector(ABC):
     """
 
     method: ClassVar[str]
+    finds_several: ClassVar[bool] = False
     names_: tuple[str, ...]
     image_counts_: tuple[int, ...]
     held_out_points_: FloatArray
@@ -120,6 +125,17 @@ class Detector(ABC):
         images = [image] if isinstance(image, PathLike) else image
         return list(map_in_threads(lambda one: self._predict_one(_pixels(one)), images, n_jobs))
 
+    def predict_several(self, image: Image) -> list[Prediction]:
+        """Place the landmarks on every specimen in one image, whatever its pose. Only the cascade can.
+
+        Returns
+        -------
+        A prediction for each specimen, in rows from the top and from left to right. There may be none.
+        """
+        self._check_fitted()
+        found = [prediction for prediction in self._find_several(_pixels(image)) if prediction.found]
+        return [found[index] for index in reading_order([as_complex(one.points) for one in found])]
+
     def score(self, images: Sequence[Image], points: FloatArray, *, n_jobs: int | None = None) -> float:
         """Give the mean radial error in pixels with a minus sign, since scikit-learn takes higher for better.
 
@@ -148,6 +164,9 @@ class Detector(ABC):
 
     @abstractmethod
     def _predict_one(self, image: Image) -> Prediction: ...
+
+    def _find_several(self, image: Image) -> list[Prediction]:
+        raise ModelError(ONLY_ONE.format(self.method))
 
     @classmethod
     def _param_names(cls) -> tuple[str, ...]:

@@ -29,6 +29,8 @@ class Prediction:
         Whether the specimen is the mirror image of most training specimens.
     absent : (n_landmarks,) array
         The landmarks that seem not to be there: outside the frame, broken off or covered. Their points are a guess.
+    has_company
+        Whether the image plainly holds another specimen, which was not asked for.
     """
 
     points: FloatArray
@@ -38,6 +40,7 @@ class Prediction:
     found: bool = True
     mirrored: bool = False
     absent: BoolArray = field(default_factory=lambda: np.empty(0, bool))
+    has_company: bool = False
 
     def __post_init__(self) -> None:
         if not len(self.absent):

@@ -79,6 +79,8 @@ def _predict(inputs: Path, outputs: Path, model_file: Path) -> None:
     prediction = model.predict(pixels)
     if not prediction.found:
         raise CytomorphError("nothing in this image looks like the specimens that the model was trained on.")
+    if prediction.has_company:
+        print("This image holds more than one specimen, and only one got points.")
     present = ~prediction.absent
     names, confidence, radius = (
         list(compress(model.names_, present)),

@@ -8,6 +8,7 @@ import numpy as np
 
 from cytomorph.arrays import BoolArray, FloatArray, Image, IntArray
 from cytomorph.errors import CytomorphError
+from cytomorph.landmarks.cropping import Crop
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.scoring import Scores, nearest_reference, radial_errors, score_landmarks
 from cytomorph.report import landmark_figures as figures
@@ -44,6 +45,8 @@ class LandmarkReport:
         Of each image, where known.
     label_next
         The images that would teach the model most, which head that list.
+    close_ups
+        Whether overlays show only the specimen, as its image may hold several.
     learning_curve
         The mean error in pixels, by the number of training images.
     """
@@ -64,6 +67,7 @@ class LandmarkReport:
     learning_curve: Mapping[int, float] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     method: str = ""
+    close_ups: bool = False
 
     def page(self) -> bytes:
         sections: dict[str, Any] = dict.fromkeys(["scores", "agreement", "shape_space", "curve", "methods", "legend"])
@@ -161,7 +165,11 @@ class LandmarkReport:
         points = self.points[index]
         if reference is None and self.predictions[index].found:
             points = np.where(self.predictions[index].absent[:, None], np.nan, points)
-        return picture_uri(draw_overlay(image, points, reference=reference, longest_side=720))
+        if self.close_ups:
+            crop = Crop.around(self.points[index], 0, (image.shape[1], image.shape[0]))
+            image, points = crop.of(image), points - crop[:2]
+            reference = None if reference is None else reference - crop[:2]
+        return picture_uri(draw_overlay(image, points, reference=reference, names=self.names, longest_side=720))
 
 
 def _have_shape(points: FloatArray) -> BoolArray:

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from cytomorph.arrays import ByteArray, FloatArray, Image
+from cytomorph.shapes.curves import find_curves, on_curves
 
 # Orange and blue stay apart for colour-blind readers.
 POINT_COLOUR, REFERENCE_COLOUR = (235, 80, 10), (0, 105, 190)
@@ -18,19 +19,24 @@ def draw_overlay(
     points: FloatArray,
     *,
     reference: FloatArray | None = None,
+    names: Sequence[str] = (),
     caption: str = "",
     longest_side: int = 1200,
 ) -> ByteArray:
     """Draw (n_landmarks, 2) points as dots, numbered from 1, and any reference points as rings. NaN is left out.
 
-    The RGB result is reduced to `longest_side` if the image is larger.
+    The curves among `names` are drawn as lines. The RGB result is reduced to `longest_side` if the image is larger.
     """
     picture = _for_display(image, longest_side)
     zoom = np.divide(picture.shape[1::-1], image.shape[1::-1])
-    for point in () if reference is None else (reference + 0.5) * zoom - 0.5:
+    is_landmark = ~on_curves(names) if len(names) else np.ones(len(points), bool)
+    for own, colour in [*([] if reference is None else [(reference, REFERENCE_COLOUR)]), (points, POINT_COLOUR)]:
+        for _, at, closed in find_curves(names):
+            _curve(picture, (own[at] + 0.5) * zoom - 0.5, colour, closed=closed)
+    for point in () if reference is None else (reference[is_landmark] + 0.5) * zoom - 0.5:
         _circle(picture, point, 7, REFERENCE_COLOUR, 1)
     for number, point in enumerate((points + 0.5) * zoom - 0.5, start=1):
-        if np.isfinite(point).all():
+        if np.isfinite(point).all() and is_landmark[number - 1]:
             _circle(picture, point, 4, WHITE, cv2.FILLED)
             _circle(picture, point, 3, POINT_COLOUR, cv2.FILLED)
             _label(picture, str(number), point[0] + 7, point[1] - 8)
@@ -68,6 +74,15 @@ def _circle(picture: ByteArray, centre: FloatArray, radius: int, colour: tuple[i
     if np.isfinite(centre).all():
         fixed = [round(value * 2**_SUBPIXEL_BITS) for value in centre.tolist()]
         cv2.circle(picture, fixed, radius << _SUBPIXEL_BITS, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+
+def _curve(picture: ByteArray, points: FloatArray, colour: tuple[int, int, int], *, closed: bool) -> None:
+    for ends in np.stack([points, np.roll(points, -1, axis=0)], axis=1)[: None if closed else -1]:
+        if np.isfinite(ends).all():
+            start, end = np.rint(ends * 2**_SUBPIXEL_BITS).astype(int).tolist()
+            cv2.line(picture, start, end, colour, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
+    for point in points:
+        _circle(picture, point, 2, colour, cv2.FILLED)
 
 
 def _label(picture: ByteArray, text: str, x: float, y: float) -> None:

@@ -11,7 +11,7 @@ from cytomorph.dataset import Dataset, ImageRef, Specimen
 from cytomorph.files.errors import FileError, LandmarkFileError
 from cytomorph.files.images import ImageHeader
 from cytomorph.files.landmarks import LandmarkTable
-from cytomorph.files.landmarks.merging import merged, one_for_each_image
+from cytomorph.files.landmarks.merging import by_image, merged
 from cytomorph.files.landmarks.pixels import check_inside, in_pixels, lie_outside
 from cytomorph.files.names import counted, some_of
 
@@ -44,7 +44,7 @@ def on_images(table: LandmarkTable, images: NamedImages) -> LandmarkTable:
     refs = {image.key: image for image in images.images}
 
     def header(specimen: Specimen) -> ImageHeader | None:
-        if specimen.key is None or not (specimen.is_digitised or specimen.curves):
+        if specimen.key is None or not specimen.is_digitised:
             return None
         found = images.header(refs[specimen.key])
         return replace(found, pixel_size=images.slicer_spacing(refs[specimen.key])) if table.unit == "slicer" else found
@@ -53,7 +53,7 @@ def on_images(table: LandmarkTable, images: NamedImages) -> LandmarkTable:
 
 
 def paired(tables: Sequence[LandmarkTable], images: NamedImages) -> Dataset:
-    """Make one dataset, with a specimen for each image, of located tables.
+    """Make one dataset of located tables.
 
     A specimen whose image cannot be read stays, without its points, so that the job reports that image.
     """
@@ -67,8 +67,12 @@ def paired(tables: Sequence[LandmarkTable], images: NamedImages) -> Dataset:
                 f"{table.source}: none of its images ({some_of(listed, 3)}) is in {images}, "
                 f"which holds {some_of([images.name(image) for image in images.images], 3)}."
             )
-        own = one_for_each_image(replace(table, specimens=[one for one in table.specimens if one.key]))
-        specimens = [one if _is_readable(refs[key], images) else _unread(one) for key, one in own.items()]
+        own = by_image(replace(table, specimens=[one for one in table.specimens if one.key]))
+        specimens = [
+            one
+            for key, several in own.items()
+            for one in (several if _is_readable(refs[key], images) else [_unread(several[0])])
+        ]
         found.append(on_images(replace(table, specimens=specimens), images).with_y_axis("down"))
     table = merged(found)
     specimens = [replace(one, image=refs[one.ref.key].name) for one in table.specimens]
@@ -109,7 +113,7 @@ def _is_readable(image: ImageRef, images: NamedImages) -> bool:
 
 
 def _unread(specimen: Specimen) -> Specimen:
-    return replace(specimen.without(specimen.present), curves=())
+    return replace(specimen.without(specimen.present), number=None)
 
 
 def _check_most_are_inside(dataset: Dataset) -> None:

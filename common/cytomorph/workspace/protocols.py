@@ -1,6 +1,6 @@
 """The four things that a job needs from the place where it runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -10,6 +10,7 @@ from cytomorph.dataset import Dataset
 from cytomorph.dataset import ImageRef as ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.landmarks.prediction import Prediction
+from cytomorph.shapes.semilandmarks import Semilandmarks
 
 NEEDS_FOLDER = (
     "--scheduler needs a folder that the cluster's workers can read too. "
@@ -21,7 +22,9 @@ class WorkspaceLostError(CytomorphError):
     """The whole workspace is out of reach, so the job ends instead of leaving out one image after another."""
 
 
-SavePrediction = Callable[[ImageRef, Prediction], None]
+class SavePrediction(Protocol):
+    def __call__(self, image: ImageRef, /, *predictions: Prediction) -> None:
+        """Store the prediction for each specimen on an image, of which there is at least one."""
 
 
 class ImageSource(Protocol):
@@ -45,11 +48,16 @@ class ImageSource(Protocol):
 
 
 class AnnotationStore(Protocol):
-    def read(self, images: Sequence[ImageRef]) -> Dataset:
+    def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
         """Read the points that people placed, corrected or accepted on these images, in their order."""
 
-    def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> AbstractContextManager[SavePrediction]:
-        """Give a function that stores one image's prediction. Called from several threads, in any order."""
+    def writing(
+        self, names: Sequence[str], *, keep_flagged: bool = False, several: bool = False
+    ) -> AbstractContextManager[SavePrediction]:
+        """Give a function that stores one image's predictions. Called from several threads, in any order.
+
+        With `several`, specimens are numbered, and keep the numbers of those that lay in their places before.
+        """
 
 
 class ArtefactStore(Protocol):
@@ -89,7 +97,7 @@ class Workspace:
     annotations: AnnotationStore
     artefacts: ArtefactStore
     progress: Progress
-    resumed: Mapping[ImageRef, Prediction] = field(default_factory=dict)
+    resumed: Mapping[ImageRef, Sequence[Prediction]] = field(default_factory=dict)
 
     def for_cluster(self) -> "Workspace":
         """Give a workspace from which other machines can read the images, or raise a CytomorphError."""

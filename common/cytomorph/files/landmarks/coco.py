@@ -5,7 +5,7 @@ import math
 from pydantic import Field
 
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals
+from cytomorph.files.landmarks.entries import Entry, Parsed, numbered
 from cytomorph.files.landmarks.json_files import Coordinate, Schema, Size, validated
 from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.names import numbered_names, some_of
@@ -39,22 +39,19 @@ class _Dataset(Schema):
 
 def parse_coco(content: object, source: str) -> Parsed:
     dataset = validated(_Dataset, content, source, "COCO keypoint JSON")
-    entries = {
-        image.id: Entry(f"{source}, image {image.id}", image.file_name, width=image.width, height=image.height)
-        for image in dataset.images
-    }
+    images = {image.id: image for image in dataset.images}
+    entries: dict[str, list[Entry]] = {id: [] for id in images}
     if len(entries) < len(dataset.images):
         raise LandmarkFileError(f"{source}: two images have the same id.")
     annotations = [annotation for annotation in dataset.annotations if any(annotation.keypoints)]
     names = _landmark_names(dataset, annotations, source)
     for annotation in annotations:
-        if (entry := entries.get(annotation.image_id)) is None:
+        if annotation.image_id not in images:
             raise LandmarkFileError(
                 f"{source}: an annotation refers to image {annotation.image_id}, which is not listed."
             )
-        if entry.points:
-            raise several_animals(entry.where, entry.image)
-        values = annotation.keypoints
+        entry, values = _entry(images[annotation.image_id], source), annotation.keypoints
+        entries[annotation.image_id].append(entry)
         if len(values) != 3 * len(names):
             raise LandmarkFileError(
                 f"{entry.where}: has {len(values)} keypoint values, but {len(names)} keypoints need {3 * len(names)}."
@@ -62,7 +59,11 @@ def parse_coco(content: object, source: str) -> Parsed:
         for name, x, y, visibility in zip(names, values[::3], values[1::3], values[2::3], strict=True):
             # Visibility 1 is a hidden point whose position was marked all the same.
             entry.add(name, Point(x, y, confidence=annotation.score) if visibility else Point())
-    return Parsed(list(entries.values()), "down")
+    return Parsed([one for id in images for one in numbered(entries[id] or [_entry(images[id], source)])], "down")
+
+
+def _entry(image: _Image, source: str) -> Entry:
+    return Entry(f"{source}, image {image.id}", image.file_name, width=image.width, height=image.height)
 
 
 def _landmark_names(dataset: _Dataset, annotations: list[_Annotation], source: str) -> tuple[str, ...]:

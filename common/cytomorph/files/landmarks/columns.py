@@ -23,7 +23,9 @@ def cell(name: str) -> str:
 def specimen_columns(table: LandmarkTable) -> dict[str, list[str]]:
     """Give a cell for each specimen, by heading."""
     specimens = table.specimens
+    has_several = any(one.number for one in specimens)
     own = {
+        "specimen": [str(one.number or 1) if has_several else "" for one in specimens],
         "id": [cell(one.id or "") for one in specimens],
         "scale": [spell(one.scale) for one in specimens],
         "mirrored": [_TRUTHS[one.mirrored] for one in specimens],

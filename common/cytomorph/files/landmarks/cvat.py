@@ -1,13 +1,14 @@
-"""CVAT's XML for images: skeletons, or points with a label each."""
+"""CVAT's XML for images: skeletons or points with a label each, and polylines and polygons."""
 
 from xml.etree.ElementTree import Element
 
 from cytomorph.dataset import Origin
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals
+from cytomorph.files.landmarks.entries import Entry, Parsed, numbered, ungrouped
 from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.landmarks.numbers import NumberReader
 
+_CURVES = ("polyline", "polygon")
 _ORIGINS = {"auto": Origin.PREDICTED, "semi-auto": Origin.CORRECTED}
 
 
@@ -19,21 +20,41 @@ def parse_cvat(root: Element, source: str) -> Parsed:
     named = not any(";" in shape.get("points", "") for image in images for shape in image.iterfind("points"))
     entries = []
     for number, image in enumerate(images, start=1):
-        entry = Entry(f"{source}, image {number}", image.get("name", "").strip())
-        if not entry.image:
-            raise LandmarkFileError(f"{entry.where}: has no name attribute.")
-        entry.fields |= {side: numbers.read_size(image.get(side, ""), entry.where) for side in ("width", "height")}
-        skeletons, loose = image.findall("skeleton"), image.findall("points")
-        groups = {shape.get("group_id", "0") for shape in loose} - {"0"}
-        if (count := max(len(skeletons), len(groups), 0 if named else len(loose))) > 1:
-            raise several_animals(entry.where, f"{count} on {entry.image}")
-        shapes = [(shape, skeleton) for skeleton in skeletons for shape in skeleton.iterfind("points")]
-        for shape, owner in (*shapes, *zip(loose, loose, strict=True)):
-            origin = _ORIGINS.get(shape.get("source") or owner.get("source", ""))
-            for point in _points(shape, origin, numbers, entry.where):
-                entry.add(shape.get("label", "").strip() if named else None, point)
-        entries.append(entry)
+        where, name = f"{source}, image {number}", image.get("name", "").strip()
+        if not name:
+            raise LandmarkFileError(f"{where}: has no name attribute.")
+        size = {side: numbers.read_size(image.get(side, ""), where) for side in ("width", "height")}
+        specimens = _by_specimen(image, where, named=named)
+        for entry, owners in zip(numbered([Entry(where, name, **size) for _ in specimens]), specimens, strict=True):
+            for owner in owners:
+                for shape in owner.iterfind("points") if owner.tag == "skeleton" else [owner]:
+                    origin, label = _ORIGINS.get(shape.get("source") or owner.get("source", "")), shape.get("label", "")
+                    _add(entry, shape.tag, label, _points(shape, origin, numbers, where), named=named)
+            entries.append(entry)
     return Parsed(entries, "down", named)
+
+
+def _by_specimen(image: Element, where: str, *, named: bool) -> list[list[Element]]:
+    """Each skeleton or unnamed set of points is a specimen. Other shapes belong to one by their group."""
+    shapes = [shape for shape in image if shape.tag in ("skeleton", "points", *_CURVES)]
+    whole = [shape for shape in shapes if shape.tag == "skeleton" or (shape.tag == "points" and not named)]
+    groups: dict[object, list[Element]] = {}
+    for shape in shapes:
+        group = shape.get("group_id", "0")
+        groups.setdefault(shape if group == "0" and shape in whole else group, []).append(shape)
+    if len(groups.keys() - {"0"}) <= 1:
+        return [shapes]
+    if "0" in groups:
+        raise ungrouped(where, groups["0"][0].get("label", ""))
+    return list(groups.values())
+
+
+def _add(entry: Entry, kind: str, label: str, points: list[Point], *, named: bool) -> None:
+    if kind in _CURVES:
+        entry.add_curve(label, points, closed=kind == "polygon")
+        return
+    for point in points:
+        entry.add(label.strip() if named else None, point)
 
 
 def _points(shape: Element, origin: Origin | None, numbers: NumberReader, where: str) -> list[Point]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.dataset import Origin, Specimen
+from cytomorph.dataset import Curve, Origin, Specimen
 from cytomorph.files.choices import YAxis
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.marks import DECIMALS, Point, has_check_digits, settled
@@ -34,7 +34,19 @@ class Entry:
     def __init__(self, where: str, image: str, **fields: Any) -> None:
         self.where, self.image, self.fields = where, image, fields
         self.points: dict[str, Point] = {}
+        self.curves: dict[str, Curve] = {}
         self.cells: dict[str, dict[str, str]] = {}
+
+    def add_curve(self, name: str, points: Sequence[Point], *, closed: bool = False) -> None:
+        name = unicodedata.normalize("NFC", name.strip()) or str(len(self.curves) + 1)
+        if name in self.curves:
+            raise LandmarkFileError(f"{self.where}: {self.image} has two curves called {name}. Join or rename them.")
+        gaps = [point[:2] in SENTINELS or math.isnan(point.x + point.y) for point in points]
+        marked = settled(
+            [one._replace(x=math.nan, y=math.nan) if gap else one for one, gap in zip(points, gaps, strict=True)]
+        )
+        values, origin = _values(marked), tuple(point.origin for point in marked)
+        self.curves[name] = Curve(name, values[:, :2], closed, origin, values[:, 2], values[:, 3])
 
     def add(self, name: str | None, point: Point, where: str | None = None) -> str:
         """Add a point, and give its name. Without one, it is numbered by its position."""
@@ -70,22 +82,34 @@ def three_dimensional(where: str) -> LandmarkFileError:
     return LandmarkFileError(f"{where}: holds 3D landmarks. Only 2D positions on images can be used.")
 
 
-def several_animals(where: str, detail: str) -> LandmarkFileError:
-    return LandmarkFileError(
-        f"{where}: has several animals or objects in one image ({detail}). "
-        "Cytomorph places one set of landmarks on an image, so crop the images to one specimen each."
-    )
+def ungrouped(where: str, label: str) -> LandmarkFileError:
+    return LandmarkFileError(f"{where}: has several specimens, and {label!r} belongs to none. Put it into its group.")
+
+
+def numbered(entries: list[Entry]) -> list[Entry]:
+    """Number the specimens on one image, if there are several."""
+    for number, entry in enumerate(entries if len(entries) > 1 else (), start=1):
+        entry.fields["number"] = number
+    return entries
+
+
+def numbered_by_image(entries: list[Entry]) -> list[Entry]:
+    """Number the specimens of a format whose every record is another one."""
+    by_image: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_image.setdefault(entry.image, []).append(entry)
+    return [entry for several in by_image.values() for entry in numbered(several)]
 
 
 def named_twice(parsed: Parsed, stated: str) -> Parsed:
-    """Weigh the name that a file of one specimen states for its image against the file's own name, which wins."""
-    (entry,) = parsed.entries
-    folder, slash, own = entry.image.rpartition("/")
+    """Weigh the name that a file of one image states for it against the file's own name, which wins."""
     name = re.split(r"[\\/]", stated)[-1]
-    if without_image_suffix(name).casefold() == without_image_suffix(own).casefold():
-        entry.image = folder + slash + name
-    elif stated:
-        parsed.aliases[entry.image] = stated
+    for entry in parsed.entries:
+        folder, slash, own = entry.image.rpartition("/")
+        if without_image_suffix(name).casefold() == without_image_suffix(own).casefold():
+            entry.image = folder + slash + name
+        elif stated:
+            parsed.aliases[entry.image] = stated
     return parsed
 
 
@@ -107,18 +131,28 @@ def assemble(source: str, parsed: Parsed) -> LandmarkTable:
 
 def _specimen(entry: Entry, names: Sequence[str]) -> Specimen:
     points = settled(_with_checked_digits([entry.points.get(name, Point()) for name in names]))
-    values = np.array([(point.x, point.y, point.confidence, point.radius) for point in points], float).reshape(-1, 4)
+    values, curves = _values(points), tuple(entry.curves.values())
     if not np.nan_to_num(values[:, :2]).any():  # Zeros throughout stand for "not digitised yet".
         values[:, :2] = np.nan
     origin = tuple(point.origin for point in points)
     specimen = Specimen(
-        entry.image, values[:, :2], origin=origin, confidence=values[:, 2], radius=values[:, 3], **entry.fields
+        entry.image,
+        values[:, :2],
+        origin=origin,
+        confidence=values[:, 2],
+        radius=values[:, 3],
+        curves=curves,
+        **entry.fields,
     )
     extras = {
         heading: next(iter(cells.values())) if len({*cells.values()}) == 1 else tuple(cells.get(n, "") for n in names)
         for heading, cells in entry.cells.items()
     }
     return replace(specimen, extras={**specimen.extras, **extras}) if extras else specimen
+
+
+def _values(points: Sequence[Point]) -> FloatArray:
+    return np.array([(point.x, point.y, point.confidence, point.radius) for point in points], float).reshape(-1, 4)
 
 
 def _with_checked_digits(points: list[Point]) -> list[Point]:
@@ -201,10 +235,14 @@ def _check_positions(points: FloatArray, parsed: Parsed, names: Sequence[str]) -
         )
 
 
+def _has_traced(specimen: Specimen) -> bool:
+    return any(np.isfinite(curve.points).any() for curve in specimen.curves)
+
+
 def _remarks(specimens: Sequence[Specimen], aliases: dict[str, str]) -> list[str]:
     findings = {
         "A file's name and its content name different images": [f"{a} (not {b})" for a, b in aliases.items()],
-        "Not digitised": [specimen.image for specimen in specimens if not specimen.is_digitised],
+        "Not digitised": [one.label for one in specimens if not (one.is_digitised or _has_traced(one))],
         "A point at 0, 0 is taken as a position, not as a gap": [
             specimen.image for specimen in specimens if (specimen.points == 0).all(axis=1).any()
         ],

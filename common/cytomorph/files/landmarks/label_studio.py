@@ -1,6 +1,7 @@
 """Label Studio's JSON and JSON-MIN exports, whose coordinates are percentages of the image's size."""
 
 import re
+from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
@@ -8,7 +9,7 @@ from pydantic import AliasChoices, Field
 
 from cytomorph.dataset import Origin
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals
+from cytomorph.files.landmarks.entries import Entry, Parsed, numbered, ungrouped
 from cytomorph.files.landmarks.json_files import Coordinate, Schema, Size, validated
 from cytomorph.files.landmarks.marks import Point
 from cytomorph.files.names import without_image_suffix
@@ -18,15 +19,24 @@ _KIND = "a Label Studio export"
 _ORIGINS = {"prediction": Origin.ACCEPTED, "prediction-changed": Origin.CORRECTED}
 
 
-class _Keypoint(Schema):
-    x: Coordinate
-    y: Coordinate
-    keypointlabels: list[str] = Field(min_length=1, max_length=1)
+class _Region(Schema):
+    id: str | None = None
     original_width: Size = None
     original_height: Size = None
     image_rotation: float | None = None
     origin: str | None = None
     parent: str | None = Field(default=None, alias="parentID")
+
+
+class _Keypoint(_Region):
+    x: Coordinate
+    y: Coordinate
+    labels: list[str] = Field(min_length=1, max_length=1, alias="keypointlabels")
+
+
+class _Polygon(_Region):
+    points: list[tuple[Coordinate, Coordinate]]
+    labels: list[str] = Field(min_length=1, max_length=1, alias="polygonlabels")
 
 
 class _Annotation(Schema):
@@ -44,44 +54,58 @@ class _Task(Schema):
 
 def parse_label_studio(content: object, source: str) -> Parsed:
     tasks = validated(list[dict[str, Any]], content if isinstance(content, list) else [content], source, _KIND)
-    entries = [_entry(task, f"{source}, task {number}") for number, task in enumerate(tasks, start=1)]
-    if not any(entry.points for entry in entries):
-        raise LandmarkFileError(f"{source}: is a list in JSON, but has none of Label Studio's labelled keypoints.")
-    if any(entry.points and not (entry.fields["width"] and entry.fields["height"]) for entry in entries):
+    entries = [one for number, task in enumerate(tasks, start=1) for one in _entries(task, f"{source}, task {number}")]
+    marked = [entry for entry in entries if entry.points or entry.curves]
+    if not marked:
+        raise LandmarkFileError(
+            f"{source}: is a list in JSON, but has none of Label Studio's labelled keypoints or polygons."
+        )
+    if not all(entry.fields["width"] and entry.fields["height"] for entry in marked):
         return Parsed(entries, "down", unit="percent")
-    for entry in entries:
+    for entry in marked:
+        width, height = entry.fields["width"], entry.fields["height"]
         for name, point in entry.points.items():
-            x, y = point.x * entry.fields["width"] / 100, point.y * entry.fields["height"] / 100
-            entry.points[name] = point._replace(x=round(x, 9), y=round(y, 9))
+            entry.points[name] = point._replace(x=round(point.x * width / 100, 9), y=round(point.y * height / 100, 9))
+        for name, curve in entry.curves.items():
+            entry.curves[name] = replace(curve, points=(curve.points * [width, height] / 100).round(9))
     return Parsed(entries, "down")
 
 
-def _entry(content: dict[str, Any], where: str) -> Entry:
+def _entries(content: dict[str, Any], where: str) -> list[Entry]:
     task = validated(_Task, content if "data" in content else _in_full(content), where, _KIND)
-    entry = Entry(where, _image_name(task.data, where))
+    image = _image_name(task.data, where)
     submitted = [one for one in task.annotations if not one.was_cancelled]
     opinions = [one for one in submitted if one.ground_truth] or submitted
     if len(opinions) > 1:
-        raise LandmarkFileError(f"{where}: {entry.image} has {len(opinions)} annotations. Keep one for each image.")
+        raise LandmarkFileError(f"{where}: {image} has {len(opinions)} annotations. Keep one for each image.")
     predictions = [one for one in task.predictions if isinstance(one, _Annotation) and not task.annotations]
     results = [result for one in opinions or predictions[-1:] for result in one.result]
-    keypoints = [
-        validated(_Keypoint, result | value, where, _KIND)
+    regions = [
+        validated(kind, result | value, where, _KIND)
         for result in results
-        if isinstance(value := result.get("value"), dict) and "keypointlabels" in value
+        for key, kind in (("keypointlabels", _Keypoint), ("polygonlabels", _Polygon))
+        if isinstance(value := result.get("value"), dict) and key in value
     ]
-    if len(parents := {keypoint.parent for keypoint in keypoints} - {None}) > 1:
-        raise several_animals(where, f"{len(parents)} regions on {entry.image}")
-    for keypoint in keypoints:
-        if (keypoint.image_rotation or 0) % 360:
+    # A specimen is a region, such as a box or its outline, with the keypoints below it.
+    parents = list(dict.fromkeys(region.parent for region in regions if region.parent))
+    entries = numbered([Entry(where, image) for _ in range(len(parents) or 1)])
+    for region in regions:
+        assert isinstance(region, _Keypoint | _Polygon)
+        if (region.image_rotation or 0) % 360:
             raise LandmarkFileError(
-                f"{where}: {entry.image} was turned in Label Studio, and the export does not say whether its points "
+                f"{where}: {image} was turned in Label Studio, and the export does not say whether its points "
                 "were. Turn it back there, and export again."
             )
-        entry.fields |= {"width": keypoint.original_width, "height": keypoint.original_height}
-        origin = _ORIGINS.get(keypoint.origin or "") if opinions else Origin.PREDICTED
-        entry.add(keypoint.keypointlabels[0].strip(), Point(keypoint.x, keypoint.y, origin))
-    return entry
+        if len(parents) > 1 and (region.parent or region.id) not in parents:
+            raise ungrouped(where, region.labels[0])
+        entry = entries[parents.index(region.parent or region.id or "") if len(parents) > 1 else 0]
+        entry.fields |= {"width": region.original_width, "height": region.original_height}
+        origin = _ORIGINS.get(region.origin or "") if opinions else Origin.PREDICTED
+        if isinstance(region, _Keypoint):
+            entry.add(region.labels[0].strip(), Point(region.x, region.y, origin))
+        else:
+            entry.add_curve(region.labels[0], [Point(x, y, origin) for x, y in region.points], closed=True)
+    return entries
 
 
 def _in_full(task: dict[str, Any]) -> dict[str, Any]:

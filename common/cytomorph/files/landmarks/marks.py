@@ -25,6 +25,7 @@ _FLAGS = {
     ("as_displayed", True): "as displayed",
     ("as_displayed", False): "as stored",
 }
+_COUNT = re.compile(r"(closed|number) ([1-9][0-9]{0,5})")
 _CHECKS = 1000
 
 Position = tuple[float, float]
@@ -93,9 +94,13 @@ def read_position(cell: str) -> Position | None:
     return None if match is None else (int(match[1]) / 10**DECIMALS, int(match[2]) / 10**DECIMALS)
 
 
-def comment_of(specimen: Specimen) -> str:
-    """Mark a TPS record. It is in lower case, since some readers look for ID or SCALE anywhere in a line."""
+def comment_of(specimen: Specimen, closed: Sequence[int] = ()) -> str:
+    """Mark a TPS record, and number its `closed` curves.
+
+    It is in lower case, since some readers look for ID or SCALE anywhere in a line.
+    """
     flags = [word for (name, value), word in _FLAGS.items() if getattr(specimen, name) is value]
+    flags += [f"closed {number}" for number in closed] + [f"number {specimen.number}"] * (specimen.number is not None)
     if not flags and set(specimen.origin) <= {None, Origin.PLACED}:
         return ""
     rows = zip(specimen.origin, position_cells(specimen), specimen.confidence, specimen.radius, strict=True)
@@ -109,11 +114,12 @@ def comment_of(specimen: Specimen) -> str:
 
 
 class Comment(NamedTuple):
-    """A TPS comment, split into the user's own text, the specimen's flags, and its marked points."""
+    """A TPS comment, split into the user's own text, the specimen's flags, its marked points and its closed curves."""
 
     text: str
-    flags: dict[str, bool]
+    flags: dict[str, int]
     points: list[Point]
+    closed: Sequence[int] = ()
 
 
 def read_comment(comment: str, points: Sequence[Point]) -> Comment:
@@ -121,8 +127,10 @@ def read_comment(comment: str, points: Sequence[Point]) -> Comment:
     if not start:
         return Comment(comment, {}, list(points))
     *parts, last = (part.strip() for part in rest.split(";"))
-    flags = {name: value for (name, value), word in _FLAGS.items() if word in parts}
-    marks = [_read_mark(part) for part in parts if part not in _FLAGS.values()]
+    flags: dict[str, int] = {name: value for (name, value), word in _FLAGS.items() if word in parts}
+    counts = [match for part in parts if (match := _COUNT.fullmatch(part))]
+    flags |= {match[1]: int(match[2]) for match in counts if match[1] == "number"}
+    marks = [_read_mark(part) for part in parts if part not in _FLAGS.values() and not _COUNT.fullmatch(part)]
     if not last.startswith("end"):  # It was cut short, so nothing speaks for the later points.
         marks = [*marks, *[Point(origin=Origin.PREDICTED)] * len(points)][: len(points)]
     elif len(marks) != len(points):  # Landmarks were added or removed, so predictions are known by position.
@@ -134,7 +142,7 @@ def read_comment(comment: str, points: Sequence[Point]) -> Comment:
         point if mark.origin is Origin.REJECTED and not math.isnan(point.x) else mark._replace(x=point.x, y=point.y)
         for point, mark in zip(points, marks, strict=True)
     ]
-    return Comment(text.strip(), flags, marked)
+    return Comment(text.strip(), flags, marked, [int(match[2]) for match in counts if match[1] == "closed"])
 
 
 def _read_mark(text: str) -> Point:

@@ -9,6 +9,8 @@ from cytomorph.dataset import Origin, Specimen
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.table import LandmarkTable
 from cytomorph.files.names import some_of
+from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.several import match_specimens
 
 _RANKS = {None: 0, Origin.PREDICTED: 1, Origin.ACCEPTED: 2, Origin.REJECTED: 3, Origin.CORRECTED: 4, Origin.PLACED: 4}
 # Formats round differently.
@@ -16,18 +18,22 @@ _SAME_PLACE = 1.0
 _LABELS = ("id", "scale", "width", "height", "mirrored", "reflected", "group", "as_displayed")
 
 
-def one_for_each_image(table: LandmarkTable) -> dict[str, Specimen]:
-    """Give the specimens by their image's key, or by its name where it has not been found."""
-    specimens: dict[str, Specimen] = {}
-    for specimen in table.specimens:
-        first = specimens.setdefault(specimen.ref.key, specimen)
-        if first is not specimen and specimen.is_digitised:
-            if first.is_digitised:
-                raise LandmarkFileError(
-                    f"{table.source}: two specimens, {first.image} and {specimen.image}, both belong to one image. "
-                    "Keep one set of landmarks for each image."
-                )
-            specimens[specimen.ref.key] = specimen
+def by_image(table: LandmarkTable) -> dict[str, list[Specimen]]:
+    """Give the specimens by their image's key, or by its name where it has not been found. Several are numbered."""
+    specimens: dict[str, list[Specimen]] = {}
+    for specimen in table.with_numbers().specimens:
+        specimens.setdefault(specimen.ref.key, []).append(specimen)
+    for key, listed in specimens.items():
+        # A numbered specimen without points may be a prediction that a person rejected.
+        numbers = {one.number for one in listed if one.is_digitised}
+        bare = {one.number: one for one in listed if one.number and one.number not in numbers and any(one.origin)}
+        several = specimens[key] = [*(one for one in listed if one.is_digitised), *bare.values()] or listed[:1]
+        if len(several) > 1 and len({one.number for one in several} - {None}) < len(several):
+            raise LandmarkFileError(
+                f"{table.source}: two specimens, {several[0].image} and {several[1].image}, both belong to one image, "
+                "and lie on top of each other. Keep one set of landmarks for each specimen."
+            )
+        several.sort(key=lambda one: one.number or 0)
     return specimens
 
 
@@ -37,14 +43,15 @@ def merged(tables: Sequence[LandmarkTable]) -> LandmarkTable:
         return tables[0]
     names, source = _shared_names(tables), " and ".join(table.source for table in tables)
     y_axis = tables[0].y_axis if all(table.y_axis == tables[0].y_axis for table in tables) else None
-    specimens: dict[str, Specimen] = {}
+    specimens: dict[str, list[Specimen]] = {}
     for table in tables:
-        for image, given in one_for_each_image(table.with_y_axis(y_axis or "down")).items():
-            specimen = given.reordered(table.names, names)
-            specimens[image] = _joined(specimens[image], specimen, names, source) if image in specimens else specimen
+        for image, given in by_image(table.with_y_axis(y_axis or "down")).items():
+            later = [specimen.reordered(table.names, names) for specimen in given]
+            specimens[image] = _all_joined(specimens[image], later, names, source) if image in specimens else later
+    every = [specimen for several in specimens.values() for specimen in several]
     notes = [f"{table.source}: {note}" for table in tables for note in table.notes]
     states_origins = any(table.states_origins for table in tables)
-    return LandmarkTable(source, names, [*specimens.values()], y_axis or "down", notes, "px", True, states_origins)
+    return LandmarkTable(source, names, every, y_axis or "down", notes, "px", True, states_origins)
 
 
 def _shared_names(tables: Sequence[LandmarkTable]) -> tuple[str, ...]:
@@ -59,13 +66,33 @@ def _shared_names(tables: Sequence[LandmarkTable]) -> tuple[str, ...]:
     return fullest.names
 
 
+def _all_joined(earlier: list[Specimen], later: list[Specimen], names: Sequence[str], source: str) -> list[Specimen]:
+    """Join an image's specimens by where they lie, since two files may number them differently."""
+    if all(one.number is None for one in (*earlier, *later)):
+        return [_joined(earlier[0], later[0], names, source)]
+    joined = {
+        one.number or 1: replace(one, number=one.number or 1) for one in earlier if one.is_digitised or one.number
+    }
+    known = list(joined)
+    matches = match_specimens(*([as_complex(one.points) for one in several] for several in (later, joined.values())))
+    for index, specimen in enumerate(later):
+        if index in matches:
+            joined[known[matches[index]]] = _joined(joined[known[matches[index]]], specimen, names, source)
+        elif specimen.is_digitised:
+            number = (
+                specimen.number if specimen.number and specimen.number not in joined else max(joined, default=0) + 1
+            )
+            joined[number] = replace(specimen, number=number)
+    return [joined[number] for number in sorted(joined)] or earlier
+
+
 def _joined(earlier: Specimen, later: Specimen, names: Sequence[str], source: str) -> Specimen:
     before, after = (np.array([_RANKS[origin] for origin in one.origin]) for one in (earlier, later))
     distances = np.linalg.norm(earlier.points - later.points, axis=1)
     are_peoples = np.minimum(before, after) == _RANKS[Origin.PLACED]
     if (disputed := are_peoples & (distances > _SAME_PLACE)).any():
         raise LandmarkFileError(
-            f"{source}: people put landmark {names[disputed.argmax()]} of {earlier.image} in two places, "
+            f"{source}: people put landmark {names[disputed.argmax()]} of {earlier.label} in two places, "
             f"{distances[disputed.argmax()]:.1f} pixels apart. Remove the wrong one from its file."
         )
     if earlier.scale and later.scale and not np.isclose(earlier.scale, later.scale, rtol=1e-3, atol=0):
@@ -79,7 +106,6 @@ def _joined(earlier: Specimen, later: Specimen, names: Sequence[str], source: st
         ),
         confidence=np.where(wins, later.confidence, earlier.confidence),
         radius=np.where(wins, later.radius, earlier.radius),
-        curves=earlier.curves or later.curves,
         extras={**later.extras, **earlier.extras},
         **{label: getattr(later, label) for label in _LABELS if getattr(earlier, label) is None},
     )

@@ -2,11 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable
 
 import numpy as np
 
-from cytomorph.arrays import FloatArray
 from cytomorph.files.errors import LandmarkFileError
 
 GAPS = frozenset({"", "na", "nan", "n/a", "#n/a", "null", "none", "?", "-", "."})
@@ -34,12 +32,6 @@ def spell(value: float | None, gap: str = "") -> str:
         return gap
     text = f"{value:z.12g}"
     return np.format_float_positional(float(text), trim="-") if "e" in text else text
-
-
-def read_curve(rows: Iterable[str]) -> FloatArray:
-    """Give the rows that hold an x and a y. A damaged curve must not cost a specimen its landmarks."""
-    pairs = (cells for row in rows if len(cells := row.replace(",", ".").split()) == 2)
-    return np.array([cells for cells in pairs if all(map(_PLAIN.fullmatch, cells))], float).reshape(-1, 2)
 
 
 class NumberReader:

@@ -22,12 +22,13 @@ from cytomorph.files.landmarks.labelme import parse_labelme
 from cytomorph.files.landmarks.matrices import looks_like_morphologika, looks_like_nts, parse_morphologika, parse_nts
 from cytomorph.files.landmarks.slicer import parse_fcsv, parse_markups
 from cytomorph.files.landmarks.stereomorph import parse_stereomorph
-from cytomorph.files.landmarks.table import COUNTED_FROM, LandmarkTable
+from cytomorph.files.landmarks.table import COUNTED_FROM, LandmarkTable, with_curves_as_points
 from cytomorph.files.landmarks.tables.recognising import parse_delimited, parse_workbook
 from cytomorph.files.landmarks.text import decode_text, numbered_lines
 from cytomorph.files.landmarks.tps import looks_like_tps, parse_tps
 from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
-from cytomorph.files.names import IMAGE_SUFFIXES, by_suffix, counted, some_of
+from cytomorph.files.names import IMAGE_SUFFIXES, SLIDERS_SUFFIX, by_suffix, counted, some_of
+from cytomorph.shapes.semilandmarks import Semilandmarks, with_curves
 
 # ImageJ gives its tab-separated results the suffix .xls.
 COORDINATE_SUFFIXES = frozenset({".csv", ".fcsv", ".json", ".nts", ".tps", ".tsv", ".txt", ".xls", ".xlsx", ".xml"})
@@ -43,6 +44,7 @@ def read_landmarks(
     y_axis: YAxis | None = None,
     names: Sequence[str] | None = None,
     unit: Unit | None = None,
+    semilandmarks: int | None = None,
 ) -> LandmarkTable:
     """Read a landmark file, or a folder with one coordinate file for each image.
 
@@ -54,9 +56,11 @@ def read_landmarks(
     y_axis
         Which way y points in the file. It is required where the format does not say, and overrules it where it does.
     names
-        New names for the landmarks, in order.
+        New names for the landmarks, in order, which those for the curves may follow.
     unit
         Of the coordinates. It overrules the file.
+    semilandmarks
+        Resample every curve to this many points, or leave curves out with 0. Their points follow the landmarks.
 
     Raises
     ------
@@ -64,10 +68,10 @@ def read_landmarks(
         With the file, the line and the cause.
     """
     table = _with_y_axis(_read(Path(path), unit), y_axis)
-    return table if names is None else _renamed(table, tuple(names))
+    return with_curves_as_points([table if names is None else _renamed(table, tuple(names))], semilandmarks)[0]
 
 
-def read_chosen(choice: LandmarkInput) -> list[LandmarkTable]:
+def read_chosen(choice: LandmarkInput, semilandmarks: Semilandmarks = None) -> list[LandmarkTable]:
     """Read the landmark files that a user's options describe. Among several, an option serves those that need it."""
     if not choice.landmarks:
         raise LandmarkFileError("There is no landmark file to read.")
@@ -75,7 +79,8 @@ def read_chosen(choice: LandmarkInput) -> list[LandmarkTable]:
     overrules = all(table.y_axis == tables[0].y_axis for table in tables)
     tables = [_with_y_axis(table, choice.y_axis if overrules or not table.y_axis else None) for table in tables]
     if names is not None:
-        tables = [one if len(tables) > 1 and {*one.names} <= {*names} else _renamed(one, names) for one in tables]
+        tables = [one if len(tables) > 1 and _has_only(one, names) else _renamed(one, names) for one in tables]
+    tables = with_curves_as_points(tables, semilandmarks)
     return [table.with_predictions_accepted() for table in tables] if choice.accept_predictions else tables
 
 
@@ -161,7 +166,7 @@ def _parse_folder(folder: Path) -> Parsed:
     parts, others = {}, []
     for path in files_below(folder):
         name = path.relative_to(folder)
-        if path.suffix.lower() in COORDINATE_SUFFIXES:
+        if path.suffix.lower() in COORDINATE_SUFFIXES and not path.name.endswith(SLIDERS_SUFFIX):
             try:
                 parts[name] = _parse_file(path, name.with_suffix("").as_posix())
             except _OtherKindError:
@@ -196,13 +201,31 @@ def _with_y_axis(table: LandmarkTable, y_axis: YAxis | None) -> LandmarkTable:
     return replace(table, y_axis=y_axis).with_notes(note)
 
 
+def _own_names(table: LandmarkTable) -> tuple[tuple[str, ...], list[str]]:
+    """Give the names of its landmarks, and those of its curves."""
+    dataset = with_curves(table.dataset)
+    return dataset.names, list(dict.fromkeys(curve.name for one in dataset.specimens for curve in one.curves))
+
+
+def _has_only(table: LandmarkTable, names: tuple[str, ...]) -> bool:
+    landmarks, curves = _own_names(table)
+    return {*(landmarks or curves)} <= {*names}
+
+
 def _renamed(table: LandmarkTable, names: tuple[str, ...]) -> LandmarkTable:
-    if len(names) != len(table.names):
-        raise LandmarkFileError(
-            f"{table.source}: has {counted(len(table.names), 'landmark')}, but the list of names has {len(names)}."
-        )
+    landmarks, curves = _own_names(table)
+    if len(names) not in (len(table.names), len(landmarks), len(landmarks) + len(curves)):
+        has = counted(len(landmarks), "landmark") + f" and {counted(len(curves), 'curve')}" * bool(curves)
+        raise LandmarkFileError(f"{table.source}: has {has}, but the list of names has {len(names)}.")
     if len(set(names)) < len(names) or not all(names):
         raise LandmarkFileError(
             f"{table.source}: each of its landmarks needs a name of its own, not {some_of(names, 100)}."
         )
-    return replace(table, names=names, named=True)
+    if len(names) == len(table.names):
+        return replace(table, names=names, named=True)
+    new = dict(zip(curves, names[len(landmarks) :], strict=False))
+    specimens = [
+        replace(one, curves=tuple(replace(curve, name=new.get(curve.name, curve.name)) for curve in one.curves))
+        for one in with_curves(table.dataset).specimens
+    ]
+    return replace(table, names=names[: len(landmarks)], specimens=specimens, named=True)

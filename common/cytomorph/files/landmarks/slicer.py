@@ -29,6 +29,7 @@ class _ControlPoint(Schema):
 
 class _Markup(Schema):
     type: str = "Fiducial"
+    name: str = ""
     system: str = Field(default="LPS", alias="coordinateSystem")
     unit: str | list[str] = Field(default="mm", alias="coordinateUnits")
     points: list[_ControlPoint] = Field(default=[], alias="controlPoints")
@@ -44,10 +45,20 @@ class _Mark(NamedTuple):
 
 
 def parse_markups(content: object, source: str, image: str) -> Parsed:
-    lists = [one for one in validated(_File, content, source, "3D Slicer's JSON").markups if one.type == "Fiducial"]
-    if len(lists) != 1:
+    markups = validated(_File, content, source, "3D Slicer's JSON").markups
+    lists = [one for one in markups if one.type == "Fiducial"]
+    curves = [one for one in markups if one.type in ("Curve", "ClosedCurve")]
+    if len(lists) > 1 or not (lists or curves):
         raise LandmarkFileError(f"{source}: has {len(lists)} point lists, and must have one.")
-    (markup,) = lists
+    parsed = _flat_markup(lists[0] if lists else _Markup(), source, image)
+    for curve in curves:
+        unlabelled = curve.model_copy(update={"points": [one.model_copy(update={"label": ""}) for one in curve.points]})
+        (traced,) = _flat_markup(unlabelled, source, image).entries
+        parsed.entries[0].add_curve(curve.name, list(traced.points.values()), closed=curve.type == "ClosedCurve")
+    return parsed
+
+
+def _flat_markup(markup: _Markup, source: str, image: str) -> Parsed:
     if markup.unit[:1] != ["mm"] and markup.unit != "mm":
         raise LandmarkFileError(f"{source}: its unit is {markup.unit}, and only 3D Slicer's usual mm can be read.")
     marks = [

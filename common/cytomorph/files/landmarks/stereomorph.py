@@ -2,11 +2,10 @@
 
 import re
 
-from cytomorph.dataset import Curve
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.entries import Entry, Parsed, named_twice, three_dimensional
 from cytomorph.files.landmarks.marks import Point
-from cytomorph.files.landmarks.numbers import NumberReader, read_curve
+from cytomorph.files.landmarks.numbers import NumberReader
 from cytomorph.files.landmarks.text import numbered_lines
 
 
@@ -29,11 +28,15 @@ def parse_stereomorph(text: str, source: str, image: str) -> Parsed:
         if len(cells) != 3:
             raise LandmarkFileError(f"{where}: expected a name, x and y, but found {row[:40]!r}.")
         entry.add(cells[0], Point(numbers.read(cells[1], where), numbers.read(cells[2], where)), where)
-    traced = re.findall(r"<([^<>/]+?) type=[^<>]*>([^<>]*)", _value(text, "curves.pixel", source))
-    entry.fields["curves"] = tuple(Curve(name, read_curve(rows.splitlines())) for name, rows in traced)
-    notes = ["Set aside the curves: they are not landmarks."] if traced else []
+    for name, rows in re.findall(r"<([^<>/]+?) type=[^<>]*>([^<>]*)", _value(text, "curves.pixel", source)):
+        where = f"{source}, curve {name}"
+        pairs = [row.split() for _, row in numbered_lines(rows)]
+        if any(len(pair) != 2 for pair in pairs):
+            raise LandmarkFileError(f"{where}: each row must hold an x and a y.")
+        if pairs:
+            entry.add_curve(name, [Point(numbers.read(x, where), numbers.read(y, where)) for x, y in pairs])
     # StereoMorph pairs a file with the image of its own name, and does not update the tag when both are renamed.
-    return named_twice(Parsed([entry], "down", notes=notes), _value(text, "image.name", source))
+    return named_twice(Parsed([entry], "down"), _value(text, "image.name", source))
 
 
 def _element(text: str, tag: str, source: str) -> tuple[int, str] | None:

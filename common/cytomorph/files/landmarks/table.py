@@ -9,9 +9,12 @@ import numpy as np
 from cytomorph.dataset import Dataset, Origin, Specimen
 from cytomorph.files.choices import Unit, YAxis
 from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.limits import MAX_LANDMARKS
 from cytomorph.files.names import counted, some_of
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.procrustes import mirror_images
+from cytomorph.shapes.semilandmarks import Semilandmarks, with_semilandmarks
+from cytomorph.shapes.several import lie_apart, number_specimens
 
 COUNTED_FROM = {"up": "bottom", "down": "top"}
 # A confidence of 0 is kept for the guesses on images where no specimen was found.
@@ -51,6 +54,30 @@ class LandmarkTable:
     @classmethod
     def of(cls, dataset: Dataset, *, states_origins: bool = False) -> Self:
         return cls(dataset.source, dataset.names, dataset.specimens, unit="px", states_origins=states_origins)
+
+    @property
+    def dataset(self) -> Dataset:
+        """Its specimens, still in the file's own coordinates."""
+        return Dataset(self.source, self.names, self.specimens, self.notes)
+
+    def with_numbers(self) -> Self:
+        """Number the specimens of each image that has several, in reading order. Repeats of one specimen get none."""
+        by_image: dict[str, list[Specimen]] = {}
+        for one in self.specimens:
+            if one.is_digitised:
+                by_image.setdefault(one.ref.key, []).append(one)
+        numbers: dict[Specimen, int] = {}
+        for several in (several for several in by_image.values() if len(several) > 1):
+            stated = [one.number for one in several]
+            if len({number or 1 for number in stated}) == len(stated):
+                numbers |= {one: 1 for one in several if one.number is None}
+                continue
+            shapes = [as_complex(one.points * [1, -1 if self.y_axis == "up" else 1]) for one in several]
+            if lie_apart(shapes):
+                numbers |= zip(several, number_specimens(shapes, {}), strict=True)
+        return replace(
+            self, specimens=[replace(one, number=numbers[one]) if one in numbers else one for one in self.specimens]
+        )
 
     def with_notes(self, *notes: str) -> Self:
         return replace(self, notes=[*self.notes, *notes])
@@ -102,3 +129,23 @@ class LandmarkTable:
             return replace(one, origin=tuple(Origin.ACCEPTED if is_taken else origin for origin, is_taken in origins))
 
         return replace(self, specimens=[accepted(one) for one in self.specimens])
+
+
+def with_curves_as_points(tables: Sequence[LandmarkTable], semilandmarks: Semilandmarks) -> list[LandmarkTable]:
+    """Turn the curves of tables into semilandmarks that are alike in all of them."""
+    is_mixed = len({table.y_axis for table in tables}) > 1
+
+    def upright(dataset: Dataset, table: LandmarkTable) -> Dataset:
+        if not is_mixed or table.y_axis != "up":
+            return dataset
+        return replace(dataset, specimens=[one.mapped(lambda points: points * [1, -1]) for one in dataset.specimens])
+
+    datasets = with_semilandmarks([upright(table.dataset, table) for table in tables], semilandmarks)
+    if (count := max(len(dataset.names) for dataset in datasets)) > MAX_LANDMARKS:
+        raise LandmarkFileError(
+            f"{tables[0].source}: {count:,} points a specimen is over the limit of {MAX_LANDMARKS:,}."
+        )
+    return [
+        replace(table, names=dataset.names, specimens=upright(dataset, table).specimens, notes=dataset.notes)
+        for table, dataset in zip(tables, datasets, strict=True)
+    ]

@@ -1,14 +1,16 @@
 """TPS, as tpsDig, geomorph and their relatives write it. Its y axis points up."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
-from cytomorph.dataset import Curve
 from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks.entries import SENTINELS, Entry, Parsed, three_dimensional
 from cytomorph.files.landmarks.marks import Point, read_comment
-from cytomorph.files.landmarks.numbers import NumberReader, is_number_or_gap, read_curve
+from cytomorph.files.landmarks.numbers import NumberReader, is_number_or_gap
 from cytomorph.files.landmarks.text import numbered_lines
 from cytomorph.files.names import counted, some_of, without_image_suffix
 
@@ -32,6 +34,11 @@ class _Block:
     rows: list[tuple[int, str]] = field(default_factory=list)
 
 
+class _Traced(NamedTuple):
+    points: list[Point]
+    closed: bool
+
+
 def looks_like_tps(text: str) -> bool:
     return re.search(r"^[ \t]*LM3?[ \t]*=", text, re.IGNORECASE | re.MULTILINE) is not None
 
@@ -39,14 +46,14 @@ def looks_like_tps(text: str) -> bool:
 def parse_tps(text: str, source: str, image: str) -> Parsed:
     blocks = _blocks(text, source)
     specimens, numbers = list(_group_by_specimen(blocks, source)), NumberReader()
-    entries = [_entry(group, source, numbers) for group in specimens]
+    curves, notes = _sound_curves(specimens, source, numbers)
+    entries = [_entry(group, own, source, numbers) for group, own in zip(specimens, curves, strict=True)]
     numbers.check_unambiguous()
     for number, entry in enumerate(entries, start=1):
         label = entry.fields["id"]
         if len(entries) == 1 and (label or "0").isdecimal():  # tpsDig counts a file's specimens from 0.
             label = image
         entry.image = entry.image or label or f"specimen {number}"
-    notes = _curve_notes(specimens)
     if unknown := [f"{key}=" for key in dict.fromkeys(block.key for block in blocks) if key not in _KNOWN]:
         notes.append(f"Passed over the lines that start with {some_of(unknown)}.")
     name, label = entries[0].image, entries[0].fields["id"]
@@ -97,39 +104,69 @@ def _group_by_specimen(blocks: list[_Block], source: str) -> Iterator[list[_Bloc
     yield group
 
 
-def _entry(blocks: list[_Block], source: str, numbers: NumberReader) -> Entry:
+def _entry(blocks: list[_Block], curves: list[_Traced], source: str, numbers: NumberReader) -> Entry:
     labels = _labels(blocks, source)
     values = {block.key: block.value for block in blocks}
     landmarks = next(block for block in blocks if block.key == "LM")
     identifier = values.get("ID") or values.get("*ID") or None
-    entry = Entry(f"{source}, line {landmarks.line}", values.get("IMAGE", ""), id=identifier, curves=_curves(blocks))
+    entry = Entry(f"{source}, line {landmarks.line}", values.get("IMAGE", ""), id=identifier)
     if scale := labels.get("SCALE"):
         entry.fields["scale"] = numbers.read_size(scale.value, f"{source}, line {scale.line}")
     remarks = [block for block in blocks if block.key in ("COMMENT", "COMMENTS")]
     text = " ".join(part for block in remarks for part in (block.value, *(row for _, row in block.rows)))
     points = _points(landmarks, source, numbers)
-    comment = read_comment(text, list(points.values()))
+    comment = read_comment(text, [*points.values(), *(point for curve in curves for point in curve.points)])
     entry.fields |= comment.flags | ({"extras": {COMMENT: comment.text}} if comment.text else {})
-    for where, point in zip(points, comment.points, strict=True):
+    marked = iter(comment.points)
+    for where, point in zip(points, marked, strict=False):
         entry.add(None, point, where)
+    for number, (traced, closed) in enumerate(curves, start=1):
+        entry.add_curve(str(number), list(islice(marked, len(traced))), closed=closed or number in comment.closed)
     return entry
 
 
-def _curves(blocks: list[_Block]) -> tuple[Curve, ...]:
-    curves: list[Curve] = []
-    closed = False
+def _sound_curves(
+    specimens: list[list[_Block]], source: str, numbers: NumberReader
+) -> tuple[list[list[_Traced]], list[str]]:
+    """Give each specimen's curves, and notes on those that are left out. Damage to them costs no landmark."""
+    curves, faults = [], []
+    for blocks in specimens:
+        try:
+            curves.append(_curves(blocks, source, numbers))
+        except LandmarkFileError as error:
+            curves.append([])
+            faults.append(str(error).removeprefix(f"{source}, "))
+    # Only their order tells curves apart.
+    counts = Counter(len(own) for own in curves if own)
+    usual = max(counts, key=lambda count: (counts[count], count), default=0)
+    for blocks, own in zip(specimens, curves, strict=True):
+        if own and len(own) != usual:
+            faults.append(f"line {blocks[0].line}: it has {counted(len(own), 'curve')}, and others have {usual}.")
+            own.clear()
+    more = [f"Left out the curves of {counted(len(faults) - 10, 'more specimen')}."] * (len(faults) > 10)
+    return curves, [*(f"Left out a specimen's curves, at {fault}" for fault in faults[:10]), *more]
+
+
+def _curves(blocks: list[_Block], source: str, numbers: NumberReader) -> list[_Traced]:
+    curves, closed = [], False
     for block in blocks:
         closed = block.key == "OUTLINES" if block.key in _CURVE_GROUPS else closed
         if block.key == "POINTS":
-            curves.append(Curve(str(len(curves) + 1), read_curve(row for _, row in block.rows), closed))
-    return tuple(curves)
+            curves.append(_Traced(list(_points(block, source, numbers).values()), closed))
+    groups = [block for block in blocks if block.key in _CURVE_GROUPS]
+    if len(groups) == 1 and curves and groups[0].value != str(len(curves)):
+        line, key, value = groups[0].line, groups[0].key, groups[0].value[:40]
+        raise LandmarkFileError(f"{source}, line {line}: {key}={value} is followed by {counted(len(curves), 'curve')}.")
+    return curves
 
 
 def _points(landmarks: _Block, source: str, numbers: NumberReader) -> dict[str, Point]:
     """Give the points by where they stand."""
     where = f"{source}, line {landmarks.line}"
     if not re.fullmatch(r"[0-9]{1,9}", landmarks.value):
-        raise LandmarkFileError(f"{where}: LM= must give the number of landmarks, not {landmarks.value[:40]!r}.")
+        raise LandmarkFileError(
+            f"{where}: {landmarks.key}= must give the number of points, not {landmarks.value[:40]!r}."
+        )
     declared, found = int(landmarks.value), len(landmarks.rows)
     if found != declared:
         advice = (
@@ -137,7 +174,8 @@ def _points(landmarks: _Block, source: str, numbers: NumberReader) -> dict[str, 
             if found > declared
             else "Write a missing landmark as -1 -1."
         )
-        raise LandmarkFileError(f"{where}: LM={declared} is followed by {counted(found, 'coordinate row')}. {advice}")
+        followed = f"{where}: {landmarks.key}={declared} is followed by {counted(found, 'coordinate row')}."
+        raise LandmarkFileError(f"{followed} {advice}" if landmarks.key == "LM" else followed)
     points = {}
     for line, row in landmarks.rows:
         where = f"{source}, line {line}"
@@ -165,23 +203,3 @@ def _labels(blocks: list[_Block], source: str) -> dict[str, _Block]:
                 f"{source}, line {block.line}: a second {block.key}= for one specimen. Is an LM= line missing?"
             )
     return labels
-
-
-def _curve_notes(specimens: list[list[_Block]]) -> list[str]:
-    """Curves are never used, so a wrong count among them is worth a note and no more."""
-    notes, total = [], 0
-    for blocks in specimens:
-        curves = [block for block in blocks if block.key == "POINTS"]
-        groups = [block for block in blocks if block.key in _CURVE_GROUPS]
-        total += sum(len(curve.rows) for curve in curves)
-        counts = [(curve, len(curve.rows), "row") for curve in curves]
-        if len(groups) == 1 and curves:
-            counts.append((groups[0], len(curves), "curve"))
-        notes += [
-            f"Line {block.line}: {block.key}={block.value} is followed by {counted(found, noun)}."
-            for block, found, noun in counts
-            if block.value != str(found)
-        ]
-    return (
-        [f"Set aside {counted(total, 'curve or outline point')}: they are not landmarks.", *notes[:10]] if total else []
-    )

@@ -19,9 +19,10 @@ from cytomorph.files.landmarks.columns import cell, one_line, point_columns, spe
 from cytomorph.files.landmarks.marks import MORPHOJ_HEADING, comment_of, with_check_digits
 from cytomorph.files.landmarks.numbers import spell
 from cytomorph.files.landmarks.pixels import in_pixels
-from cytomorph.files.landmarks.table import COUNTED_FROM, LEAST_CONFIDENCE, LandmarkTable
+from cytomorph.files.landmarks.table import COUNTED_FROM, LEAST_CONFIDENCE, LandmarkTable, with_curves_as_points
 from cytomorph.files.landmarks.tps import COMMENT
-from cytomorph.files.names import counted, numbered_names, some_of, without_image_suffix
+from cytomorph.files.names import SLIDERS_SUFFIX, counted, numbered_names, some_of, without_image_suffix
+from cytomorph.shapes.curves import CurveIndex, find_curves, on_curves, sliders
 
 MORPHOJ_GAP = "9999"
 
@@ -61,6 +62,8 @@ def write_landmarks(
 ) -> list[str]:
     """Write landmarks in pixels, with predictions marked, and return what its user should know.
 
+    A file with curves gets geomorph's table of sliders beside it, whose name ends in .sliders.csv.
+
     Parameters
     ----------
     format
@@ -77,7 +80,8 @@ def write_landmarks(
     """
     path = Path(path)
     table = LandmarkTable.of(landmarks) if isinstance(landmarks, Dataset) else replace(landmarks, notes=[])
-    table = in_pixels(table, [None] * len(table.specimens))
+    (table,) = with_curves_as_points([table], None)
+    table = in_pixels(table, [None] * len(table.specimens)).with_numbers()
     format = output_format(path, format, y_axis)
     y_axis = output_y_axis(format, y_axis, table.y_axis)
     if min_confidence is None:
@@ -88,14 +92,27 @@ def write_landmarks(
     if not table.names and format != "tps":
         raise LandmarkFileError(f"{table.source}: lists specimens, but no landmarks to write.")
     if format == "tps":
-        text = "".join(map(_tps_record, table.specimens))
+        table = _in_tps_order(table)
+        text = "".join(_tps_record(specimen, find_curves(table.names)) for specimen in table.specimens)
     elif format == "morphoj":
         text = "".join("\t".join(row) + "\n" for row in _morphoj_rows(table))
     else:
         rows = _long_rows(table) if format == "long" else _wide_rows(table)
         text = _delimited(rows, "\t" if path.suffix.lower() in (".tsv", ".txt") else ",")
     write_file(path, text.encode(errors="replace"), overwrite=overwrite)
-    return [f"{path.name}: {note}" for note in (*table.notes, *_notes(table, format, y_axis))]
+    notes = [*table.notes, *_notes(table, format, y_axis)]
+    if find_curves(table.names):
+        beside = path.with_suffix(SLIDERS_SUFFIX)
+        write_file(beside, sliders_table(table.names, format).encode())
+        reading = " Read its curves with readland.tps(..., readcurves = TRUE)." * (format == "tps")
+        notes.append(f"{beside.name} lists its sliding points, for the curves argument of geomorph's gpagen.{reading}")
+    return [f"{path.name}: {note}" for note in notes]
+
+
+def sliders_table(names: Sequence[str], format: OutputFormat) -> str:
+    """Give geomorph's table of sliding semilandmarks, which counts points from 1 as a file of this format has them."""
+    rows = sliders(find_curves(curves_last(names) if format == "tps" else names)) + 1
+    return _delimited([["before", "slide", "after"], *rows.astype(str).tolist()], ",")
 
 
 def write_chosen(table: LandmarkTable, choice: LandmarkOutput, *, overwrite: bool) -> list[str]:
@@ -113,40 +130,67 @@ def write_chosen(table: LandmarkTable, choice: LandmarkOutput, *, overwrite: boo
     )
 
 
-def _tps_record(specimen: Specimen) -> str:
+def curves_last(names: Sequence[str]) -> tuple[str, ...]:
+    """Order landmarks as a TPS file has them."""
+    order = [*np.flatnonzero(~on_curves(names)), *(index for curve in find_curves(names) for index in curve.indices)]
+    return tuple(names[index] for index in order)
+
+
+def _in_tps_order(table: LandmarkTable) -> LandmarkTable:
+    if (names := curves_last(table.names)) == table.names:
+        return table
+    return replace(table, names=names, specimens=table.dataset.reordered(names).specimens)
+
+
+def _tps_record(specimen: Specimen, curves: Sequence[CurveIndex]) -> str:
     image, stem = specimen.image, without_image_suffix(specimen.image)
     # A name that may be no more than the specimen's label is not passed off as a file's.
     names_image = specimen.key is not None or (specimen.id != image and (stem != image or bool(specimen.id)))
     remark = specimen.extras.get(COMMENT, "")
+    closed = [number for number, curve in enumerate(curves, start=1) if curve.closed]
     labels = {
         "IMAGE": image if names_image else "",
-        "ID": specimen.id or stem,  # Some readers reject a record without one.
+        "ID": specimen.id or (f"{stem}_{specimen.number}" if specimen.number else stem),  # Some readers need one.
         "SCALE": spell(specimen.scale),
-        "COMMENT": f"{remark if isinstance(remark, str) else ''} {comment_of(specimen)}",
+        "COMMENT": f"{remark if isinstance(remark, str) else ''} {comment_of(specimen, closed)}",
     }
-    lines = [f"LM={len(specimen.points)}"]
-    lines += [f"{spell(x, '-1')} {spell(y, '-1')}" for x, y in specimen.points.tolist()]
+    rows = [f"{spell(x, '-1')} {spell(y, '-1')}" for x, y in specimen.points.tolist()]
+    n_landmarks = len(rows) - sum(len(curve.indices) for curve in curves)
+    # Outlines are written as curves too, since neither geomorph nor ktch reads OUTLINES=.
+    lines = [f"LM={n_landmarks}", *rows[:n_landmarks], *[f"CURVES={len(curves)}"] * bool(curves)]
+    for curve in curves:
+        lines += [f"POINTS={len(curve.indices)}", *(rows[index] for index in curve.indices)]
     lines += [f"{key}={one_line(value)}" for key, value in labels.items() if one_line(value)]
     return "\n".join(lines) + "\n"
 
 
 def _long_rows(table: LandmarkTable) -> Iterable[Sequence[str]]:
     if repeated := [
-        name for name, count in Counter(specimen.image for specimen in table.specimens).items() if count > 1
+        name for name, count in Counter(specimen.label for specimen in table.specimens).items() if count > 1
     ]:
         raise LandmarkFileError(
-            f"{table.source}: has several specimens for {some_of(repeated)}, and a long table holds one an image. "
+            f"{table.source}: has several specimens for {some_of(repeated)} that lie on top of each other, which a "
+            "long table cannot tell apart. "
             "Write TPS or a wide table instead."
         )
     of_points, of_specimens, names = point_columns(table), specimen_columns(table), [cell(name) for name in table.names]
     # Ratings stand beside the coordinates, and marks at the end.
     ratings = {heading: of_points.pop(heading) for heading in ("confidence", "radius") if heading in of_points}
-    yield ["image", "landmark", "x", "y", *ratings, *of_specimens, *of_points]
+    numbers = {"specimen": of_specimens.pop("specimen")} if "specimen" in of_specimens else {}
+    yield ["image", *numbers, "landmark", "x", "y", *ratings, *of_specimens, *of_points]
     for index, specimen in enumerate(table.specimens):
         image, labels = cell(specimen.image), [cells[index] for cells in of_specimens.values()]
         for number, (name, position) in enumerate(zip(names, specimen.points.tolist(), strict=True)):
             rated, marked = ([cells[index][number] for cells in part.values()] for part in (ratings, of_points))
-            yield [image, name, *map(spell, position), *rated, *labels, *marked]
+            yield [
+                image,
+                *(cells[index] for cells in numbers.values()),
+                name,
+                *map(spell, position),
+                *rated,
+                *labels,
+                *marked,
+            ]
 
 
 def _headings(names: Sequence[str], words: Sequence[str]) -> list[str]:
@@ -181,7 +225,7 @@ def _morphoj_rows(table: LandmarkTable) -> Iterable[Sequence[str]]:
         points = zip(specimen.points.tolist(), specimen.predicted, strict=True)
         marked = [with_check_digits(*point) if is_predicted else point for point, is_predicted in points]
         yield [
-            _morphoj_label(cell(specimen.image)),
+            _morphoj_label(cell(specimen.label)),
             *(spell(value, MORPHOJ_GAP) for point in marked for value in point),
         ]
 
@@ -201,8 +245,8 @@ def _notes(table: LandmarkTable, format: OutputFormat, y_axis: YAxis) -> Iterabl
         yield f"y counts from the {COUNTED_FROM[y_axis]} of the image, so read it back with --y-axis {y_axis}."
     if format == "tps" and n_gaps:
         yield f"{gaps} missing, written as -1 -1. geomorph takes these for gaps only with negNA = TRUE."
-    if format == "tps" and table.names != numbered_names(len(table.names)):
-        yield f"TPS has no landmark names. Their order is {some_of(table.names, 100)}."
+    if format == "tps":
+        yield from _order_notes(table.names)
     if format in ("tps", "morphoj") and (unplaced := _without_a_place(table, format)):
         yield f"this format has no place for {some_of(unplaced)}. A long or a wide table has."
     if format == "morphoj":
@@ -211,16 +255,23 @@ def _notes(table: LandmarkTable, format: OutputFormat, y_axis: YAxis) -> Iterabl
         yield f"only some specimens have a scale, so an analysis could mix units. Without one: {some_of(unscaled)}."
 
 
+def _order_notes(names: Sequence[str]) -> Iterable[str]:
+    landmarks = tuple(name for name, is_curve in zip(names, on_curves(names), strict=True) if not is_curve)
+    for kind, own in {"landmark": landmarks, "curve": tuple(curve.name for curve in find_curves(names))}.items():
+        if own != numbered_names(len(own)):
+            yield f"TPS has no {kind} names. Their order is {some_of(own, 100)}."
+
+
 def _side_notes(table: LandmarkTable, format: OutputFormat) -> Iterable[str]:
-    if mirrored := [specimen.image for specimen in table.specimens if specimen.mirrored and not specimen.reflected]:
+    if mirrored := [specimen.label for specimen in table.specimens if specimen.mirrored and not specimen.reflected]:
         yield f"mirror images of the usual side ({len(mirrored)}), with points as they lie: {some_of(mirrored, 100)}."
-    if reflected := [specimen.image for specimen in table.specimens if specimen.reflected]:
+    if reflected := [specimen.label for specimen in table.specimens if specimen.reflected]:
         caution = " Do not train on this file, which cannot mark them." if format == "morphoj" else ""
         yield f"reflected to the usual side ({len(reflected)}): {some_of(reflected, 100)}.{caution}"
 
 
 def _without_a_place(table: LandmarkTable, format: OutputFormat) -> list[str]:
-    kept = ["origin", "predicted_at", "scale"]
+    kept = ["specimen", "origin", "predicted_at", "scale"]
     if format == "tps":
         kept += ["confidence", "radius", "id", "mirrored", "reflected", "as_displayed", COMMENT]
     return [heading for heading in (*specimen_columns(table), *point_columns(table)) if heading not in kept]

@@ -16,7 +16,12 @@ from cytomorph.workspace.protocols import Progress
 
 
 def export_landmarks(
-    project: Project, target: LandmarkOutput, progress: Progress, *, overwrite: bool = False
+    project: Project,
+    target: LandmarkOutput,
+    progress: Progress,
+    *,
+    overwrite: bool = False,
+    semilandmarks: int | None = None,
 ) -> tuple[LandmarkTable, list[str]]:
     """Give the table written, which has every image and landmark, and a message for each point too ambiguous for it."""
     check_output(target, overwrite=overwrite)
@@ -26,16 +31,16 @@ def export_landmarks(
     current = read_points(project, named.images, (), with_predictions=True)
     if not current.terms:
         raise CytomorphError(f"There are no points with a term in {project}.")
-    dataset = current.dataset()
+    dataset = current.dataset(semilandmarks)
     names = [named.name(image) for image in dataset.images]
-    uses = Counter(names)
+    uses = Counter(map(named.name, dataset.distinct_images))
     specimens = [
         replace(specimen, image=f"{specimen.key}/{name}" if uses[name] > 1 else name)
         for specimen, name in zip(labels.apply(dataset.specimens), names, strict=True)
     ]
-    if empty := [name for name, specimen in zip(names, specimens, strict=True) if not specimen.is_digitised]:
+    if empty := [specimen.label for specimen in specimens if not specimen.is_digitised]:
         progress.note(f"Without any point, so written as gaps ({len(empty)}): {some_of(empty, len(empty))}.")
     table = LandmarkTable.of(replace(dataset, specimens=specimens), states_origins=True)
-    for note in (*current.notes(), *labels.notes, *write_chosen(table, target, overwrite=overwrite)):
+    for note in (*current.notes(), *dataset.notes, *labels.notes, *write_chosen(table, target, overwrite=overwrite)):
         progress.note(note)
     return table, current.ambiguous

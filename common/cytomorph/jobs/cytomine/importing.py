@@ -14,11 +14,12 @@ from cytomorph.jobs.batch import Failure, Step, for_each_image
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
 from cytomorph.workspace.cytomine.images import working_on
-from cytomorph.workspace.cytomine.landmarks import LABEL_KEY, landmark_mark
+from cytomorph.workspace.cytomine.landmarks import LABEL_KEY, part_mark, parts_of
 from cytomorph.workspace.cytomine.points import NamedImages
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.workspaces import training_workspace
 from cytomorph.workspace.pairing import located, paired, peoples_points
+from cytomorph.workspace.proofreading.marks import Slot
 from cytomorph.workspace.proofreading.placing import place
 from cytomorph.workspace.protocols import ImageRef, Progress
 
@@ -41,26 +42,30 @@ def import_landmarks(project: Project, tables: Sequence[LandmarkTable], progress
     dataset = _dataset(tables, NamedImages(project, workspace.images.list()))
     for note in dataset.notes:
         progress.note(note)
-    terms = project.ensure_terms(dataset.names)
+    parts = parts_of(dataset.names, project)
+    terms = project.ensure_terms([part.term_name for part in parts])
     project.show_our_layer(LABEL_KEY)
     differing: list[str] = []
 
     def add(image: ImageRef) -> int:
         record = project.images[int(image.key)]
         size = np.array([record["width"], record["height"]])
-        (specimen,) = dataset.on(image)
-        check_inside(specimen, dataset.names, dataset.source)
-        marks = {
-            name: landmark_mark(term, name, np.clip(point, -0.5, size - 0.5), record["height"])
-            for term, name, point in zip(terms, dataset.names, specimen.points, strict=True)
-            if np.isfinite(point).all()
-        }
+        marks = {}
+        for number, specimen in enumerate(dataset.on(image), start=1):
+            check_inside(specimen, dataset.names, dataset.source)
+            points = np.clip(specimen.points, -0.5, size - 0.5)
+            for term, part in zip(terms, parts, strict=True):
+                name, present = f"{specimen.label} ({part.term_name})", specimen.present[part.indices]
+                if present.all():
+                    marks[name] = part_mark(Slot(term, specimen=number), part, points, record["height"])
+                elif present.any():
+                    progress.note(f"Not imported, as the curve has gaps or unchecked predictions: {name}.")
         with working_on(project, image):
             added, elsewhere = place(ImageAnnotations(project, record, exact=True), list(marks.values()))
-        differing.extend(f"{image.name} ({name})" for name, mark in marks.items() if mark in elsewhere)
+        differing.extend(name for name, mark in marks.items() if mark in elsewhere)
         return added
 
-    added, failures = for_each_image(workspace, dataset.images, add, Step(progress, "Importing"), 1)
+    added, failures = for_each_image(workspace, dataset.distinct_images, add, Step(progress, "Importing"), 1)
     if differing:
         progress.note(
             f"Not imported, as somebody has marked them elsewhere: {counted(len(differing), 'point')}, "

@@ -29,10 +29,11 @@ def convert(
     overwrite: bool = False,
     rotation_tags: RotationTags | None = None,
     trust_labels: bool = False,
+    semilandmarks: int | None = None,
 ) -> LandmarkTable:
     """Convert every specimen, or none. Images give the heights that turn the y axis, and their names and units."""
     out = check_output(target, *source.landmarks or (), overwrite=overwrite)
-    tables = read_chosen(source)
+    tables = read_chosen(source, semilandmarks)
     if images is not None:
         y_axis = output_y_axis(output_format(out, target.format), target.out_y_axis, tables[0].y_axis)
         folder = FolderImages(images, progress, rotation_tags, own=[*(source.landmarks or ()), out])

@@ -14,10 +14,10 @@ from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import for_workers, share_images
-from cytomorph.jobs.landmarks.cross_validation import cross_validate, predict_annotated
+from cytomorph.jobs.landmarks.cross_validation import by_specimen, cross_validate, predict_annotated
 from cytomorph.jobs.landmarks.label_findings import check_frame_on
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
-from cytomorph.jobs.landmarks.reporting import write_report
+from cytomorph.jobs.landmarks.reporting import counted_specimens, write_report
 from cytomorph.jobs.landmarks.settings import EvaluateSettings
 from cytomorph.jobs.landmarks.training_set import (
     check_images,
@@ -29,6 +29,7 @@ from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.scoring import Scores, nearest_reference, radial_errors, score_landmarks
 from cytomorph.parallel import worker_count
 from cytomorph.report.scores import error_sentence, score_table
+from cytomorph.shapes.semilandmarks import counts_in
 from cytomorph.workspace.protocols import ImageRef, Workspace
 
 CHECKED = 0.02
@@ -39,7 +40,10 @@ FAR = 2
 
 @dataclass(frozen=True)
 class EvaluateResult:
-    """`image_errors` holds each image's mean error, worst first, in the unit of the scores."""
+    """`image_errors` holds each image's mean error, worst first, in the unit of the scores.
+
+    Where an image holds several specimens, each has an entry of its own, whose name ends in its number.
+    """
 
     scores: Scores
     image_errors: dict[ImageRef, float]
@@ -49,7 +53,7 @@ class EvaluateResult:
 
     @property
     def headline(self) -> str:
-        tested = f"Tested on {counted(len(self.image_errors), 'image')}: {error_sentence(self.scores)}."
+        tested = f"Tested on {counted_specimens(self.image_errors)}: {error_sentence(self.scores)}."
         flagged = [image.name for image, prediction in self.predictions.items() if not prediction.found]
         tested += f" This includes {len(flagged):,} that would be flagged: {some_of(flagged)}." if flagged else ""
         if self.n_absent:
@@ -69,9 +73,11 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
         workspace.artefacts.check_writable(settings.report)
     parts, tested = Parts(workspace), 0.5 if settings.learning_curve else 1.0
     testing = parts.between(CHECKED, tested)
-    dataset, curve, model = read_annotations(workspace, settings.groups), {}, None
+    model = model_from_bytes(workspace.artefacts.read(settings.model), settings.model) if settings.model else None
+    semilandmarks = counts_in(model.names_) if model and settings.semilandmarks is None else settings.semilandmarks
+    dataset, curve = read_annotations(workspace, settings.groups, semilandmarks), {}
     shared = for_workers(testing, settings.scheduler)
-    if settings.model is None:
+    if model is None:
         checking = Step(workspace.progress, "Checking images", 0.0, CHECKED)
         dataset, unusable = check_images(
             workspace, dataset, checking, trust_labels=settings.trust_labels, jobs=settings.jobs
@@ -81,16 +87,17 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
         if settings.learning_curve:
             curve = learning_curve(parts.between(tested, 1.0), dataset, settings)
     else:
-        model = model_from_bytes(workspace.artefacts.read(settings.model), settings.model)
         dataset = _in_model_order(workspace, dataset, model)
         _note_images_seen_in_training(workspace, dataset, model)
         work = partial(predict_annotated, shared, dataset, model)
         step, n_threads = Step(testing.progress, "Predicting"), worker_count(settings.jobs) + shared.images.concurrency
-        predictions, failures = share_images(dataset.images, work, step, n_threads, settings.scheduler)
+        by_image, failures = share_images(dataset.distinct_images, work, step, n_threads, settings.scheduler)
+        predictions = by_specimen(by_image)
     if not predictions:
         raise CytomorphError(f"{dataset.source}: none of the annotated images can be used.")
 
-    specimens = [specimen for image in predictions for specimen in dataset.on(image)]
+    by_ref = {specimen.own_ref: specimen for specimen in dataset.specimens}
+    specimens = [by_ref[ref] for ref in predictions]
     reference = np.stack([specimen.points for specimen in specimens])
     predicted = np.stack([prediction.points for prediction in predictions.values()])
     radius = np.stack([prediction.radius for prediction in predictions.values()])
@@ -121,9 +128,10 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
             predictions=list(predictions.values()),
             pixel_size=scales,
             unit=unit,
-            procedure=_procedure(settings, model, specimens),
+            procedure=_procedure(settings, model, specimens, dataset),
             groups=[specimen.group for specimen in specimens],
             learning_curve=curve,
+            close_ups=any(specimen.number for specimen in specimens),
         )
     return result
 
@@ -151,14 +159,16 @@ def _scales(
     return None, "px"
 
 
-def _procedure(settings: EvaluateSettings, model: Detector | None, specimens: Sequence[Specimen]) -> str:
+def _procedure(
+    settings: EvaluateSettings, model: Detector | None, specimens: Sequence[Specimen], dataset: Dataset
+) -> str:
     """Say how the predictions were made, and what would flatter them."""
     method, preset = (settings.method, settings.preset) if model is None else (model.method, model.preset)
     placed = f"Landmarks were placed with Cytomorph {version('cytomorph')} ({method} method, {preset} preset)"
     digitised = counted(len(specimens), "manually digitised specimen")
     if model is None:
         text = f"{placed}, and tested by {settings.folds}-fold cross-validation on {digitised}."
-        text += " The images of one individual shared a fold." if settings.groups else ""
+        text += " The images of one individual shared a fold." if dataset.individuals else ""
     else:
         text = f"{placed}, trained on {counted(max(model.image_counts_), 'specimen')} and tested on {digitised}."
         if seen := _seen_in_training(specimens, model):

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from cytomorph.arrays import FloatArray
 from cytomorph.dataset import Dataset, Specimen
 from cytomorph.errors import TrainingDataError
@@ -11,6 +13,7 @@ from cytomorph.files.names import some_of
 from cytomorph.landmarks.label_checks import find_slips
 from cytomorph.landmarks.placement import UPSIDE_DOWN, Sample, better_frame, spread_over
 from cytomorph.landmarks.upside_down import find_upside_down
+from cytomorph.shapes.curves import on_curves
 from cytomorph.workspace.protocols import ImageSource
 
 
@@ -53,15 +56,17 @@ def _upside_down(source: str, images: str) -> TrainingDataError:
 
 def label_findings(dataset: Dataset, looks: Sequence[FloatArray], samples: Sequence[Sample]) -> list[str]:
     """List likely slips. A file that is out of place as a whole is refused, as it could only teach a wrong model."""
-    names, images = dataset.names, [image.name for image in dataset.images]
+    names, images = dataset.names, [specimen.label for specimen in dataset.specimens]
     _check_frame(dataset.source, images, samples)
     upside_down = find_upside_down(looks)
     turned = [images[index] for index in upside_down.images]
     if upside_down.most:
         raise _upside_down(dataset.source, some_of(turned))
     findings = [f"Check {image}: its points seem to be upside down." for image in turned]
-    for image, landmarks in find_slips(dataset.points):
-        listed = " and ".join(names[landmark] for landmark in landmarks)
+    # A curve's points may lie anywhere along it.
+    fixed = np.flatnonzero(~on_curves(names))
+    for image, landmarks in find_slips(dataset.points[:, fixed]):
+        listed = " and ".join(names[fixed[landmark]] for landmark in landmarks)
         finding = f"landmarks {listed} seem to be swapped"
         if len(landmarks) == 1:
             finding = f"landmark {listed} lies far from where the others put it"

@@ -1,6 +1,7 @@
 """How the error falls with the number of training images."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,10 +9,10 @@ from cytomorph.dataset import Dataset
 from cytomorph.errors import TrainingDataError
 from cytomorph.jobs.batch import Step
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings
-from cytomorph.jobs.landmarks.training_set import LazyImages, fit_detector
+from cytomorph.jobs.landmarks.training_set import fit_detector, specimen_images
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.folds import assign_folds
-from cytomorph.landmarks.scoring import radial_errors
+from cytomorph.landmarks.scoring import score_landmarks
 from cytomorph.landmarks.training_data import MIN_IMAGES
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.protocols import Workspace
@@ -23,7 +24,7 @@ def learning_curve(
     workspace: Workspace, dataset: Dataset, settings: TrainSettings | EvaluateSettings
 ) -> dict[int, float]:
     """Test on a quarter of the images, after training on the rest, on half of the rest, and so on. In pixels."""
-    is_tested = assign_folds(len(dataset), 4, settings.seed, dataset.individuals_of(dataset.images)) == 0
+    is_tested = assign_folds(len(dataset), 4, settings.seed, dataset.individuals_of()) == 0
     tested, dataset = dataset.select(is_tested), dataset.select(~is_tested)
     ranks = np.random.default_rng(settings.seed).permutation(len(dataset))
     least = 1 if settings.method == "cascade" else MIN_IMAGES
@@ -43,6 +44,7 @@ def learning_curve(
 
 
 def _mean_error(workspace: Workspace, model: Detector, tested: Dataset, jobs: int | None) -> float:
-    images = LazyImages(workspace.images, tested.images, model.uses_colour_)
+    images, corners = specimen_images(workspace.images, tested)
+    images = replace(images, colour=model.uses_colour_)
     points = list(map_in_threads(lambda index: model.predict(images[index]).points, range(len(images)), jobs))
-    return float(np.nanmean(radial_errors(np.array(points), tested.points)))
+    return score_landmarks(np.array(points) + corners, tested.points, tested.names).overall.mean

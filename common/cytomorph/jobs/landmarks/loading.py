@@ -20,6 +20,7 @@ def load_dataset(
     y_axis: YAxis | None = None,
     names: Sequence[str] | None = None,
     unit: Unit | None = None,
+    semilandmarks: int | None = None,
     accept_predictions: bool = False,
     rotation_tags: RotationTags | None = None,
     trust_labels: bool = False,
@@ -31,7 +32,7 @@ def load_dataset(
     Returns
     -------
     images
-        One for each specimen, read whenever it is indexed.
+        One for each specimen, read whenever it is indexed. If images hold several, fit on `crop_specimens` of these.
     dataset
         Its `points` are in those images' pixels, with y down.
 
@@ -49,7 +50,9 @@ def load_dataset(
     )
     workspace = folder_workspace(Path(images), source, rotation_tags=rotation_tags)
     step = Step(workspace.progress, "Checking images")
-    dataset, failures = check_images(workspace, read_annotations(workspace), step, trust_labels=trust_labels, jobs=None)
+    dataset, failures = check_images(
+        workspace, read_annotations(workspace, None, semilandmarks), step, trust_labels=trust_labels, jobs=None
+    )
     if failures:
         raise TrainingDataError(failures[0].message)
     return LazyImages(workspace.images, dataset.images), dataset

@@ -1,22 +1,24 @@
 """Place a model's landmarks on images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from threading import Semaphore
 from typing import Any
 
 import numpy as np
 
+from cytomorph.arrays import Image
+from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
-from cytomorph.files.names import counted, some_of
+from cytomorph.files.names import some_of
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import for_workers, share_images
 from cytomorph.jobs.landmarks.image_sizes import size_notes
-from cytomorph.jobs.landmarks.reporting import absences, write_report
+from cytomorph.jobs.landmarks.reporting import absences, counted_landmarks, counted_specimens, write_report
 from cytomorph.jobs.landmarks.rotation_tags import follow_rotation_tags
 from cytomorph.jobs.landmarks.settings import PredictSettings
-from cytomorph.landmarks.detectors import Detector
+from cytomorph.landmarks.detectors import ONLY_ONE, Detector
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.teaching import named_to_label
 from cytomorph.parallel import worker_count
@@ -27,16 +29,27 @@ WORST_IMAGES_NAMED = 5
 
 @dataclass(frozen=True)
 class PredictResult:
+    """`specimens` holds each image's predictions in reading order. Where none was found, it holds a flagged guess."""
+
     names: tuple[str, ...]
-    predictions: dict[ImageRef, Prediction]
+    specimens: dict[ImageRef, Sequence[Prediction]]
     failures: list[Failure]
     label_next: Sequence[str] = ()
+
+    @cached_property
+    def predictions(self) -> dict[ImageRef, Prediction]:
+        """Every prediction by its image. One among several has its place added to the image's name."""
+        return {
+            image if len(own) == 1 else replace(image, name=f"{image.name} at {_place_of(one)}"): one
+            for image, own in self.specimens.items()
+            for one in own
+        }
 
     @property
     def headline(self) -> str:
         flagged = [image.name for image, prediction in self.predictions.items() if not prediction.found]
-        found = counted(len(self.predictions) - len(flagged), "image")
-        placed = f"Placed {counted(len(self.names), 'landmark')} on {found}."
+        found = counted_specimens([image for image, prediction in self.predictions.items() if prediction.found])
+        placed = f"Placed {counted_landmarks(self.names)} on {found}."
         placed += f" No specimen was found in {some_of(flagged)}." if flagged else ""
         return f"{placed} {absences(self.predictions, self.names)}".rstrip()
 
@@ -58,21 +71,24 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
     workspace.progress.update("Loading the model", 0.0)
     model = model_from_bytes(workspace.artefacts.read(settings.model), settings.model)
     follow_rotation_tags(model, workspace)
-    source, images = for_workers(workspace, settings.scheduler).images, workspace.images.list()
+    if settings.several and not model.finds_several:
+        raise CytomorphError(f"{settings.model}: {ONLY_ONE.format(model.method)}")
+    source, several = for_workers(workspace, settings.scheduler).images, settings.several
     step, n_cores = Step(workspace.progress, "Predicting"), worker_count(settings.jobs)
-    with workspace.annotations.writing(model.names_, keep_flagged=settings.keep_flagged) as save:
-        work, n_threads = _Placing(source, model, Semaphore(n_cores), save), n_cores + source.concurrency
-        predictions, failures = share_images(images, work, step, n_threads, settings.scheduler, work.keep)
-    for note in size_notes(model, workspace.images, predictions):
+    with workspace.annotations.writing(model.names_, keep_flagged=settings.keep_flagged, several=several) as save:
+        work, n_threads = _Placing(source, model, several, Semaphore(n_cores), save), n_cores + source.concurrency
+        made, failures = share_images(workspace.images.list(), work, step, n_threads, settings.scheduler, work.keep)
+    result = PredictResult(model.names_, {**workspace.resumed, **made}, failures, named_to_label(model.summary_))
+    predictions, warnings = result.predictions, _company_notes(result.predictions)
+    # A tray is seldom of the size of the images that single specimens were learned from.
+    for note in (*([] if several else size_notes(model, workspace.images, made)), *warnings):
         workspace.progress.note(note)
-    predictions = {**workspace.resumed, **predictions}
-    result = PredictResult(model.names_, predictions, failures, named_to_label(model.summary_))
     if settings.report:
         write_report(
             workspace,
             settings.report,
             list(predictions),
-            [],
+            warnings,
             failures,
             title="Landmark predictions",
             headline=result.headline,
@@ -80,36 +96,54 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
             points=np.array([prediction.points for prediction in predictions.values()]),
             predictions=list(predictions.values()),
             label_next=result.label_next,
+            close_ups=several,
         )
     return result
 
 
-def _place(source: ImageSource, model: Detector, image: ImageRef) -> Prediction:
-    return model.predict(source.read(image, colour=model.uses_colour_))
+def _place_of(prediction: Prediction) -> str:
+    return "({:.0f}, {:.0f})".format(*prediction.points.mean(axis=0))
+
+
+def _company_notes(predictions: Mapping[ImageRef, Prediction]) -> list[str]:
+    shared = [image.name for image, prediction in predictions.items() if prediction.has_company]
+    note = f"More than one specimen is in {some_of(shared, 100)}, and only one got points. --several finds them all."
+    return [note] if shared else []
+
+
+def _predictions_on(pixels: Image, model: Detector, several: bool) -> Sequence[Prediction]:
+    if not several:
+        return [model.predict(pixels)]
+    return model.predict_several(pixels) or [replace(model.predict(pixels), has_company=False)]
+
+
+def _place(source: ImageSource, model: Detector, several: bool, image: ImageRef) -> Sequence[Prediction]:
+    return _predictions_on(source.read(image, colour=model.uses_colour_), model, several)
 
 
 @dataclass
 class _Placing:
-    """Works in many threads, of which most may only wait for a network. Each saves its own prediction."""
+    """Works in many threads, of which most may only wait for a network. Each saves its own predictions."""
 
     source: ImageSource
     model: Detector
+    several: bool
     cores: Semaphore
     save: SavePrediction
     saved: set[ImageRef] = field(default_factory=set)
 
-    def __call__(self, image: ImageRef) -> Prediction:
+    def __call__(self, image: ImageRef) -> Sequence[Prediction]:
         pixels = self.source.read(image, colour=self.model.uses_colour_)
         with self.cores:
-            prediction = self.model.predict(pixels)
-        self.keep(image, prediction)
-        return prediction
+            predictions = _predictions_on(pixels, self.model, self.several)
+        self.keep(image, predictions)
+        return predictions
 
-    def keep(self, image: ImageRef, prediction: Prediction) -> None:
+    def keep(self, image: ImageRef, predictions: Sequence[Prediction]) -> None:
         if image not in self.saved:
             self.saved.add(image)
-            self.save(image, prediction)
+            self.save(image, *predictions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Other processes only predict, and their results are kept as they come back.
-        return partial, (_place, self.source, self.model)
+        return partial, (_place, self.source, self.model, self.several)

@@ -1,12 +1,25 @@
 """Write a landmark job's HTML report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure
 from cytomorph.landmarks.prediction import Prediction
+from cytomorph.shapes.curves import find_curves, on_curves
 from cytomorph.workspace.protocols import ImageRef, Workspace
+
+
+def counted_specimens(refs: Collection[ImageRef]) -> str:
+    """Count the images, and their specimens if there are more of those."""
+    images = counted(n_images := len({ref.key for ref in refs}), "image")
+    return images if n_images == len(refs) else f"{counted(len(refs), 'specimen')} in {images}"
+
+
+def counted_landmarks(names: Sequence[str]) -> str:
+    """Count the landmarks and the curves."""
+    counts = {"landmark": int((~on_curves(names)).sum()), "curve": len(find_curves(names))}
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
 def absences(predictions: Mapping[ImageRef, Prediction], names: Sequence[str]) -> str:

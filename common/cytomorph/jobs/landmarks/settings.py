@@ -5,6 +5,7 @@ from typing import Annotated, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cytomorph.files.choices import SEMILANDMARKS_HELP, check_semilandmarks
 from cytomorph.jobs.settings import Scheduler, Seed, Settings, Workers
 from cytomorph.landmarks.parameters import Method, parse_choice
 from cytomorph.landmarks.presets import Preset
@@ -32,7 +33,8 @@ GroupsField = Annotated[
     Field(
         title="Groups",
         description="A table of image names and their individuals, where several images show the same one. "
-        "These are then held out together, so that errors are those of a new individual.",
+        "These are then held out together, so that errors are those of a new individual. "
+        "With a column headed species or population, evaluate compares those.",
     ),
 ]
 ReportField = Annotated[
@@ -47,6 +49,11 @@ CurveField = Annotated[
 TrustField = Annotated[
     bool,
     Field(title="Trust labels", description="Skip the checks for swapped, outlying and upside-down points."),
+]
+
+
+SemilandmarksField = Annotated[
+    int | None, Field(title="Semilandmarks", description=SEMILANDMARKS_HELP), AfterValidator(check_semilandmarks)
 ]
 
 
@@ -73,6 +80,7 @@ class TrainSettings(Settings):
     preset: PresetField = "balanced"
     parameters: ParametersField = None
     pairs: PairsField = None
+    semilandmarks: SemilandmarksField = None
     groups: GroupsField = None
     trust_labels: TrustField = False
     report: ReportField = None
@@ -90,6 +98,9 @@ class TrainSettings(Settings):
 
 class PredictSettings(Settings):
     model: str = Field(title="Model", description="The trained model to predict with.", min_length=1)
+    several: bool = Field(
+        default=False, title="Several specimens", description="Find every specimen in each image, in any pose."
+    )
     keep_flagged: bool = Field(
         default=False,
         title="Keep flagged points",
@@ -125,6 +136,7 @@ class EvaluateSettings(Settings):
     preset: PresetField = "balanced"
     parameters: ParametersField = None
     pairs: PairsField = None
+    semilandmarks: SemilandmarksField = None
     groups: GroupsField = None
     compare: str | None = Field(
         default=None,
@@ -162,8 +174,8 @@ class EvaluateSettings(Settings):
         if (self.model is None) == (self.folds is None):
             raise ValueError("Give either a model to test or a number of folds to cross-validate, but not both.")
         is_default = (self.method, self.preset) == ("cascade", "balanced")
-        if self.model and (self.parameters or self.pairs or self.groups or not is_default):
+        if self.model and (self.parameters or self.pairs or self.semilandmarks or not is_default):
             raise ValueError(
-                "A model is tested as it was trained. Method, preset, parameters, pairs and groups need folds."
+                "A model is tested as it was trained. Method, preset, parameters, pairs and semilandmarks need folds."
             )
         return self

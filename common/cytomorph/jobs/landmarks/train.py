@@ -9,14 +9,20 @@ import numpy as np
 from cytomorph.arrays import ByteArray
 from cytomorph.dataset import Dataset
 from cytomorph.files.models import model_to_bytes
-from cytomorph.files.names import OVERLAY_SUFFIX, counted
+from cytomorph.files.names import OVERLAY_SUFFIX
 from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.landmarks.image_sizes import SUMMARY_KEY, SizeRange
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
-from cytomorph.jobs.landmarks.reporting import write_report
+from cytomorph.jobs.landmarks.reporting import counted_landmarks, counted_specimens, write_report
 from cytomorph.jobs.landmarks.rotation_tags import rotation_summary
 from cytomorph.jobs.landmarks.settings import TrainSettings
-from cytomorph.jobs.landmarks.training_set import check_images, fit_detector, read_annotations, unlabelled_images
+from cytomorph.jobs.landmarks.training_set import (
+    check_images,
+    fit_detector,
+    read_annotations,
+    specimen_images,
+    unlabelled_images,
+)
 from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.parameters import Choice
@@ -26,6 +32,7 @@ from cytomorph.landmarks.teaching import NAMED_TO_LABEL, UNMEASURED
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.overlay import contact_sheet, draw_overlay, encode_picture
 from cytomorph.report.scores import error_sentence, score_table
+from cytomorph.shapes.curves import find_curves
 from cytomorph.workspace.protocols import ImageRef, Workspace
 
 CHECKED, GATHERED, TRAINED = 0.04, 0.06, 0.97
@@ -36,7 +43,8 @@ SHEET_IMAGES = 6
 class TrainResult:
     """`scores` estimates the error from trees that did not see the image they predict; None if there were none.
 
-    `images` are those with people's points. `label_next` are others, with the one that would teach most first.
+    `images` are those with people's points, once for each specimen. `label_next` are others, with the one that would
+    teach most first.
     """
 
     model: Detector
@@ -47,7 +55,7 @@ class TrainResult:
 
     @property
     def headline(self) -> str:
-        trained = f"Trained {counted(len(self.model.names_), 'landmark')} on {counted(len(self.images), 'image')}."
+        trained = f"Trained {counted_landmarks(self.model.names_)} on {counted_specimens(self.images)}."
         error = UNMEASURED if self.scores is None else f"Held out: {error_sentence(self.scores)}."
         return f"{trained} {error}"
 
@@ -55,7 +63,13 @@ class TrainResult:
     def summary(self) -> str:
         lines = [] if self.scores is None else [score_table(self.scores), ""]
         counts = zip(self.model.names_, self.model.image_counts_, strict=True)
-        if partial := [f"{name} ({count})" for name, count in counts if count < len(self.images)]:
+        labels = {
+            name: curve.label
+            for curve in find_curves(self.model.names_)
+            for name in np.take(self.model.names_, curve.indices)
+        }
+        fewest = {labels.get(name, name): count for name, count in counts if count < len(self.images)}
+        if partial := [f"{name} ({count})" for name, count in fewest.items()]:
             lines.append(f"Marked on fewer than the {len(self.images)} images: {', '.join(partial)}.")
         if self.label_next:
             lines.append(f"To teach it most, label these next: {', '.join(one.name for one in self.label_next)}.")
@@ -79,7 +93,7 @@ def train(
 
     dataset, failures = check_images(
         workspace,
-        read_annotations(workspace, settings.groups),
+        read_annotations(workspace, settings.groups, settings.semilandmarks),
         Step(progress, "Checking images", 0.0, CHECKED),
         trust_labels=settings.trust_labels,
         jobs=settings.jobs,
@@ -117,7 +131,7 @@ def _write_report(
     write_report(
         workspace,
         name,
-        dataset.select(tested).images,
+        [specimen.own_ref for specimen in dataset.select(tested).specimens],
         dataset.notes,
         result.failures,
         title="Landmark training",
@@ -127,16 +141,17 @@ def _write_report(
         points=held_out[tested],
         reference=dataset.points[tested],
         learning_curve=curve,
+        close_ups=any(specimen.number for specimen in dataset.specimens),
     )
 
 
 def _annotation_sheet(workspace: Workspace, dataset: Dataset, jobs: int | None) -> bytes:
     """Show a few images with their points, since no check sees every misreading."""
-    chosen = spread_over(len(dataset), SHEET_IMAGES)
+    chosen, (images, corners) = spread_over(len(dataset), SHEET_IMAGES), specimen_images(workspace.images, dataset)
 
     def draw(index: int) -> ByteArray:
-        image = dataset.images[index]
-        return draw_overlay(workspace.images.read(image), dataset.points[index], caption=image.name, longest_side=640)
+        points, caption = dataset.points[index] - corners[index], dataset.specimens[index].label
+        return draw_overlay(images[index], points, names=dataset.names, caption=caption, longest_side=640)
 
     return encode_picture(contact_sheet(list(map_in_threads(draw, chosen, jobs))), ".jpg")
 

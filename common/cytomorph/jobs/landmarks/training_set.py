@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from cytomorph.arrays import FloatArray, Image
-from cytomorph.dataset import Dataset, Origin
+from cytomorph.dataset import Dataset, Origin, Specimen
 from cytomorph.errors import TrainingDataError
-from cytomorph.files.landmarks.individuals import read_individuals
+from cytomorph.files.landmarks.individuals import read_groups, read_individuals
 from cytomorph.files.landmarks.pixels import check_inside
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure, Step, attempt, for_each_image
@@ -20,11 +20,13 @@ from cytomorph.jobs.landmarks.footprint import announce_footprint
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
 from cytomorph.landmarks.cascade.settings import MOST_UNLABELLED, PRESETS
+from cytomorph.landmarks.cropping import Crop, plan_crops
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice, parse_choice
 from cytomorph.landmarks.placement import Sample, spread_over
 from cytomorph.landmarks.pyramid import mostly_in_colour
 from cytomorph.landmarks.upside_down import looks_both_ways, specimen_poses
+from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.protocols import ImageRef, ImageSource, Workspace
 
 # A note may list thousands of images. The training summary has it whole.
@@ -33,37 +35,71 @@ LONGEST_NOTE = 600
 
 @dataclass(frozen=True)
 class LazyImages(Sequence[Image]):
-    """Reads an image each time that it is asked for, so that a training set need not fit in memory."""
+    """Reads an image each time that it is asked for, so that a training set need not fit in memory.
+
+    Where `crops` has one for an image, only that part is given.
+    """
 
     source: ImageSource
     images: Sequence[ImageRef]
     colour: bool = True
+    crops: Sequence[Crop | None] = field(default=(), repr=False)
+    # An image's specimens follow each other, and it is decoded once for all of them.
+    _last: list[tuple[ImageRef, Image]] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return replace(self, images=self.images[index])
-        return self.source.read(self.images[index], colour=self.colour)
+            return replace(self, images=self.images[index], crops=self.crops[index])
+        image, crop = self.images[index], self.crops[index] if self.crops else None
+        if crop is None:
+            return self.source.read(image, colour=self.colour)
+        pixels = next((pixels for known, pixels in self._last if known == image), None)
+        if pixels is None:
+            pixels = self.source.read(image, colour=self.colour)
+            self._last[:] = [(image, pixels), *self._last[:1]]
+        return crop.of(pixels).copy()
+
+
+def crops_of(source: ImageSource, dataset: Dataset) -> list[Crop | None]:
+    """Frame each specimen that may share its image with others."""
+    if not any(one.number for one in dataset.specimens):
+        return [None] * len(dataset)
+    crops = plan_crops(dataset.points, [source.size(image) for image in dataset.images])
+    return [crop if one.number else None for one, crop in zip(dataset.specimens, crops, strict=True)]
+
+
+def specimen_images(
+    source: ImageSource, dataset: Dataset, others: Sequence[ImageRef] = ()
+) -> tuple[LazyImages, FloatArray]:
+    """Give an image of each specimen alone and then the others, and the (n, 1, 2) corners at which they were cut."""
+    crops = [*crops_of(source, dataset), *[None] * len(others)]
+    corners = np.array([[crop[:2] if crop else (0, 0)] for crop in crops], float).reshape(-1, 1, 2)
+    return LazyImages(source, [*dataset.images, *others], crops=crops), corners
 
 
 def check_folds(dataset: Dataset, folds: int) -> None:
-    if folds > (count := len(set(dataset.individuals_of(dataset.images)))):
+    if folds > (count := len(set(dataset.individuals_of()))):
         what = "individuals" if dataset.individuals else "images"
         raise TrainingDataError(
             f"{dataset.source}: {folds} folds need as many annotated {what}, and there are {count}."
         )
 
 
-def read_annotations(workspace: Workspace, groups: Path | None = None) -> Dataset:
-    """Read people's points, with one specimen on each image, and any table of their individuals."""
+def read_annotations(workspace: Workspace, groups: Path | None = None, semilandmarks: Semilandmarks = None) -> Dataset:
+    """Read people's points, and any table of their individuals and groups."""
     images = workspace.images.list()
-    dataset = workspace.annotations.read(images)
+    dataset = workspace.annotations.read(images, semilandmarks)
     if groups is not None:
         listed = read_individuals(groups, [image.name for image in images])
         dataset = replace(dataset, individuals={images[index]: name for index, name in listed.items()})
-        if others := [image.name for image in dataset.images if image not in dataset.individuals]:
+        named = {images[index]: name for index, name in read_groups(groups, [image.name for image in images]).items()}
+        dataset = replace(
+            dataset, specimens=[replace(one, group=named.get(one.ref, one.group)) for one in dataset.specimens]
+        )
+        if listed and (others := [image.name for image in dataset.distinct_images if image not in dataset.individuals]):
             dataset = dataset.with_notes(
                 f"Not in {groups.name}, so each is taken for another individual ({len(others)}): {some_of(others)}."
             )
@@ -94,20 +130,25 @@ def check_images(
 
     Give the specimens that can be used, with the label checks' warnings among their notes.
     """
-    points, checks = dict(zip(dataset.images, dataset.points, strict=True)), not trust_labels
-    poses = dict(zip(points, specimen_poses(dataset.points), strict=True)) if checks else {}
-    sampled = {dataset.images[index] for index in spread_over(len(dataset))} if checks else set()
+    checks = not trust_labels
+    poses = dict(zip(dataset.specimens, specimen_poses(dataset.points), strict=True)) if checks else {}
+    sampled = {dataset.specimens[index] for index in spread_over(len(dataset))} if checks else set()
 
-    def look_at(image: ImageRef) -> tuple[FloatArray, Sample | None]:
+    def look_at(image: ImageRef) -> dict[Specimen, tuple[FloatArray, Sample | None]]:
         pixels = read_annotated_image(workspace, dataset, image, colour=False)
-        sample = Sample.of(pixels, points[image]) if image in sampled else None
-        return looks_both_ways(pixels, points[image], poses.get(image)), sample
+        return {
+            one: (
+                looks_both_ways(pixels, one.points, poses.get(one)),
+                Sample.of(pixels, one.points) if one in sampled else None,
+            )
+            for one in dataset.on(image)
+        }
 
-    seen, failures = for_each_image(workspace, dataset.images, look_at, step, jobs)
+    seen, failures = for_each_image(workspace, dataset.distinct_images, look_at, step, jobs)
     if not seen:
         raise TrainingDataError(f"{dataset.source}: none of the annotated images can be used.")
     usable = dataset.select([image in seen for image in dataset.images])
-    looks, samples = zip(*seen.values(), strict=True)
+    looks, samples = zip(*(seen[one.ref][one] for one in usable.specimens), strict=True)
     findings = label_findings(usable, looks, [sample for sample in samples if sample]) if checks else []
     for finding in findings:
         workspace.progress.note(finding)
@@ -145,14 +186,16 @@ def fit_detector(
     if settings.pairs:
         options["symmetric_pairs"] = split_pairs(settings.pairs)
     detector = detector_class(settings.method)(**options)
-    images = LazyImages(workspace.images, [*dataset.images, *unlabelled])
+    images, corners = specimen_images(workspace.images, dataset, unlabelled)
     images = replace(images, colour=settings.method == "cascade" and mostly_in_colour(images, range(len(dataset))))
-    points = np.concatenate([dataset.points, np.full((len(unlabelled), len(dataset.names), 2), np.nan)])
+    points = np.concatenate([dataset.points, np.full((len(unlabelled), len(dataset.names), 2), np.nan)]) - corners
     step(0.0)
     try:
         if settings.method == "cascade":
             announce_footprint(PRESETS[settings.preset], len(dataset.names), workspace.progress)
-        groups = dataset.individuals_of(images.images)
-        return detector.fit(images, points, dataset.names, groups=groups, n_jobs=settings.jobs, progress=step)
+        groups = dataset.individuals_of(unlabelled)
+        detector.fit(images, points, dataset.names, groups=groups, n_jobs=settings.jobs, progress=step)
     except TrainingDataError as error:
         raise TrainingDataError(f"{dataset.source}: {error}") from error
+    detector.held_out_points_ = detector.held_out_points_ + corners
+    return detector

@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from cytomorph.jobs.batch import Failure, Step
 from cytomorph.jobs.cluster import Run, for_workers, sharing_out
 from cytomorph.jobs.landmarks.settings import TrainSettings
 from cytomorph.jobs.landmarks.train import TrainResult, summary_name, train
-from cytomorph.jobs.landmarks.training_set import LazyImages, check_folds, check_images, read_annotations
+from cytomorph.jobs.landmarks.training_set import check_folds, check_images, read_annotations, specimen_images
 from cytomorph.jobs.landmarks.trial_record import SUFFIX, TrialRecord
 from cytomorph.jobs.landmarks.tune_settings import TuneSettings
 from cytomorph.jobs.parts import Parts
@@ -27,7 +27,7 @@ from cytomorph.landmarks.training_data import checked_points
 from cytomorph.landmarks.tuning import Study, Trial, best_of_sweep, halve, round_sizes, sweep
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.methods import Sweep, sweep_table, tuning_page, winner_table
-from cytomorph.workspace.protocols import ImageRef, Progress, Workspace
+from cytomorph.workspace.protocols import Progress, Workspace
 
 CHECKED, SEARCHED = 0.02, 0.8
 
@@ -88,22 +88,22 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
     source = for_workers(workspace, settings.scheduler).images
     dataset, failures = check_images(workspace, dataset, step, trust_labels=settings.trust_labels, jobs=settings.jobs)
     check_folds(dataset, settings.folds)
+    images, corners = specimen_images(source, dataset)
     try:
-        points, names = checked_points(len(dataset.images), dataset.points, dataset.names)
+        points, names = checked_points(len(dataset), dataset.points - corners, dataset.names)
     except TrainingDataError as error:
         raise TrainingDataError(f"{dataset.source}: {error}") from error
 
-    def area_and_checksum(image: ImageRef) -> tuple[int, int]:
-        pixels = workspace.images.read(image, colour=False)
+    grey = replace(images, source=workspace.images, colour=False)
+
+    def area_and_checksum(index: int) -> tuple[int, int]:
+        pixels = grey[index]
         return pixels.shape[0] * pixels.shape[1], zlib.crc32(np.ascontiguousarray(pixels).data)
 
-    contents = list(map_in_threads(area_and_checksum, dataset.images, settings.jobs))
+    contents = list(map_in_threads(area_and_checksum, range(len(dataset)), settings.jobs))
     side = float(np.sqrt(np.median([area for area, _ in contents])))
-    given, images = (
-        parse_choice(settings.method, settings.parameters),
-        LazyImages(source, dataset.images, colour=False),
-    )
-    folds = assign_folds(len(dataset), settings.folds, settings.seed, dataset.individuals_of(dataset.images))
+    given, images = parse_choice(settings.method, settings.parameters), replace(images, colour=False)
+    folds = assign_folds(len(dataset), settings.folds, settings.seed, dataset.individuals_of())
     study = Study(settings.method, settings.preset, given, images, points, side, folds.tolist(), settings.seed)
     facts = json.dumps([version("cytomorph"), repr(study), contents, points.tolist()])
     return study, hashlib.sha256(facts.encode()).hexdigest(), names, failures

@@ -16,9 +16,11 @@ from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
 from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings
 from cytomorph.landmarks.cascade.specimens import Specimens
+from cytomorph.landmarks.cascade.tracing import Tracer
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.flagging import LOST, LossRisk
 from cytomorph.parallel import map_in_threads
+from cytomorph.shapes.curves import slid_to
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose, as_complex
 
@@ -88,6 +90,7 @@ def fit_placer(specimens: Specimens, voters: Voters, n_jobs: int | None) -> Plac
 def calibrate(
     specimens: Specimens,
     placer: Placer,
+    tracer: Tracer | None,
     settings: CascadeSettings,
     guesses: FloatArray,
     folds: IntArray,
@@ -117,9 +120,18 @@ def calibrate(
         blends[fold].apply(seen, shape) for seen, fold, shape in zip(evidence, folds[indices], shapes, strict=True)
     ]
     points = np.array([seen.pose.apply(result.points) for seen, result in zip(evidence, blended, strict=True)])
+    others = as_complex(guesses[indices])
+    if tracer:
+
+        def trace(row: int) -> Array:
+            pyramid = specimens.images.pyramid(int(indices[row]))
+            return tracer.held_out(int(folds[indices[row]])).trace(pyramid, evidence[row].pose, points[row])
+
+        points = np.array(list(map_in_threads(trace, range(len(points)), n_jobs)))
+        truth, others = slid_to(truth, points, tracer.curves), slid_to(others, points, tracer.curves)
     misses = (points - truth) / (1 - _leverages(specimens))
     radii, cues = np.array([[abs(seen.pose.factor)] for seen in evidence]), np.array([one.cues for one in blended])
-    errors = _with_stand_ins(np.abs(misses) / radii, np.abs(points - as_complex(guesses[indices])) / radii)
+    errors = _with_stand_ins(np.abs(misses) / radii, np.abs(points - others) / radii)
     slopes = usual_cue_slopes(settings.n_opinions)
     if np.isnan(errors).all():
         calibration, risk = Calibration.assumed(cues, _UNMEASURED_ERROR, slopes), LossRisk.assumed()

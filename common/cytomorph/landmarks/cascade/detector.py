@@ -17,10 +17,19 @@ from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
 from cytomorph.landmarks.cascade.posing import check_one_specimen, check_symmetry, without_pose
 from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
 from cytomorph.landmarks.cascade.self_labelling import self_label
-from cytomorph.landmarks.cascade.settings import ENOUGH_LABELLED, FOLDS, MOST_UNLABELLED, PRESETS, CascadeSettings
+from cytomorph.landmarks.cascade.settings import (
+    ENOUGH_LABELLED,
+    FOLDS,
+    MOST_UNLABELLED,
+    PRESETS,
+    CascadeSettings,
+    VoterSettings,
+)
+from cytomorph.landmarks.cascade.several import find_specimens, has_company
 from cytomorph.landmarks.cascade.specimens import Specimens, TrainingImages
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.template import Template
+from cytomorph.landmarks.cascade.tracing import Tracer
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.flagging import LossRisk
@@ -33,11 +42,13 @@ from cytomorph.landmarks.stored import Arrays, Description, Meta, checked, neste
 from cytomorph.landmarks.teaching import teaching_order
 from cytomorph.landmarks.training_data import checked_points, swapped_order
 from cytomorph.parallel import map_in_threads, one_thread_each
+from cytomorph.shapes.curves import on_curves
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import as_complex, as_pairs
 
 # The shares of the work that are done after self-labelling, and when the trees have grown.
 _SELF_LABELLING_SHARE, _GROWN = 0.4, 0.9
+_TRACING_SHARE = 0.1
 # Self-labelling comes back to each image many times.
 _KEPT_IMAGE_BYTES = 350e6
 # An image is flagged above this chance that the specimen is lost.
@@ -53,6 +64,7 @@ class _Stored(Description):
     symmetric_pairs: tuple[tuple[str, str], ...]
     colour: bool
     limits: Limits = Limits()
+    tracing: VoterSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,7 @@ class VotingCascade(Detector):
     """
 
     method: ClassVar[str] = "cascade"
+    finds_several: ClassVar[bool] = True
     settings_: CascadeSettings
 
     def __init__(
@@ -127,7 +140,7 @@ class VotingCascade(Detector):
         points : (n_images, n_landmarks, 2) array
             Pixel positions as (x, y), with y pointing down. NaN marks a missing landmark.
         names
-            The landmarks' names; by default 1, 2, 3 and so on.
+            The landmarks' names; by default 1, 2, 3 and so on. Those of `semilandmark_names` make a curve.
         groups
             For each image, the individual that it shows. Images of one individual are held out together.
         n_jobs
@@ -167,9 +180,13 @@ class VotingCascade(Detector):
             if teaches_itself:
                 guesses, kept = self_label(gather, points.shape, pool, n_labelled, self.seed, n_jobs, between(0, start))
             specimens = gather(np.where(kept[:, None, None], guesses, np.nan))
-            voters = grow_voters(specimens, settings, self.seed, n_jobs, between(start, _GROWN))
+            voted = _GROWN - _TRACING_SHARE * on_curves(names).mean()
+            voters = grow_voters(specimens, settings, self.seed, n_jobs, between(start, voted))
+            self._tracer = Tracer.fit(specimens, names, settings, self.seed, n_jobs, between(voted, _GROWN))
             placer = fit_placer(specimens, voters, n_jobs)
-            fitted = calibrate(specimens, placer, settings, guesses, folds, pool, n_jobs, between(_GROWN, 1))
+            fitted = calibrate(
+                specimens, placer, self._tracer, settings, guesses, folds, pool, n_jobs, between(_GROWN, 1)
+            )
         self._placer, self._blend, self._calibration, self._risk, self._limits, held_out, unlabelled = fitted
         self.uses_colour_, self.names_, self.summary_ = colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
@@ -201,10 +218,27 @@ class VotingCascade(Detector):
 
     def _predict_one(self, image: Image) -> Prediction:
         pyramid = Pyramid(image, colour=self.uses_colour_)
+        placer = self._predicting_placer
+        placed = placer.place(pyramid)
+        evidence = gather_evidence(placer, pyramid, placed)
+        prediction = self._finished(evidence, pyramid)
+        is_shared = prediction.found and has_company(placer, pyramid, placed, evidence.likeness)
+        return replace(prediction, has_company=is_shared)
+
+    def _find_several(self, image: Image) -> list[Prediction]:
+        pyramid = Pyramid(image, colour=self.uses_colour_)
+        placer = self._predicting_placer
+        evidence = (gather_evidence(placer, pyramid, one) for one in find_specimens(placer, pyramid))
+        return [self._finished(seen, pyramid) for seen in evidence]
+
+    @property
+    def _predicting_placer(self) -> Placer:
         # The first release's models know no absent landmarks, and place specimens as they did then.
-        placer = replace(self._placer, spares_outside=self._limits.shortfall is not None)
-        evidence = gather_evidence(placer, pyramid, placer.place(pyramid))
-        return self._judged(evidence, pyramid.width, pyramid.height)
+        return replace(self._placer, spares_outside=self._limits.shortfall is not None)
+
+    def _finished(self, evidence: Evidence, pyramid: Pyramid) -> Prediction:
+        prediction = self._judged(evidence, pyramid.width, pyramid.height)
+        return prediction if self._tracer is None else self._tracer.improved(prediction, pyramid, evidence.pose)
 
     def _judged(self, evidence: Evidence, width: int, height: int) -> Prediction:
         points, cues = self._blend.apply(evidence, self._placer.shape)
@@ -242,6 +276,7 @@ class VotingCascade(Detector):
             symmetric_pairs=tuple(self._fitted_params["symmetric_pairs"]),
             colour=self.uses_colour_,
             limits=self._limits,
+            tracing=self._tracer.stage.settings if self._tracer else None,
             summary=self.summary_,
         )
         arrays = {
@@ -253,6 +288,7 @@ class VotingCascade(Detector):
             **nested("finder", placer.finder.to_arrays()),
             **nested("template", placer.template.to_arrays()),
             **nested("framing", placer.framing.to_arrays()),
+            **nested("tracer", self._tracer.to_arrays() if self._tracer else {}),
             **nested("blend", self._blend.to_arrays()),
             **nested("calibration", self._calibration.to_arrays()),
         }
@@ -276,6 +312,10 @@ class VotingCascade(Detector):
             model._blend = Blend.from_arrays(part("blend", arrays), n_stages, n_landmarks)
             model._calibration = Calibration.from_arrays(
                 part("calibration", arrays), n_landmarks, len(usual_cue_slopes(n_stages))
+            )
+            depth, tracing = 3 if stored.colour else 1, stored.tracing
+            model._tracer = (
+                Tracer.from_arrays(tracing, part("tracer", arrays), stored.names, depth) if tracing else None
             )
             model._risk = LossRisk.from_arrays(part("risk", arrays))
         except KeyError as error:

@@ -1,11 +1,12 @@
 """Search an image for the specimen's centre, over position, scale, rotation and side."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from cytomorph.arrays import Array, IntArray
+from cytomorph.arrays import Array, FloatArray, IntArray
 from cytomorph.forest.walking import find_leaves
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import make_channels
@@ -19,6 +20,8 @@ _MARGIN = 16
 _GLANCING_TREES, _CLOSE_LOOKS = 4, 30
 # An image is searched only at scales at which it is between this few and this many specimen radii across.
 _MIN_RADII, _MAX_RADII = 1.2, 60
+# In the finder's pixels.
+_TILE, _OVERLAP, _PEAK_WIDTH = 256, 12, 9
 
 
 class Sighting(NamedTuple):
@@ -51,28 +54,54 @@ def _are_alike(pose: Pose, other: Pose) -> bool:
     return pose.mirrored == other.mirrored and near and abs(np.log(pose.factor / other.factor)) < 0.25
 
 
+def all_sightings(finder: Stage, pyramid: Pyramid, bearing: Pose) -> Iterator[Sighting]:
+    """Give every peak of a few trees' votes at this bearing. The image is taken in tiles, which bounds the memory."""
+    canvas, reach = _canvas(finder, pyramid, bearing)
+    counts = 2 * reach // _TILE + 1
+    half = reach // counts + 1
+    for x, y in np.ndindex(*counts):
+        offset = complex(*((2 * np.array([x, y]) + 1 - counts) * half))
+        tile = canvas._replace(centre=complex(canvas.apply(np.array(offset))))
+        rim = np.where(counts > 1, _OVERLAP, 0)
+        tally = _tally(finder, finder.roots[0, :_GLANCING_TREES], pyramid, tile, half + rim)
+        is_peak = (tally >= cv2.dilate(tally, np.ones((_PEAK_WIDTH, _PEAK_WIDTH)))) & (tally > tally.max() / 4)
+        rows, columns = np.nonzero(is_peak)
+        places = columns - tally.shape[1] // 2 + 1j * (rows - tally.shape[0] // 2)
+        own = (np.abs(as_pairs(places)) <= half).all(axis=1)
+        for height, centre in zip(tally[is_peak][own].tolist(), tile.apply(places[own]).tolist(), strict=True):
+            yield Sighting(height, bearing._replace(centre=centre))
+
+
 def _look(finder: Stage, roots: IntArray, pyramid: Pyramid, bearing: Pose) -> Sighting:
     """Turn and scale the whole image to the bearing, and let all of it vote."""
+    canvas, reach = _canvas(finder, pyramid, bearing)
+    place, height = find_peak(_tally(finder, roots, pyramid, canvas, reach))
+    centre = canvas.apply(np.array(place - complex(*(reach + _MARGIN))))
+    return Sighting(height, bearing._replace(centre=complex(centre)))
+
+
+def _canvas(finder: Stage, pyramid: Pyramid, bearing: Pose) -> tuple[Pose, IntArray]:
+    """Give the finder's pixels around the image's centre, and how many of them the image reaches along x and y."""
     far_corner = complex(pyramid.width - 1, pyramid.height - 1)
     canvas = Pose(bearing.factor / finder.settings.resolution, far_corner / 2, bearing.mirrored)
-    corners = canvas.undo(np.array([0, far_corner.real]))
-    reach_x, reach_y = int(np.abs(corners.real).max()), int(np.abs(corners.imag).max())
+    return canvas, np.abs(as_pairs(canvas.undo(np.array([0, far_corner.real])))).max(axis=0).astype(int)
+
+
+def _tally(finder: Stage, roots: IntArray, pyramid: Pyramid, canvas: Pose, reach: IntArray) -> FloatArray:
+    (reach_x, reach_y), spacing = reach.tolist(), finder.settings.voter_spacing
     shape = (2 * (reach_y + _MARGIN), 2 * (reach_x + _MARGIN))
-    middle = complex(reach_x + _MARGIN, reach_y + _MARGIN)
+    grid = (np.arange(-reach_x, reach_x + 1, spacing) + 1j * np.arange(-reach_y, reach_y + 1, spacing)[:, None]).ravel()
+    voters = _pixels(grid[pyramid.contains(canvas.apply(grid))] + complex(reach_x + _MARGIN, reach_y + _MARGIN))
+    tally = np.zeros(shape, np.float32)
+    if not len(voters):
+        return tally
     channels = make_channels(
         pyramid.cut(np.array([canvas.centre]), *canvas.axes(), shape), unsigned=finder.settings.unsigned
     )
-
-    spacing = finder.settings.voter_spacing
-    grid = (np.arange(-reach_x, reach_x + 1, spacing) + 1j * np.arange(-reach_y, reach_y + 1, spacing)[:, None]).ravel()
-    voters = _pixels(grid[pyramid.contains(canvas.apply(grid))] + middle)
-    samples = voters[:, 1] * shape[1] + voters[:, 0]
-    features = patch.features_for(finder.comparisons, shape)
+    samples, features = voters[:, 1] * shape[1] + voters[:, 0], patch.features_for(finder.comparisons, shape)
     reached = find_leaves(finder.forest.splits, roots, channels.reshape(-1), samples, features)
-    tally = np.zeros(shape, np.float32)
     tally_votes(finder.forest.leaves, reached, voters, tally)
-    place, height = find_peak(smooth_tally(tally))
-    return Sighting(height, bearing._replace(centre=complex(canvas.apply(np.array(place - middle)))))
+    return smooth_tally(tally)
 
 
 def _pixels(places: Array) -> IntArray:

@@ -75,8 +75,14 @@ class Framing:
         return _bearings(self.seen, self._radii(width, height))
 
     def other_bearings(self, width: int, height: int) -> list[Pose]:
-        sides = self.seen.any(axis=1, keepdims=True) | (not self.symmetric)
-        return _bearings(sides & ~self.seen, self._radii(width, height))
+        return _bearings(self._possible & ~self.seen, self._radii(width, height))
+
+    def all_bearings(self, radii: FloatArray) -> list[Pose]:
+        return _bearings(self._possible, radii)
+
+    @property
+    def _possible(self) -> BoolArray:
+        return np.broadcast_to(self.seen.any(axis=1, keepdims=True) | (not self.symmetric), self.seen.shape)
 
     def _radii(self, width: int, height: int) -> FloatArray:
         """List half to twice the usual radius, the trained radii, and their share of this image, if it was rescaled."""

@@ -20,19 +20,24 @@ from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.template import Template, plan_poses
 from cytomorph.landmarks.cascade.voting import leaves_as_votes
 from cytomorph.parallel import map_in_threads
+from cytomorph.shapes.curves import tangents
 from cytomorph.shapes.pose import as_pairs
 
 _SCORED_SAMPLES = 64
 
 
 class _Task(NamedTuple):
-    """One forest. It has a random generator of its own, so that the number of workers cannot change it."""
+    """One forest. It has a random generator of its own, so that the number of workers cannot change it.
+
+    With `arms`, its samples vote for the nearest place on two lines from their target: (n_patches, 2) complex steps.
+    """
 
     settings: VoterSettings
     comparisons: IntArray
     plan: PatchPlan
     targets: Array
     rng: np.random.Generator
+    arms: Array | None = None
 
 
 class _Grown(NamedTuple):
@@ -72,6 +77,28 @@ def grow_voters(
     return Voters(finder, stages, template)
 
 
+def grow_edge_stage(
+    specimens: Specimens,
+    settings: VoterSettings,
+    edges: Array,
+    seed: int,
+    n_jobs: int | None,
+    progress: Callable[[float], None],
+) -> Stage:
+    """Grow a forest for each point of (n_views, n_points, 3) stretches of edge, whose middle is that point."""
+    rng = np.random.default_rng(seed)
+    pool, tasks = patch.draw_comparisons(rng, settings, channel_count(3 if specimens.colour else 1)), []
+    for stretches, own_rng in zip(edges.swapaxes(0, 1), rng.spawn(edges.shape[1]), strict=True):
+        rows = tangents(stretches, closed=False)[:, 1]
+        plan, targets = plan_patches(specimens, stretches[:, 1], settings, own_rng, rows)
+        steps = (stretches[:, ::2] - stretches[:, 1:2])[plan.views] / plan.x_steps[:, None]
+        arms = np.where(specimens.mirrored[plan.views, None], steps.conj(), steps)
+        tasks.append(_Task(settings, pool, plan, targets, own_rng, arms))
+    learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
+    grown = _learn_from_patches(specimens, [task.plan for task in tasks], learners, n_jobs, progress)
+    return Stage(settings, Forest.join([one.forest for one in grown]), pool)
+
+
 def _learn_from_patches(
     specimens: Specimens,
     plans: list[PatchPlan],
@@ -105,12 +132,20 @@ def _grow_tree(task: _Task, channels: ByteArray, fold: int) -> Forest:
     patches = usable[np.arange(settings.samples) * len(usable) // settings.samples]
     targets = task.targets[patches]
     pixels = np.rint(targets + rng.choice(_sample_offsets(), settings.samples))
+    if task.arms is not None:
+        targets = targets + _nearest_on_arms(pixels - targets, task.arms[patches])
     rows, columns = (part.astype(np.int64) + patch.CENTRE for part in (pixels.imag, pixels.real))
     samples = patches * channels[0].size + rows * patch.SIDE + columns
     tree_settings = TreeSettings(settings.candidates, _SCORED_SAMPLES, settings.min_leaf)
     features = patch.features_for(task.comparisons)
     seed = int(rng.integers(2**63))
     return grow_tree(channels.reshape(-1), samples, as_pairs(targets - pixels), features, tree_settings, seed)
+
+
+def _nearest_on_arms(places: Array, arms: Array) -> Array:
+    """Give the nearest point to each place on its two arms, which start at 0."""
+    feet = arms * ((places[:, None] * arms.conj()).real / (np.abs(arms) ** 2 + 1e-9)).clip(0, 1)
+    return feet[np.arange(len(feet)), np.abs(feet - places[:, None]).argmin(axis=1)]
 
 
 @cache

@@ -29,12 +29,16 @@ _VOTE_NOISE = 0.01
 
 
 class Estimate(NamedTuple):
-    """The specimen's pose and points, and the votes of the stages that led there. The `judged` ones rate it."""
+    """The specimen's pose and points, and the votes of the stages that led there. The `judged` ones rate it.
+
+    `runners_up` are the other estimates that a search tried.
+    """
 
     pose: Pose
     points: Array
     votes: tuple[Votes, ...] = ()
     judged: BoolArray | slice = slice(None)
+    runners_up: tuple["Estimate", ...] = ()
 
     @property
     def strength(self) -> float:
@@ -127,9 +131,15 @@ class Placer:
         handicap = 0 if self.framing.is_familiar(estimate.pose) else _UNFAMILIAR_HANDICAP
         return self.match(estimate) - self.match_noise**2 * oddness - handicap
 
+    def merit_among_several(self, estimate: Estimate, likeness: float) -> float:
+        """Rate a detection whose place and angle tell nothing. Only a side that was never seen counts against it."""
+        handicap = 0 if self.framing.seen[int(estimate.pose.mirrored)].any() else _UNFAMILIAR_HANDICAP
+        return self.match(estimate) + _TEMPLATE_WEIGHT * likeness - handicap
+
     def _search(self, pyramid: Pyramid, bearings: list[Pose], best: Estimate) -> Estimate:
         found = self.settle(pyramid, best_sightings(self.finder, pyramid, bearings, _SIGHTINGS))
-        return max(
+        winner = max(
             [best, *found],
             key=lambda one: self._merit(one, pyramid) + _TEMPLATE_WEIGHT * self.template.likeness(pyramid, one.pose),
         )
+        return winner._replace(runners_up=tuple(one for one in (best, *best.runners_up, *found) if one is not winner))

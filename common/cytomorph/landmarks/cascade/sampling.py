@@ -24,6 +24,7 @@ _MOST_STRAIN, _STRAIN_HALVED_AT = 0.07, 30
 class PatchPlan(NamedTuple):
     """The patches that one forest or template learns from. Every field has one entry per patch."""
 
+    views: IntArray
     image_indices: IntArray
     folds: IntArray
     centres: Array
@@ -41,7 +42,7 @@ class PatchPlan(NamedTuple):
         y_steps = x_steps * np.where(specimens.mirrored[views], -1j, 1j)
         images, in_grey = specimens.image_indices[views], np.zeros(len(views), bool)
         warps = draw_warps(len(views), _strain(specimens.n_labelled), rng)
-        return cls(images, specimens.folds[views], centres, x_steps, y_steps, in_grey, warps)
+        return cls(views, images, specimens.folds[views], centres, x_steps, y_steps, in_grey, warps)
 
 
 def _strain(n_labelled: int) -> float:
@@ -57,12 +58,17 @@ def draw_views(specimens: Specimens, usable: BoolArray, count: int, rng: np.rand
 
 
 def plan_patches(
-    specimens: Specimens, places: Array, settings: VoterSettings, rng: np.random.Generator
+    specimens: Specimens, places: Array, settings: VoterSettings, rng: np.random.Generator, rows: Array | None = None
 ) -> tuple[PatchPlan, Array]:
-    """Plan patches on the views whose entry in `places` is not NaN, and give that place in each, from its centre."""
+    """Plan patches on the views whose entry in `places` is not NaN, and give that place in each, from its centre.
+
+    `rows` holds each view's direction for the patches' rows, if that is not the mean shape's x axis.
+    """
     count = settings.patches
     views = draw_views(specimens, ~np.isnan(places), count, rng)
     jitter = np.exp(rng.normal(0, settings.jitter, count) + 1j * rng.normal(0, settings.jitter, count))
+    if rows is not None:
+        jitter *= np.exp(1j * np.angle(rows[views] / specimens.factors[views]))
     plan = PatchPlan.around(specimens, views, places[views], jitter / settings.resolution, rng)
     # Were the landmark always at the centre, trees could learn its place from the patch's edge.
     right, down = rng.uniform(-patch.SHIFT, patch.SHIFT, (2, count))

@@ -6,18 +6,21 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cytomorph.arrays import Array, FloatArray, IntArray
+from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
 from cytomorph.errors import ModelError
 from cytomorph.forest.features import Features
 from cytomorph.forest.trees import Forest
+from cytomorph.forest.walking import find_leaves
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import channel_count
 from cytomorph.landmarks.cascade.correcting import N_CELLS, corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, VoterSettings
-from cytomorph.landmarks.cascade.voting import vote_on_patches
+from cytomorph.landmarks.cascade.voting import smooth_tally, tally_votes, vote_on_patches
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.pose import Pose
+
+_TALLY_REACH = 20
 
 
 class Votes(NamedTuple):
@@ -84,6 +87,17 @@ class Stage:
             return votes
         weights = self.correctors[0 if self.fold is None else 1 + self.fold]
         return votes._replace(corrected=votes.points + patch_pose.turn(corrections(channels, displacements, weights)))
+
+    def tallies(self, channels: ByteArray) -> FloatArray:
+        """Give the votes of each landmark's trees on its own patch, in a square around the patch's centre."""
+        grid = patch.voter_grid(self.voter_spacing)
+        samples, voters = (grid[:, 1] + patch.CENTRE) * patch.SIDE + grid[:, 0] + patch.CENTRE, grid + _TALLY_REACH
+        tallies = np.zeros((len(channels), 2 * _TALLY_REACH + 1, 2 * _TALLY_REACH + 1), np.float32)
+        for own, roots, tally in zip(channels, self.roots, tallies, strict=True):
+            reached = find_leaves(self.forest.splits, roots, own.reshape(-1), samples, self._features)
+            tally_votes(self.forest.leaves, reached, voters, tally)
+            smooth_tally(tally)
+        return tallies
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"comparisons": self.comparisons, **self.forest.to_arrays(whole_valued=True)}

@@ -3,21 +3,32 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat
 
+from cytomorph.arrays import FloatArray
 from cytomorph.dataset import ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.landmarks.tables.rows import whole_number
 from cytomorph.files.limits import MAX_LANDMARKS
 from cytomorph.files.names import numbered_names
-from cytomorph.pages.landmarks import rules
+from cytomorph.pages.landmarks import curves, rules
+from cytomorph.shapes.curves import find_curves, on_curves, semilandmark_names
+from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.semilandmarks import USUAL_COUNT
 from cytomorph.workspace.folder.images import FolderImages
 
 Position = tuple[float, float]
+Stroke = Annotated[list[Position], Field(min_length=2, max_length=20_000)]
+
+
+def specimen_key(key: str, number: int | None) -> str:
+    """Give the key of an image's specimen. That of the first is the image's own, and no path has two slashes."""
+    return key if number in (None, 1) else f"{key}//{number}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +43,29 @@ class Work:
     specimens: Mapping[str, Specimen]
     n_fixed: int = 0
 
-    def on(self, image: ImageRef) -> Specimen:
-        return self.specimens.get(image.key) or Specimen(
-            image.name, np.full((len(self.names), 2), np.nan), key=image.key
-        )
+    @cached_property
+    def by_image(self) -> dict[str, dict[int, Specimen]]:
+        """The specimens by their image's key, and then by their number."""
+        specimens: dict[str, dict[int, Specimen]] = {}
+        for one in sorted(self.specimens.values(), key=lambda one: one.number or 1):
+            specimens.setdefault(one.ref.key, {})[one.number or 1] = one
+        return specimens
+
+    def on(self, image: ImageRef, number: int = 1) -> Specimen:
+        if saved := self.specimens.get(specimen_key(image.key, number)):
+            return saved
+        scale = next((one.scale for one in self.by_image.get(image.key, {}).values()), None)
+        points = np.full((len(self.names), 2), np.nan)
+        return Specimen(image.name, points, scale=scale, key=image.key, number=number if number > 1 else None)
 
     def with_specimens(self, *specimens: Specimen) -> Self:
         """Raise a FileError if an image cannot be read."""
         sized = {}
         for one in specimens:
             width, height = self.images.size(one.ref)
-            sized[one.ref.key] = replace(one, width=width, height=height, as_displayed=self.images.frame_of(one.ref))
+            sized[specimen_key(one.ref.key, one.number)] = replace(
+                one, width=width, height=height, as_displayed=self.images.frame_of(one.ref)
+            )
         return replace(self, specimens={**self.specimens, **sized})
 
     def with_names(self, names: Sequence[str]) -> Self:
@@ -67,12 +90,13 @@ class Work:
 
 
 class _Edit(BaseModel, allow_inf_nan=False):
-    """One action on an image, with what was then on the screen, since a model or another tab may have changed that.
+    """One action on an image's specimen, with what was on the screen, since a model or a tab may have changed that.
 
     `seen` holds the x, y, confidence and radius of its predictions, and `seen_names` its landmarks.
     """
 
     image: NonNegativeInt
+    number: int = Field(default=1, ge=1, le=9999)
     seen_names: list[str] = []
     seen: dict[int, tuple[float, float, float | None, float | None]] = {}
 
@@ -88,6 +112,9 @@ class _Edit(BaseModel, allow_inf_nan=False):
             raise CytomorphError("There is no such image.")
         return work.images.images[self.image]
 
+    def key(self, work: Work) -> str:
+        return specimen_key(self.ref(work).key, self.number)
+
     def specimen(self, work: Work) -> Specimen:
         values = np.full((len(work.names), 4), np.nan)
         for landmark, point in self.seen.items():
@@ -95,7 +122,7 @@ class _Edit(BaseModel, allow_inf_nan=False):
         origin = (Origin.PREDICTED,) * len(values)
         seen = Specimen("", values[:, :2], origin=origin, confidence=values[:, 2], radius=values[:, 3])
         image = self.ref(work)
-        return work.with_specimens(rules.with_prediction(work.on(image), seen)).on(image)
+        return work.with_specimens(rules.with_prediction(work.on(image, self.number), seen)).on(image, self.number)
 
 
 class Place(_Edit):
@@ -104,7 +131,54 @@ class Place(_Edit):
     at: Position
 
     def apply(self, work: Work) -> Work:
-        return work.with_specimens(rules.placed(self.specimen(work), work.check_landmark(self.landmark), *self.at))
+        places = {work.check_landmark(self.landmark): self.at}
+        return work.with_specimens(curves.moved(self.specimen(work), work.names, places))
+
+
+class Drag(_Edit):
+    """New places for the points of a stretch of curve."""
+
+    kind: Literal["drag"]
+    places: dict[NonNegativeInt, Position] = Field(min_length=1)
+
+    def apply(self, work: Work) -> Work:
+        places = {work.check_landmark(landmark): at for landmark, at in self.places.items()}
+        return work.with_specimens(curves.moved(self.specimen(work), work.names, places))
+
+
+class Trace(_Edit):
+    """A stroke that gives the chosen landmark's curve its points, if it lacks any, or else retraces the nearest."""
+
+    kind: Literal["trace"]
+    stroke: Stroke
+    landmark: NonNegativeInt | None = None
+
+    def apply(self, work: Work) -> Work:
+        specimen, stroke = self.specimen(work), _checked(self.stroke)
+        chosen = None if self.landmark is None else curves.curve_of(work.names, work.check_landmark(self.landmark))
+        if chosen is None or specimen.present[chosen.indices].all():
+            nearest = curves.nearest_curve(specimen, work.names, stroke)
+            return work.with_specimens(curves.retraced(specimen, work.names, nearest, stroke))
+        others = (one for one in work.specimens.values() if one.present[chosen.indices].all())
+        usual = next((as_complex(one.points) for one in others), None)
+        return work.with_specimens(curves.traced(specimen, work.names, chosen, stroke, usual))
+
+
+class AddCurve(_Edit):
+    """A new curve along a stroke, which is an outline if the stroke comes back to its start."""
+
+    kind: Literal["add curve"]
+    name: str
+    stroke: Stroke
+
+    def apply(self, work: Work) -> Work:
+        stroke, taken = _checked(self.stroke), [curve.name for curve in find_curves(work.names)]
+        name = self.name.strip() or str(min({*range(1, len(taken) + 2)}, key=lambda n: (str(n) in taken, n)))
+        if name in taken:
+            raise CytomorphError("Each curve needs a name of its own.")
+        work = work.with_names([*work.names, *semilandmark_names(name, USUAL_COUNT, closed=curves.is_ring(stroke))])
+        curve = find_curves(work.names)[-1]
+        return work.with_specimens(curves.traced(self.specimen(work), work.names, curve, stroke, None))
 
 
 class Add(_Edit):
@@ -116,7 +190,8 @@ class Add(_Edit):
 
     def apply(self, work: Work) -> Work:
         first = len(work.names)
-        names = [name.strip() or str(number) for number, name in enumerate(self.names, first + 1)]
+        numbered = enumerate(self.names, first + 1 - int(on_curves(work.names).sum()))
+        names = [name.strip() or str(number) for number, name in numbered]
         work = work.with_names([*work.names, *names])
         return work if self.at is None else work.with_specimens(rules.placed(self.specimen(work), first, *self.at))
 
@@ -129,21 +204,30 @@ class Rename(_Edit):
     def apply(self, work: Work) -> Work:
         names = list(work.names)
         names[work.check_landmark(self.landmark)] = self.name
+        if curve := curves.curve_of(work.names, self.landmark):
+            name = self.name.strip()
+            if not name or any(other.name == name != curve.name for other in find_curves(work.names)):
+                raise CytomorphError("Each curve needs a name of its own.")
+            for index, new in zip(
+                curve.indices, semilandmark_names(name, len(curve.indices), closed=curve.closed), strict=True
+            ):
+                names[index] = new
         return work.with_names(names)
 
 
 class Remove(_Edit):
-    """Take a landmark that was added by mistake off the list."""
+    """Take a landmark or a curve that was added by mistake off the list."""
 
     kind: Literal["remove"]
     landmark: NonNegativeInt
 
     def apply(self, work: Work) -> Work:
-        name, key = work.names[work.check_landmark(self.landmark)], self.ref(work).key
-        marked = [other for other, one in work.specimens.items() if (one.present & ~one.predicted)[self.landmark]]
+        curve, key = curves.curve_of(work.names, work.check_landmark(self.landmark)), self.key(work)
+        name, whole = curve.label if curve else work.names[self.landmark], curves.whole_of(work.names, self.landmark)
+        marked = [other for other, one in work.specimens.items() if (one.present & ~one.predicted)[whole].any()]
         if self.landmark < work.n_fixed or set(marked) - {key}:
             raise CytomorphError(f"“{name}” is marked on other images too, so it stays. You can mark it as absent.")
-        kept = tuple(other for other in work.names if other != name)
+        kept = tuple(other for index, other in enumerate(work.names) if index not in whole)
         specimens = {key: one.reordered(work.names, kept) for key, one in work.specimens.items()}
         is_numbered = work.names == numbered_names(len(work.names))
         return replace(work, names=numbered_names(len(kept)) if is_numbered else kept, specimens=specimens)
@@ -154,7 +238,8 @@ class Absent(_Edit):
     landmark: NonNegativeInt
 
     def apply(self, work: Work) -> Work:
-        return work.with_specimens(rules.absent(self.specimen(work), work.check_landmark(self.landmark)))
+        whole = curves.whole_of(work.names, work.check_landmark(self.landmark))
+        return work.with_specimens(rules.absent(self.specimen(work), *whole))
 
 
 class Approve(_Edit):
@@ -170,7 +255,7 @@ class Unusable(_Edit):
     unusable: bool
 
     def apply(self, work: Work) -> Work:
-        specimen = work.on(self.ref(work))
+        specimen = work.on(self.ref(work), self.number)
         if not work.names:
             raise CytomorphError("First place the landmarks on a good image.")
         every = range(len(work.names))
@@ -196,12 +281,13 @@ class Scale(_Edit):
             raise CytomorphError("Place the landmarks before setting the scale.")
         image, scale = self.ref(work), float(f"{self.length / pixels:.6g}")
         others = [one for one in self._series(work, image) if _size(work, one) == work.images.size(image)]
-        return work.with_specimens(*(replace(work.on(one), scale=scale) for one in (image, *others)))
+        specimens = [work.on(one, number) for one in (image, *others) for number in work.by_image.get(one.key, [1])]
+        return work.with_specimens(*(replace(specimen, scale=scale) for specimen in specimens))
 
     def _series(self, work: Work, image: ImageRef) -> list[ImageRef]:
         folder = PurePosixPath(image.key).parent
         images = [one for one in work.images.images if PurePosixPath(one.key).parent == folder]
-        scales = {key: specimen.scale for key, specimen in work.specimens.items()}
+        scales = {specimen.ref.key: specimen.scale for specimen in work.specimens.values()}
         if self.scope != "following":
             return [one for one in images if self.scope == "folder" and scales.get(one.key) is None]
         following = images[images.index(image) + 1 :]
@@ -214,7 +300,8 @@ class Retrace(BaseModel):
 
 
 Edit = Annotated[
-    Place | Add | Rename | Remove | Absent | Approve | Unusable | Scale | Retrace, Field(discriminator="kind")
+    Place | Drag | Trace | AddCurve | Add | Rename | Remove | Absent | Approve | Unusable | Scale | Retrace,
+    Field(discriminator="kind"),
 ]
 
 
@@ -244,6 +331,12 @@ class Change:
             raise CytomorphError("That step cannot be retraced, because its points have since been edited elsewhere.")
         specimens = {**work.specimens, **{key: new for key, (_, new) in self.specimens.items()}}
         return replace(work, names=self.names[1], specimens={key: one for key, one in specimens.items() if one})
+
+
+def _checked(stroke: Sequence[Position]) -> FloatArray:
+    if not 3 <= np.ptp(stroke, axis=0).max() <= 1e6:
+        raise CytomorphError("Draw along the curve, with the button held down.")
+    return np.array(stroke)
 
 
 def _size(work: Work, image: ImageRef) -> tuple[int, int] | None:

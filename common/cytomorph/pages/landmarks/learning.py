@@ -127,7 +127,7 @@ class Learner:
         self._learning_from, self.training = work, len(dataset)
         try:
             # The first model of these landmarks is a draft, and the full one follows at once.
-            images = dataset.images if is_draft else session.images.images
+            images = list(dict.fromkeys(dataset.images)) if is_draft else session.images.images
             settings = TrainSettings(model=str(model_path(session)), preset="fast" if is_draft else "balanced")
             trained = self._trainer.run(train_batch, self._batch(images, dataset), settings)
             if session.work.names != work.names:
@@ -178,26 +178,29 @@ class Learner:
         """Those on the screen come first. Every image gets some prediction before any gets a newer one."""
         session = self.session
         ordered = [session.images.images[index] for index in session.order()]
+        # A finished image may hold more specimens than were marked.
+        settled = ("unusable",) if session.has_several else ("done", "unusable")
         first = [*reversed(self.wanted.copy()), *ordered[:_FIRST_BATCH]]
         if is_draft:  # The cores are better spent on the model that follows.
             ordered = ordered[:_DRAFT_IMAGES]
         return [
             image
             for image in dict.fromkeys([*first, *sorted(ordered, key=session.has_prediction)])
-            if session.standing(image).status not in ("done", "unusable")
+            if session.standing(image).status not in settled
             and (image not in finished or not (session.has_prediction(image) or image.key in session.failures))
         ]
 
     def _predict(self, images: list[ImageRef], model: ModelInfo, names: tuple[str, ...]) -> None:
         batch = self._batch(images, Dataset("", names, []))
-        model_names, predictions, failures = self._predictor.run(predict_batch, batch, model.path)
+        model_names, predictions, failures = self._predictor.run(
+            predict_batch, batch, model.path, self.session.has_several
+        )
         self.session.note_failures(failures)
-        predicted = {
-            image.key: Predicted(
-                predicted_specimen(image, one).reordered(model_names, names), one.score, model.is_draft
-            )
-            for image, one in predictions.items()
-        }
+        predicted = [
+            Predicted(predicted_specimen(image, one).reordered(model_names, names), one.score, model.is_draft)
+            for image, several in predictions.items()
+            for one in several
+        ]
         self.session.add_predictions(names, predicted)
 
     def _batch(self, images: Sequence[ImageRef], dataset: Dataset) -> Batch:

@@ -17,12 +17,15 @@ from cytomorph.pages.landmarks.routes import LandmarkPage
 from cytomorph.pages.landmarks.session import Session
 from cytomorph.pages.landmarks.store import LandmarkStore
 from cytomorph.pages.landmarks.workers import ModelInfo
+from cytomorph.shapes.semilandmarks import Semilandmarks, counts_in
 from cytomorph.workspace.folder import FolderImages, FolderWorkspace, folder_workspace
 from cytomorph.workspace.protocols import Progress
 
 
-def open_session(images: FolderImages, source: LandmarkInput) -> Session:
-    return Session(images, LandmarkStore(source, images))
+def open_session(
+    images: FolderImages, source: LandmarkInput, semilandmarks: Semilandmarks = None, *, several: bool = False
+) -> Session:
+    return Session(images, LandmarkStore(source, images, semilandmarks), several=several)
 
 
 @contextmanager
@@ -33,6 +36,8 @@ def landmark_page(
     *,
     model: Path | None = None,
     rotation_tags: RotationTags | None = None,
+    semilandmarks: int | None = None,
+    several: bool = False,
 ) -> Iterator[Blueprint]:
     """Open a folder, and learn in the background for as long as the page is served.
 
@@ -40,12 +45,13 @@ def landmark_page(
     """
     workspace = folder_workspace(images, source, resume_with=model, rotation_tags=rotation_tags, progress=progress)
     assert isinstance(workspace, FolderWorkspace)
-    session = open_session(workspace.images, source)
+    detector = load_model(model) if model and model.exists() else None
+    counts = counts_in(detector.names_) or None if detector and semilandmarks is None else semilandmarks
+    session = open_session(workspace.images, source, counts, several=several)
     for note in session.notes:
         progress.note(note)
     given = None
-    if model and model.exists() and not is_own_copy(model, session):
-        detector = load_model(model)
+    if model and detector and not is_own_copy(model, session):
         follow_rotation_tags(detector, workspace)
         given = ModelInfo.of(detector, model)
         _take_names(session, given)

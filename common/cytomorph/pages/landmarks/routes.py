@@ -12,12 +12,13 @@ from cytomorph.dataset import ImageRef, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.choices import OutputFormat
 from cytomorph.files.landmarks import write_landmarks
-from cytomorph.files.names import counted
+from cytomorph.files.names import SLIDERS_SUFFIX, counted
 from cytomorph.pages.landmarks import rules
 from cytomorph.pages.landmarks.edits import Edit
 from cytomorph.pages.landmarks.learning import Learner
 from cytomorph.pages.landmarks.pictures import TILE, Pictures, level_sizes
 from cytomorph.pages.landmarks.sheet import contact_sheet
+from cytomorph.shapes.curves import find_curves
 from cytomorph.shapes.pose import Pose
 
 Json = dict[str, Any]
@@ -120,10 +121,13 @@ class LandmarkPage:
     def specimen(self, number: int) -> Json:
         session, image = self._session, self._image(number)
         revision, work = session.revision, session.work
-        specimen, (width, height) = session.shown(image, work), self._size(image)
+        shown = {own: session.shown(image, work, own) for own in session.numbers(image)}
+        first_open = min(shown, key=lambda own: rules.status_of(shown[own]) in ("done", "unusable"))
+        chosen = max(request.args.get("specimen", first_open, type=int), 1)
+        specimen, (width, height) = shown.setdefault(chosen, session.shown(image, work, chosen)), self._size(image)
         if not session.has_prediction(image) and rules.undecided(specimen).any():
             self._learner.wanted.append(image)
-        guess = session.guess(image)
+        guess = session.guess(image, chosen)
         return {
             "revision": revision,
             "names": work.names,
@@ -133,6 +137,15 @@ class LandmarkPage:
             "isDraft": session.is_draft(image),
             "scale": specimen.scale,
             "points": _points(specimen),
+            "curves": [
+                {"name": curve.name, "label": curve.label, "indices": curve.indices.tolist(), "closed": curve.closed}
+                for curve in find_curves(work.names)
+            ],
+            "specimen": chosen,
+            "specimens": [
+                {"specimen": own, "status": rules.status_of(one), "places": one.points[one.present].tolist()}
+                for own, one in sorted(shown.items())
+            ],
             "guess": guess and _points(guess),
         }
 
@@ -154,6 +167,7 @@ class LandmarkPage:
             "cells": [
                 {
                     "image": self._numbers[specimen.ref.key],
+                    "specimen": specimen.number,
                     "origin": specimen.origin[landmark],
                     "isStray": is_stray,
                     "crop": {
@@ -179,7 +193,14 @@ class LandmarkPage:
         with tempfile.TemporaryDirectory() as folder:
             notes = write_landmarks(dataset, Path(folder, name), choice.format)
             text = Path(folder, name).read_text(encoding="utf-8")
-        return {"name": name, "text": text, "specimens": len(dataset), "notes": [*dataset.notes, *notes]}
+            sliders = {path.name: path.read_text(encoding="utf-8") for path in Path(folder).glob(f"*{SLIDERS_SUFFIX}")}
+        return {
+            "name": name,
+            "text": text,
+            "beside": sliders,
+            "specimens": len(dataset),
+            "notes": [*dataset.notes, *notes],
+        }
 
     def _image(self, number: int) -> ImageRef:
         return self._images[number] if number < len(self._images) else abort(404)

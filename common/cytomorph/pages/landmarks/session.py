@@ -2,26 +2,31 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from cytomorph.arrays import Array
 from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.landmarks.table import LEAST_CONFIDENCE
 from cytomorph.files.names import some_of
 from cytomorph.pages.landmarks import rules
-from cytomorph.pages.landmarks.edits import Absent, Change, Edit, Retrace, Work
+from cytomorph.pages.landmarks.edits import Absent, Change, Edit, Retrace, Unusable, Work, specimen_key
 from cytomorph.pages.landmarks.store import LandmarkStore
 from cytomorph.pages.server import NotSavedError
+from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.several import match_specimens, number_specimens
 from cytomorph.workspace.folder.images import FolderImages
 
 RECENT_IMAGES = 10
 # An image with only a point or two of a person's is still being worked on.
 _LEAST_POINTS = 3
+# Beyond one an image, whose standing is remembered.
+_MOST_SPECIMENS = 10_000
 
 
 class Predicted(NamedTuple):
@@ -60,22 +65,28 @@ class Session:
     Readers take no lock: `work` is replaced whole, once it is on disk. `revision` then grows.
     """
 
-    def __init__(self, images: FolderImages, store: LandmarkStore) -> None:
-        self.images, self.store = images, store
+    def __init__(self, images: FolderImages, store: LandmarkStore, *, several: bool = False) -> None:
+        self.images, self.store, self._several = images, store, several
         self.revision = 0
         self.label_next: Sequence[str] = ()
         self.failures: dict[str, str] = {}
         self.histories: dict[str, History] = defaultdict(History)
-        self._predicted: dict[str, Predicted] = {}
+        # By their image's key, and then by their specimen's number.
+        self._predicted: dict[str, dict[int, Predicted]] = {}
         self._lock = threading.Lock()
-        self._standing = lru_cache(2 * len(images.images))(_standing)
+        self._standing = lru_cache(2 * len(images.images) + _MOST_SPECIMENS)(_standing)
         self.reload()
+
+    @property
+    def has_several(self) -> bool:
+        """Whether an image may hold several specimens: because the user said so, or has marked such an image."""
+        return self._several or any(one.number for one in self.work.specimens.values())
 
     def reload(self) -> None:
         """Take the file as another program has left it."""
         with self._lock:
             dataset = self.store.read()
-            specimens = {one.ref.key: one for one in dataset.specimens}
+            specimens = {specimen_key(one.ref.key, one.number): one for one in dataset.specimens}
             self.work = Work(self.images, dataset.names, specimens, len(dataset.names) if self.store.away else 0)
             self.notes = dataset.notes
             self._predicted = {}
@@ -104,7 +115,11 @@ class Session:
     def _note_deletion(self, edit: Edit, work: Work) -> None:
         """The file does not tell a prediction that was deleted from a gap that the model had rightly left."""
         if isinstance(edit, Absent) and edit.landmark in edit.seen:
-            self.store.memory.deleted.setdefault(edit.ref(work).key, set()).add(edit.landmark)
+            self.store.memory.deleted.setdefault(edit.key(work), set()).add(edit.landmark)
+        # Nor does it keep the place of a false specimen, which the next model may find again.
+        if isinstance(edit, Unusable) and edit.unusable and (specimen := edit.specimen(work)).is_digitised:
+            points = zip(specimen.points.tolist(), specimen.present, strict=True)
+            self.store.memory.rejected[edit.key(work)] = [at if is_present else None for at, is_present in points]
 
     def _save(self, work: Work) -> None:
         memory, earlier = self.store.memory, self.store.memory.approved
@@ -119,14 +134,46 @@ class Session:
         if len(work.names) != len(self.work.names):
             self._predicted = {}
         self.work = work
+        images = {work.specimens[key].ref.key for key in edited}.intersection(self._predicted)
+        self._predicted = self._predicted | self._numbered(
+            [one for key in images for one in self._predicted[key].values()]
+        )
         self.revision += 1
 
-    def add_predictions(self, names: tuple[str, ...], predictions: Mapping[str, Predicted]) -> None:
-        """They are dropped if the landmarks are no longer `names`."""
+    def add_predictions(self, names: tuple[str, ...], predictions: Iterable[Predicted]) -> None:
+        """Replace those on the same images. They are dropped if the landmarks are no longer `names`."""
         with self._lock:
             if names == self.work.names:
-                self._predicted = {**self._predicted, **predictions}
+                self._predicted = self._predicted | self._numbered(predictions)
                 self.revision += 1
+
+    def _numbered(self, predictions: Iterable[Predicted]) -> dict[str, dict[int, Predicted]]:
+        by_image: dict[str, list[Predicted]] = {}
+        for one in predictions:
+            by_image.setdefault(one.specimen.ref.key, []).append(one)
+        has_several = self.has_several
+        return {key: self._in_places(key, own) if has_several else {1: own[0]} for key, own in by_image.items()}
+
+    def _in_places(self, key: str, predictions: Sequence[Predicted]) -> dict[int, Predicted]:
+        """Give each the number of the saved specimen in its place, or else that of an earlier prediction there."""
+        saved = {number: one for number, one in self.work.by_image.get(key, {}).items() if any(one.origin)}
+        known = {number: self._place_of(one) for number, one in saved.items()}
+        shapes = [as_complex(one.specimen.points) for one in predictions]
+        matches = match_specimens(shapes, list(known.values()))
+        numbers = {index: list(known)[other] for index, other in matches.items()}
+        is_guess = [bool(rules.guesses(one.specimen).all()) for one in predictions]
+        new = [index for index in range(len(shapes)) if index not in matches and not (saved and is_guess[index])]
+        earlier = {
+            n: as_complex(one.specimen.points) for n, one in self._predicted.get(key, {}).items() if n not in saved
+        }
+        numbers |= zip(new, number_specimens([shapes[index] for index in new], earlier, saved), strict=True)
+        return {number: predictions[index] for index, number in numbers.items()}
+
+    def _place_of(self, specimen: Specimen) -> Array:
+        rejected = self.store.memory.rejected.get(specimen_key(specimen.ref.key, specimen.number), [])
+        if specimen.is_digitised or len(rejected) != len(specimen.points):
+            return as_complex(specimen.points)
+        return np.array([complex(*at) if at else np.nan for at in rejected], complex)
 
     def note_failures(self, failures: Mapping[str, str]) -> None:
         if failures.items() - self.failures.items():
@@ -146,15 +193,22 @@ class Session:
         return image.key in self._predicted
 
     def is_draft(self, image: ImageRef) -> bool:
-        return bool((predicted := self._predicted.get(image.key)) and predicted.is_draft)
+        return any(one.is_draft for one in self._predicted.get(image.key, {}).values())
 
-    def shown(self, image: ImageRef, work: Work | None = None) -> Specimen:
+    def numbers(self, image: ImageRef) -> list[int]:
+        """List the numbers of an image's specimens, saved or predicted. It always has one."""
+        return sorted({*self.work.by_image.get(image.key, ()), *self._predicted.get(image.key, ())}) or [1]
+
+    def _prediction(self, image: ImageRef, number: int) -> Predicted | None:
+        return self._predicted.get(image.key, {}).get(number)
+
+    def shown(self, image: ImageRef, work: Work | None = None, number: int = 1) -> Specimen:
         """Give the saved points, with the newest predictions where nobody has decided."""
-        return _shown((work or self.work).on(image), self._predicted.get(image.key))
+        return _shown((work or self.work).on(image, number), self._prediction(image, number))
 
-    def guess(self, image: ImageRef) -> Specimen | None:
+    def guess(self, image: ImageRef, number: int = 1) -> Specimen | None:
         """Give the points that are withheld because no specimen was found, for a user who asks to see them."""
-        predicted, saved = self._predicted.get(image.key), self.work.on(image)
+        predicted, saved = self._prediction(image, number), self.work.on(image, number)
         specimen = predicted.specimen if predicted else saved
         guesses = rules.guesses(specimen)
         if not guesses.any() or len(guesses) != len(saved.points):
@@ -163,7 +217,16 @@ class Session:
         return replace(specimen.without(~guesses), confidence=confidence, radius=radius)
 
     def standing(self, image: ImageRef) -> Standing:
-        return self._standing(self.work.specimens.get(image.key), self._predicted.get(image.key))
+        """Sum up an image's specimens. It is finished when all of them are, and scores as the worst."""
+        saved, predicted = self.work.by_image.get(image.key, {}), self._predicted.get(image.key, {})
+        each = [self._standing(saved.get(number), predicted.get(number)) for number in {*saved, *predicted} or [1]]
+        if len(each) == 1:
+            return each[0]
+        statuses = {one.status for one in each}
+        score = min((one.score for one in each if one.score is not None), default=None)
+        if statuses <= {"done", "unusable"}:
+            return Standing("done" if "done" in statuses else "unusable", score)
+        return Standing("predicted" if statuses <= {"predicted", "empty"} else "started", score)
 
     def order(self) -> list[int]:
         """List the images: those begun, those that would teach most, the doubtful ones, the rest, and the finished."""
@@ -187,7 +250,9 @@ class Session:
         """Give people's points, on the landmarks that have any."""
         work = self.work
         # In the folder's order, so that the model does not depend on the order of the work.
-        specimens = [work.specimens[image.key] for image in self.images.images if image.key in work.specimens]
+        specimens = [one for image in self.images.images for one in work.by_image.get(image.key, {}).values()]
+        if self.has_several:
+            specimens = [replace(one, number=one.number or 1) for one in specimens]
         dataset = Dataset(str(self.store.path), work.names, specimens).by_people()
         least = min(_LEAST_POINTS, len(work.names))
         dataset = dataset.select([(~rules.undecided(one)).sum() >= least for one in dataset.specimens])
@@ -214,11 +279,11 @@ class Session:
     def dataset(self, *, with_predictions: bool) -> Dataset:
         """Give what to export. Unusable images are left out."""
         work = self.work
-        specimens = [self.shown(image, work) for image in self.images.images]
+        specimens = [self.shown(image, work, number) for image in self.images.images for number in self.numbers(image)]
         dataset = Dataset(str(self.store.path), work.names, [one for one in specimens if one.is_digitised])
         dataset = dataset if with_predictions else dataset.by_people()
         sized = work.with_specimens(*dataset.specimens)
-        dataset = replace(dataset, specimens=[sized.on(image) for image in dataset.images])
+        dataset = replace(dataset, specimens=[sized.on(one.ref, one.number or 1) for one in dataset.specimens])
         away = [one.image for one in self.store.away if one.is_digitised]
         return dataset.with_notes(f"Left out, as the image cannot be read: {some_of(away)}.") if away else dataset
 

@@ -16,9 +16,11 @@ from cytomorph.files.disk import check_writable, read_file, write_file
 from cytomorph.files.errors import FileError, LandmarkFileError
 from cytomorph.files.landmarks import LandmarkTable, write_landmarks
 from cytomorph.files.landmarks.reading import chosen_names, read_chosen
+from cytomorph.files.landmarks.writing import curves_last
 from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
 from cytomorph.files.names import without_image_suffix
 from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
+from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.folder.annotations import dataset_of
 from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.pairing import located
@@ -41,6 +43,8 @@ class Memory(BaseModel):
         The images' keys, in the order in which they were finished.
     deleted
         The landmarks whose prediction was marked as absent, by their image's key.
+    rejected
+        Where the specimens lay that were marked as unusable.
     sources
         The digests of the files that the work was started from, by name.
     """
@@ -49,6 +53,7 @@ class Memory(BaseModel):
     names: tuple[str, ...] = ()
     approved: list[str] = []
     deleted: dict[str, set[int]] = {}
+    rejected: dict[str, list[tuple[float, float] | None]] = {}
     sources: dict[str, str] = {}
 
 
@@ -58,9 +63,10 @@ class LandmarkStore:
     `away` are its specimens whose image is missing or damaged, which stay in it as they are.
     """
 
-    def __init__(self, source: LandmarkInput, images: FolderImages) -> None:
+    def __init__(self, source: LandmarkInput, images: FolderImages, semilandmarks: Semilandmarks = None) -> None:
         assert source.landmarks
         self._source, self._images, self._given = source, images, source.landmarks
+        self._semilandmarks = semilandmarks
         self.away: list[Specimen] = []
         self._listed: dict[str, str] = {}
         self._stamp: tuple[int, int] | None = None
@@ -124,7 +130,7 @@ class LandmarkStore:
         except (FileError, OSError) as error:
             raise NotSavedError(f"{self.path.name} cannot be written. Is it open in a spreadsheet? {error}") from error
         self._stamp, self._digest = stamp, digest
-        self.memory.digest, self.memory.names = digest, names
+        self.memory.digest, self.memory.names = digest, curves_last(names) if draft.suffix.lower() == ".tps" else names
         with suppress(FileError):
             write_file(self._last_saved, content)
             write_file(self.folder / "memory.json", self.memory.model_dump_json().encode())
@@ -158,7 +164,7 @@ class LandmarkStore:
         # Analyses pair a file's specimens with other tables by their order. New ones follow in the folder's.
         keys = dict.fromkeys([*self._listed, *(image.key for image in self._images.images)])
         places = {key: place for place, key in enumerate(keys)}
-        every.sort(key=lambda one: places[one.ref.key])
+        every.sort(key=lambda one: (places[one.ref.key], one.number or 1))
         write_landmarks(replace(table, specimens=every), path, min_confidence=0)
 
     def _keep_original(self) -> None:
@@ -170,7 +176,9 @@ class LandmarkStore:
         """Give the first file as it is stored, and all as a dataset. A large file takes a second, so this is kept."""
         key = source, [_digest(path) for path in source.landmarks or ()]
         if self._parsed is None or self._parsed[0] != key:
-            tables = [located(table, self._images) for table in read_chosen(source)]
+            # What the page has written holds the curves as they are to stay.
+            counts = self._semilandmarks if source is self._source else None
+            tables = [located(table, self._images) for table in read_chosen(source, counts)]
             self._parsed = key, (tables[0], dataset_of(tables, self._images))
         return self._parsed[1]
 
@@ -198,11 +206,12 @@ class LandmarkStore:
         table, dataset = self._parse(self._source)
         if not (is_tps or is_long) or table.y_axis != ("up" if is_tps else "down"):
             return False
-        if any(one.curves for one in table.specimens) or (is_tps and _TPS_LINE_NOT_KEPT.search(content)):
+        is_resampled = self._semilandmarks is not None and read_chosen(self._source)[0].names != table.names
+        if is_resampled or (is_tps and _TPS_LINE_NOT_KEPT.search(content)):
             return False
-        stored = {one.key: one for one in table.specimens if one.is_digitised}
+        stored = {(one.key, one.number): one for one in table.with_numbers().specimens if one.is_digitised}
         return all(
-            np.allclose((one.flipped() if is_tps else one).points, stored[one.key].points, equal_nan=True)
+            np.allclose((one.flipped() if is_tps else one).points, stored[one.key, one.number].points, equal_nan=True)
             for one in dataset.specimens
             if one.is_digitised
         )

@@ -19,6 +19,7 @@ from cytomorph.errors import MEMORY_ADVICE, CytomorphError
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.teaching import named_to_label
+from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.folder import FolderArtefacts, FolderImages
 from cytomorph.workspace.protocols import SavePrediction, Unheard, Workspace
 
@@ -113,12 +114,14 @@ class Batch:
         images.images, images.as_displayed = self.images, self.as_displayed
         return Workspace(images, self, FolderArtefacts(overwrite=True), _SharedProgress())
 
-    def read(self, images: Sequence[ImageRef]) -> Dataset:
+    def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
         return replace(self.dataset, specimens=[one for image in images for one in self.dataset.on(image)])
 
     @contextmanager
-    def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> Iterator[SavePrediction]:
-        yield lambda image, prediction: None
+    def writing(
+        self, names: Sequence[str], *, keep_flagged: bool = False, several: bool = False
+    ) -> Iterator[SavePrediction]:
+        yield lambda image, *predictions: None
 
 
 @dataclass(frozen=True)
@@ -150,9 +153,11 @@ def train_batch(batch: Batch, settings: TrainSettings) -> ModelInfo:
     return replace(info, notes=[*info.notes, *(f"Left out: {failure.message}" for failure in result.failures)])
 
 
-def predict_batch(batch: Batch, model: Path) -> tuple[tuple[str, ...], dict[ImageRef, Prediction], dict[str, str]]:
+def predict_batch(
+    batch: Batch, model: Path, several: bool
+) -> tuple[tuple[str, ...], dict[ImageRef, Sequence[Prediction]], dict[str, str]]:
     """Give the model's landmarks, its predictions, and by their keys why images could not be read."""
     from cytomorph.jobs.landmarks.predict import predict
 
-    result = predict(batch.workspace(), PredictSettings(model=str(model)))
-    return result.names, result.predictions, {failure.image.key: failure.message for failure in result.failures}
+    result = predict(batch.workspace(), PredictSettings(model=str(model), several=several))
+    return result.names, result.specimens, {failure.image.key: failure.message for failure in result.failures}

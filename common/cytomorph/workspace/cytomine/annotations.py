@@ -214,7 +214,7 @@ def annotation_rows(project: Project, **query: object) -> list[Json]:
 
 
 def _properties_of(mark: Mark) -> dict[str, str]:
-    return {**mark.labels, **{key: f"{score:g}" for key, score in mark.scores.items()}}
+    return {**mark.labels, **{key: f"{score:g}" for key, score in mark.scores.items() if key[0] != "@"}}
 
 
 def _annotation_commands(history: Iterable[Json]) -> Iterator[tuple[str, Json]]:

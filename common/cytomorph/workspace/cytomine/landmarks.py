@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
+from typing import NamedTuple
 
+import numpy as np
 import shapely
 
-from cytomorph.arrays import FloatArray
+from cytomorph.arrays import FloatArray, IntArray
 from cytomorph.files.names import counted, some_of
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.report.queue import Doubt, queue_page
+from cytomorph.shapes.curves import find_curves, on_curves
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles
 from cytomorph.workspace.cytomine.attempts import record_attempt
@@ -19,7 +21,8 @@ from cytomorph.workspace.cytomine.coordinates import to_cytomine
 from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import working_on
 from cytomorph.workspace.cytomine.model_cards import read_card
-from cytomorph.workspace.cytomine.points import PointReader
+from cytomorph.workspace.cytomine.points import CURVE_PREFIX, PointReader
+from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.publisher import Publisher
 from cytomorph.workspace.proofreading.marks import Mark, Slot
 from cytomorph.workspace.proofreading.rules import Standing, least_confident
@@ -29,13 +32,35 @@ from cytomorph.workspace.protocols import ImageRef, SavePrediction
 LABEL_KEY = "landmark"
 QUEUE_FILE = "proofreading.html"
 NO_SPECIMEN = "No specimen was found."
+COMPANY = "There is more than one specimen. Predict with the setting several to find them all."
 
 
-def landmark_mark(term: int, name: str, position: FloatArray, height: int, **scores: float) -> Mark:
-    point = to_cytomine(shapely.Point(position), height)
+class Part(NamedTuple):
+    """What one annotation holds of a specimen: a landmark, or all the points of a curve."""
+
+    term_name: str
+    indices: IntArray
+    closed: bool = False
+
+
+def parts_of(names: Sequence[str], project: Project) -> list[Part]:
+    """List the landmarks and the curves. A curve takes the term of its own name, unless a landmark could have that."""
+    parts = [Part(names[index], np.array([index])) for index in np.flatnonzero(~on_curves(names)).tolist()]
+    for name, indices, closed in find_curves(names):
+        is_prefixed = name in names or project.term_named(CURVE_PREFIX + name) is not None
+        is_prefixed |= name.isdecimal() and project.term_named(name) is None
+        parts.append(Part(CURVE_PREFIX * is_prefixed + name, indices, closed))
+    return parts
+
+
+def part_mark(slot: Slot, part: Part, points: FloatArray, height: int, **scores: float) -> Mark:
+    """Give a specimen's landmark as a point, or its curve as a line."""
+    places = points[[*part.indices, *part.indices[: part.closed]]]
+    geometry = shapely.Point(places[0]) if len(places) == 1 else shapely.LineString(places)
     # The viewer centres a label on its point. A space is half as wide as a letter.
-    label = "\N{NO-BREAK SPACE}" * min(4 + 2 * len(name), 100) + name
-    return Mark(Slot(term), point, {key: round(float(score), 4) for key, score in scores.items()}, {LABEL_KEY: label})
+    label = "\N{NO-BREAK SPACE}" * min(4 + 2 * len(part.term_name), 100) + part.term_name
+    rounded = {key: round(float(score), 4) for key, score in scores.items()}
+    return Mark(slot, to_cytomine(geometry, height), rounded, {LABEL_KEY: label})
 
 
 @dataclass(kw_only=True)
@@ -58,22 +83,26 @@ class CytomineLandmarks(PointReader):
         return file.id if file else None
 
     @contextmanager
-    def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> Iterator[SavePrediction]:
-        project, terms, model = self.project, self._terms_named(names), self.newest_model
+    def writing(
+        self, names: Sequence[str], *, keep_flagged: bool = False, several: bool = False
+    ) -> Iterator[SavePrediction]:
+        project, terms, model = self.project, self._parts_by_term(names), self.newest_model
         project.show_our_layer(LABEL_KEY)
 
-        def save(image: ImageRef, prediction: Prediction) -> None:
-            prediction = prediction.unflagged() if keep_flagged else prediction
-            absent = prediction.absent_among(names)
+        def save(image: ImageRef, /, *made: Prediction) -> None:
+            predictions = [one.unflagged() if keep_flagged else one for one in made]
+            found = [prediction for prediction in predictions if prediction.found]
+            absent = [part.term_name for one in found for part in terms.values() if one.absent[part.indices].any()]
             with working_on(project, image) as record:
                 if self.spares_busy and ImageAnnotations(project, record).is_in_use():
                     return
-            publisher.publish(image, _marks(prediction, terms, record["height"]))
+            publisher.publish(image, _marks(found, terms, record["height"]), several=several)
             with working_on(project, image):
                 gaps = f"no point for {some_of(absent)}: outside the frame, broken off or covered." if absent else ""
-                record_attempt(project, image, model, gaps if prediction.found else NO_SPECIMEN)
+                gaps = f"{gaps} {COMPANY}".strip() if any(one.has_company for one in found) else gaps
+                record_attempt(project, image, model, gaps if found else NO_SPECIMEN)
             self.n_absent[image] = len(absent)
-            if not prediction.found:
+            if not found:
                 self.flagged.add(image)
 
         with Publisher(project, terms) as publisher:
@@ -103,14 +132,15 @@ class CytomineLandmarks(PointReader):
         if self.n_validated:
             self.progress.note(f"Skipped {counted(self.n_validated, 'validated image')}.")
 
-    def _terms_named(self, names: Sequence[str]) -> dict[int, str]:
-        ids = {name: self.project.term_named(name) for name in names}
+    def _parts_by_term(self, names: Sequence[str]) -> dict[int, Part]:
+        parts = {part.term_name: part for part in parts_of(names, self.project)}
+        ids = {name: self.project.term_named(name) for name in parts}
         if missing := [name for name, id in ids.items() if id is None]:
             raise CytomineError(
                 f"The model's landmark {some_of(missing)} has no term of that name in the ontology of {self.project}. "
                 "Add the term, or train again if it was renamed."
             )
-        return {id: name for name, id in ids.items() if id is not None}
+        return {id: parts[name] for name, id in ids.items() if id is not None}
 
     def _doubt(self, image: ImageRef) -> Doubt | None:
         project, standings = self.project, self.standings[image]
@@ -121,9 +151,18 @@ class CytomineLandmarks(PointReader):
         return Doubt(image.name, project.viewer_link(int(image.key))) if is_open else None
 
 
-def _marks(prediction: Prediction, terms: dict[int, str], height: int) -> list[Mark]:
-    rows = zip(terms.items(), prediction.points, prediction.confidence, prediction.radius, strict=True)
+def _marks(predictions: Sequence[Prediction], terms: dict[int, Part], height: int) -> list[Mark]:
+    """A line with a gap would pass for a whole curve, so it is left out."""
     return [
-        landmark_mark(term, name, position, height, confidence=confidence, radius=radius)
-        for (term, name), position, confidence, radius in compress(rows, ~prediction.flagged)
+        part_mark(
+            Slot(term, specimen=number),
+            part,
+            one.points,
+            height,
+            confidence=one.confidence[part.indices].mean(),
+            radius=one.radius[part.indices].mean(),
+        )
+        for number, one in enumerate(predictions, start=1)
+        for term, part in terms.items()
+        if not one.absent[part.indices].any()
     ]

@@ -1,28 +1,37 @@
-"""A project's landmarks as they stand now. One term is one landmark."""
+"""A project's landmarks as they stand now. One term is one landmark, or one curve."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import shapely
 
-from cytomorph.arrays import FloatArray
-from cytomorph.dataset import Dataset, Origin, Specimen
+from cytomorph.dataset import Curve, Dataset, Origin, Specimen
 from cytomorph.files.images import ImageHeader
 from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.names import counted, differ_only_by_number, natural_sorted, some_of
 from cytomorph.parallel import map_in_threads
+from cytomorph.shapes.curves import find_curves
+from cytomorph.shapes.semilandmarks import Semilandmarks, with_semilandmarks
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.connection import CONCURRENCY
 from cytomorph.workspace.cytomine.coordinates import from_cytomine
 from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import file_name, is_stack, pixel_size, working_on
 from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.proofreading.marks import SPECIMEN_KEY
 from cytomorph.workspace.proofreading.points import CurrentPoint, current_point, is_ambiguous
 from cytomorph.workspace.proofreading.publishing import read_standings
 from cytomorph.workspace.proofreading.rules import Standing
 from cytomorph.workspace.protocols import ImageRef, Progress
+
+# A curve's term starts with this where its bare name could be taken for a landmark's.
+CURVE_PREFIX = "curve "
+
+# An image, and the number of one of its specimens.
+Holder = tuple[ImageRef, int]
 
 
 @dataclass(frozen=True)
@@ -31,52 +40,94 @@ class ProjectPoints:
     Attributes
     ----------
     terms
-        The landmarks' names by term id, in order.
+        The names of the landmarks and the curves by term id, in order.
+    curves
+        The terms that are drawn as lines.
     points
-        For each image, its points by term id.
+        For each specimen, its points and lines by term id.
     ambiguous
         A message for each landmark that was left out because one person marked it twice.
     rejected
-        The images and terms whose prediction a person removed.
+        The specimens and terms whose prediction a person removed.
+    several
+        The images that may hold several specimens.
     """
 
     project: Project
     terms: dict[int, str]
-    points: dict[ImageRef, dict[int, CurrentPoint]]
+    curves: set[int]
+    points: dict[Holder, dict[int, CurrentPoint]]
     ambiguous: list[str]
-    rejected: set[tuple[ImageRef, int]] = field(default_factory=set)
+    rejected: set[tuple[Holder, int]] = field(default_factory=set)
+    several: set[ImageRef] = field(default_factory=set)
 
-    def dataset(self) -> Dataset:
-        """Give a specimen for each image."""
-        return Dataset(str(self.project), tuple(self.terms.values()), [*map(self._specimen, self.points)])
+    def dataset(self, semilandmarks: Semilandmarks = None) -> Dataset:
+        """Give every specimen, and at least one for each image."""
+        names = tuple(name for term, name in self.terms.items() if term not in self.curves)
+        traced = Dataset(str(self.project), names, [*map(self._specimen, self.points)])
+        (dataset,) = with_semilandmarks([traced], semilandmarks)
+        terms = {self._curve_name(term): term for term in self.curves}
+        term_of = {
+            index: terms.get(curve.name, 0) for curve in find_curves(dataset.names) for index in curve.indices.tolist()
+        }
 
-    def _specimen(self, image: ImageRef) -> Specimen:
-        record, points = self.project.images[int(image.key)], [self.points[image].get(term) for term in self.terms]
+        def with_rejections(holder: Holder, one: Specimen) -> Specimen:
+            is_rejected = [(holder, term_of.get(index)) in self.rejected for index in range(len(one.origin))]
+            origins = zip(one.origin, is_rejected, strict=True)
+            return replace(
+                one, origin=tuple(origin or (Origin.REJECTED if is_so else None) for origin, is_so in origins)
+            )
+
+        return (
+            replace(dataset, specimens=[*map(with_rejections, self.points, dataset.specimens)]) if term_of else dataset
+        )
+
+    def _curve_name(self, term: int) -> str:
+        bare = self.terms[term].removeprefix(CURVE_PREFIX)
+        return self.terms[term] if any(self.terms[other] == bare for other in self.curves) else bare
+
+    def _specimen(self, holder: Holder) -> Specimen:
+        (image, number), found = holder, self.points[holder]
+        record, landmarks = (
+            self.project.images[int(image.key)],
+            [term for term in self.terms if term not in self.curves],
+        )
+        points = [found.get(term) for term in landmarks]
         origins = [
-            point.origin if point else Origin.REJECTED if (image, term) in self.rejected else None
-            for term, point in zip(self.terms, points, strict=True)
+            point.origin if point else Origin.REJECTED if (holder, term) in self.rejected else None
+            for term, point in zip(landmarks, points, strict=True)
         ]
+        places = [
+            from_cytomine(one.position, record["height"]).coords[0] if one else (np.nan, np.nan) for one in points
+        ]
+        curves = [term for term in self.terms if term in self.curves and term in found]
         return Specimen(
             image.name,
-            self.positions(image).reshape(-1, 2),
+            np.array(places).reshape(-1, 2),
             key=image.key,
+            number=number if image in self.several else None,
             width=record["width"],
             height=record["height"],
             origin=tuple(origins),
             confidence=np.array([_score(point, "confidence") for point in points]),
             radius=np.array([_score(point, "radius") for point in points]),
+            curves=tuple(_curve(self._curve_name(term), found[term], record["height"]) for term in curves),
         )
 
-    def positions(self, image: ImageRef) -> FloatArray:
-        """Give (n_landmarks, 2) pixel positions, y down, with NaN for a missing point."""
-        height = self.project.images[int(image.key)]["height"]
-        found = {term: from_cytomine(point.position, height).coords[0] for term, point in self.points[image].items()}
-        return np.array([found.get(term, (np.nan, np.nan)) for term in self.terms])
-
     def notes(self) -> list[str]:
-        every = [(image, term, point) for image, points in self.points.items() for term, point in points.items()]
+        every = [(image, term, point) for (image, _), points in self.points.items() for term, point in points.items()]
         tally = {origin: sum(point.origin is origin for *_, point in every) for origin in Origin}
         notes = ["Points: " + ", ".join(f"{count:,} {origin}" for origin, count in tally.items() if count) + "."]
+        if retraced := sum(term in self.curves and point.disagreement is not None for _, term, point in every):
+            notes.append(
+                f"{counted(retraced, 'curve')} had more than one opinion. A reviewed line wins, or else the newest."
+            )
+        if self.several:
+            count = sum(image in self.several and bool(points) for (image, _), points in self.points.items())
+            notes.append(
+                f"Sorted the points on {counted(len(self.several), 'image')} into {counted(count, 'specimen')}."
+            )
+        every = [(image, term, point) for image, term, point in every if term not in self.curves]
         if disputed := [(point.disagreement, image.name, term) for image, term, point in every if point.disagreement]:
             distance, image_name, term = max(disputed)
             notes.append(
@@ -92,16 +143,18 @@ class ProjectPoints:
 def read_points(
     project: Project, images: Sequence[ImageRef], chosen: Sequence[int | str], *, with_predictions: bool
 ) -> ProjectPoints:
-    """Read the chosen terms, given by id or name, or else every term that has a point or had a prediction."""
+    """Read the chosen terms, by id or name, or else every term that has a point or a line or had a prediction."""
     terms = {_find_term(project, choice) for choice in chosen}
 
-    def read(image: ImageRef) -> dict[int, Standing]:
+    def read(image: ImageRef) -> dict[Holder, dict[int, Standing]]:
         with working_on(project, image) as record:
-            return {slot.term: standing for slot, standing in read_standings(ImageAnnotations(project, record)).items()}
+            held = read_standings(ImageAnnotations(project, record))
+        numbers = sorted({slot.specimen for slot in held}) or [1]
+        return {(image, n): {slot.term: one for slot, one in held.items() if slot.specimen == n} for n in numbers}
 
     # The points on a stack are nudges.
     images = [image for image in images if not is_stack(project.images[int(image.key)])]
-    standings = dict(zip(images, map_in_threads(read, images, CONCURRENCY), strict=True))
+    standings = {holder: held for own in map_in_threads(read, images, CONCURRENCY) for holder, held in own.items()}
     found = {
         image: {
             term: point
@@ -120,20 +173,26 @@ def read_points(
     landmarks = {term for term, point in every if _is_drawn_as_point(point)}
     if with_predictions:
         landmarks |= {term for held in standings.values() for term, standing in held.items() if standing.rejected}
-    names = _in_order(project, terms or landmarks & project.terms.keys())
+    curves = _curve_terms(every)
+    names = _in_order(project, (terms or landmarks & project.terms.keys()) - curves)
+    names |= _in_order(project, curves & (terms or project.terms.keys()))
 
     rejected = {(image, term) for image, held in standings.items() for term, one in held.items() if one.rejected}
-    result = ProjectPoints(project, names, {image: {} for image in images}, [], rejected)
-    for image, points in found.items():
+    several = {image for (image, number), held in standings.items() if number > 1 or _is_numbered(held.values())}
+    result = ProjectPoints(project, names, curves & names.keys(), {one: {} for one in standings}, [], rejected, several)
+    for holder, points in found.items():
+        image = holder[0]
         for term in (term for term in names if term in points):
-            if is_ambiguous(standings[image][term]):
+            if is_ambiguous(standings[holder][term]):
                 link = project.viewer_link(int(image.key), points[term].findings[-1].annotation.id)
+                kind = "lines for curve" if term in curves else "points for landmark"
                 result.ambiguous.append(
-                    f"{image.name}: one person placed two points for landmark {names[term]}, so it is left out there. "
+                    f"{image.name}: one person placed two {kind} "
+                    f"{names[term]}, so it is left out there. "
                     f"Delete one: {link}"
                 )
             else:
-                result.points[image][term] = points[term]
+                result.points[holder][term] = points[term]
     return result
 
 
@@ -145,10 +204,10 @@ class PointReader:
     progress: Progress
     terms: Sequence[int | str] = ()
 
-    def read(self, images: Sequence[ImageRef]) -> Dataset:
+    def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
         self.progress.update("Reading annotations", 0.0)
         current = read_points(self.project, images, self.terms, with_predictions=False)
-        dataset = current.dataset().by_people()
+        dataset = current.dataset(semilandmarks).by_people()
         return dataset.with_notes(*(current.notes() if dataset.specimens else current.ambiguous))
 
 
@@ -176,6 +235,25 @@ class NamedImages:
         """Find the image of each specimen."""
         indices = match_images(table, [self.name(image) for image in self.images], root="")
         return [None if index is None else self.images[index] for index in indices]
+
+
+def _curve_terms(every: Sequence[tuple[int, CurrentPoint]]) -> set[int]:
+    """Give the terms that are mostly lines. Those of only two points are rulers and arrows."""
+    kinds = Counter((term, shapely.get_num_points(point.findings[-1].annotation.geometry) > 2) for term, point in every)
+    return {term for term, _ in kinds if kinds[term, True] > kinds[term, False]}
+
+
+def _is_numbered(standings: Iterable[Standing]) -> bool:
+    findings = (finding for standing in standings for finding in standing.people + standing.predictions)
+    return any(finding.plan and SPECIMEN_KEY in finding.plan.scores for finding in findings)
+
+
+def _curve(name: str, current: CurrentPoint, height: int) -> Curve:
+    newest = max(current.findings, key=lambda finding: finding.annotation.id)
+    geometry = from_cytomine(newest.annotation.geometry, height)
+    points = shapely.get_coordinates(geometry.exterior if isinstance(geometry, shapely.Polygon) else geometry)
+    confidence, radius = (np.full(len(points), _score(current, key)) for key in ("confidence", "radius"))
+    return Curve(name, points, False, (newest.origin,) * len(points), confidence, radius)
 
 
 def _score(point: CurrentPoint | None, key: str) -> float:

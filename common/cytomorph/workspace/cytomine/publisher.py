@@ -37,9 +37,9 @@ class Publisher:
             self._project.connection.patience.pause(GRACE)
             list(map_in_threads(lambda work: self._carry_out(*work), waiting, CONCURRENCY))
 
-    def publish(self, image: ImageRef, marks: Sequence[Mark]) -> None:
+    def publish(self, image: ImageRef, marks: Sequence[Mark], *, several: bool = False) -> None:
         store = ImageAnnotations(self._project, self._project.images[int(image.key)], per_slice=self._per_slice)
-        self._carry_out(image, store, Publication(store, marks, self._terms))
+        self._carry_out(image, store, Publication(store, marks, self._terms, several=several))
 
     def _carry_out(self, image: ImageRef, store: ImageAnnotations, publication: Publication) -> None:
         store.has_unanswered_writes = False

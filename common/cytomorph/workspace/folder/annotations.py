@@ -1,7 +1,7 @@
 """People's points from landmark files, and predictions to another."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,13 +10,17 @@ import numpy as np
 from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput
-from cytomorph.files.landmarks import LandmarkTable
+from cytomorph.files.errors import FileError
+from cytomorph.files.landmarks import LandmarkTable, output_format, read_landmarks
 from cytomorph.files.landmarks.marks import DECIMALS
 from cytomorph.files.landmarks.reading import read_chosen
 from cytomorph.files.landmarks.table import LEAST_CONFIDENCE
-from cytomorph.files.landmarks.writing import write_chosen
+from cytomorph.files.landmarks.writing import output_y_axis, write_chosen
 from cytomorph.files.names import counted, some_of
 from cytomorph.landmarks.prediction import Prediction
+from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.semilandmarks import Semilandmarks
+from cytomorph.shapes.several import number_specimens
 from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.folder.journal import Journal
 from cytomorph.workspace.folder.output import Labels, check_no_corrections, check_output
@@ -25,9 +29,9 @@ from cytomorph.workspace.pairing import located, paired, peoples_points
 from cytomorph.workspace.protocols import Progress, SavePrediction
 
 
-def read_dataset(source: LandmarkInput, images: FolderImages) -> Dataset:
+def read_dataset(source: LandmarkInput, images: FolderImages, semilandmarks: Semilandmarks = None) -> Dataset:
     """Read every point, whatever its origin. Afterwards, `images` come turned if the points need that."""
-    return dataset_of([located(table, images) for table in read_chosen(source)], images)
+    return dataset_of([located(table, images) for table in read_chosen(source, semilandmarks)], images)
 
 
 def dataset_of(tables: Sequence[LandmarkTable], images: FolderImages) -> Dataset:
@@ -55,11 +59,11 @@ class FolderAnnotations:
         self._journal = journal
         if target.out is not None:
             check_no_corrections(check_output(target, overwrite=overwrite))
-        self.earlier = journal.read() if journal else {}
-        images.finished.update(image.key for image in self.earlier)
+        # What an interrupted run had predicted. It is known once writing begins.
+        self.earlier: dict[ImageRef, Sequence[Prediction]] = {}
 
-    def read(self, images: Sequence[ImageRef]) -> Dataset:
-        every = read_dataset(self._source, self._images)
+    def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
+        every = read_dataset(self._source, self._images, semilandmarks)
         dataset = peoples_points(every, self._images)
         dataset = replace(dataset, specimens=[specimen for image in images for specimen in dataset.on(image)])
         bare = [image.name for image in images if not dataset.on(image)]
@@ -67,33 +71,59 @@ class FolderAnnotations:
         return dataset.with_notes(note) if bare else dataset
 
     @contextmanager
-    def writing(self, names: Sequence[str], *, keep_flagged: bool = False) -> Iterator[SavePrediction]:
+    def writing(
+        self, names: Sequence[str], *, keep_flagged: bool = False, several: bool = False
+    ) -> Iterator[SavePrediction]:
         if (out := self._target.out) is None:
             raise CytomorphError("There is no file to write the predictions to.")
         labels = Labels(self._target, self._images)
+        self.earlier |= self._journal.read(several=several) if self._journal else {}
+        self._images.finished.update(image.key for image in self.earlier)
         predictions = dict(self.earlier)
         if predictions:
             self._progress.note(f"Resuming: an earlier run had finished {counted(len(predictions), 'image')}.")
 
-        def save(image: ImageRef, prediction: Prediction) -> None:
+        def save(image: ImageRef, /, *made: Prediction) -> None:
             self._images.header(image)  # Remembered now, since the image may be gone when the run ends.
             if self._journal:
-                self._journal.append(image, prediction)
-            predictions[image] = prediction
+                self._journal.append(image, made, several=several)
+            predictions[image] = made
 
         yield save
         if keep_flagged:
-            predictions = {image: prediction.unflagged() for image, prediction in predictions.items()}
+            predictions = {image: [one.unflagged() for one in made] for image, made in predictions.items()}
         if predictions:
-            self._write(out, tuple(names), predictions, labels)
+            self._write(out, tuple(names), predictions, labels, self._replaced(out, names) if several else None)
         if self._journal:
             self._journal.remove()
 
+    def _replaced(self, out: Path, names: Sequence[str]) -> Dataset:
+        """Give the specimens of the file that is about to be replaced, if it can be read."""
+        with suppress(FileError):
+            y_axis = output_y_axis(output_format(out, self._target.format), self._target.out_y_axis, "down")
+            earlier = paired([located(read_landmarks(out, y_axis=y_axis), self._images)], self._images)
+            if len(earlier.names) == len(names):
+                return earlier
+        return Dataset(str(out), tuple(names), [])
+
     def _write(
-        self, out: Path, names: tuple[str, ...], predictions: dict[ImageRef, Prediction], labels: Labels
+        self,
+        out: Path,
+        names: tuple[str, ...],
+        predictions: dict[ImageRef, Sequence[Prediction]],
+        labels: Labels,
+        replaced: Dataset | None,
     ) -> None:
-        images = [image for image in self._images.images if image in predictions]
-        specimens = labels.apply([self._specimen(image, predictions[image]) for image in images])
+        """With `replaced`, specimens are numbered."""
+        specimens = []
+        for image in (image for image in self._images.images if image in predictions):
+            own = [self._specimen(image, prediction) for prediction in predictions[image]]
+            if replaced is not None:
+                earlier = {one.number or 1: as_complex(one.points) for one in replaced.on(image) if one.is_digitised}
+                numbers = number_specimens([as_complex(one.points) for one in predictions[image]], earlier)
+                own = [replace(own[index], number=numbers[index]) for index in np.argsort(numbers)]
+            specimens += own
+        specimens = labels.apply(specimens)
         if not any(specimen.mirrored for specimen in specimens):
             specimens = [replace(specimen, mirrored=None) for specimen in specimens]
         dataset = with_rotation_stated(Dataset(str(out), names, specimens, labels.notes), self._images)

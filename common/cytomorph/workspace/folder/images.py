@@ -20,7 +20,7 @@ from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.landmarks.reading import COORDINATE_SUFFIXES
 from cytomorph.files.landmarks.slicer import slicer_spacing
-from cytomorph.files.names import IMAGE_SUFFIXES, OVERLAY_SUFFIX, by_suffix, counted, some_of
+from cytomorph.files.names import IMAGE_SUFFIXES, OVERLAY_SUFFIX, SLIDERS_SUFFIX, by_suffix, counted, some_of
 from cytomorph.workspace.protocols import Progress
 
 _SIDEWAYS = (5, 6, 7, 8)
@@ -129,7 +129,7 @@ class FolderImages:
 
     def _is_own(self, path: Path) -> bool:
         is_landmark_file = path.suffix.lower() in COORDINATE_SUFFIXES and not self._own.isdisjoint(path.parents)
-        return is_landmark_file or path in self._own or path.name.endswith(OVERLAY_SUFFIX)
+        return is_landmark_file or path in self._own or path.name.endswith((OVERLAY_SUFFIX, SLIDERS_SUFFIX))
 
 
 def _is_image(path: Path) -> bool:

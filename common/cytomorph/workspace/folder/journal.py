@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
@@ -29,23 +30,23 @@ class Journal:
         self._images = images
         self._lock = threading.Lock()
 
-    def read(self) -> dict[ImageRef, Prediction]:
+    def read(self, *, several: bool) -> dict[ImageRef, Sequence[Prediction]]:
         if not self.path.exists():
             return {}
         with explaining(self.path, "read"):
             lines = self.path.read_bytes().splitlines()
         images = {image.key: image for image in self._images.images}
-        predictions = {}
+        predictions: dict[ImageRef, Sequence[Prediction]] = {}
         for line in lines:
             with suppress(ValueError, KeyError, TypeError):  # A line that was cut short is simply predicted again.
-                key, stamp, fields = json.loads(line)
-                if stamp == self._stamp(images[key]):
-                    arrays = {name: np.array(value) for name, value in fields.items() if isinstance(value, list)}
-                    predictions[images[key]] = Prediction(**fields | arrays)
+                key, stamp, was_several, *specimens = json.loads(line)
+                if stamp == self._stamp(images[key]) and was_several is several:
+                    predictions[images[key]] = [*map(_prediction, specimens)]
         return predictions
 
-    def append(self, image: ImageRef, prediction: Prediction) -> None:
-        line = json.dumps([image.key, self._stamp(image), asdict(prediction)], default=lambda array: array.tolist())
+    def append(self, image: ImageRef, predictions: Sequence[Prediction], *, several: bool) -> None:
+        fields = [image.key, self._stamp(image), several, *map(asdict, predictions)]
+        line = json.dumps(fields, default=lambda array: array.tolist())
         with self._lock, explaining(self.path, "written"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a", encoding="ascii") as file:
@@ -56,6 +57,11 @@ class Journal:
 
     def _stamp(self, image: ImageRef) -> list[Any]:
         return [*self._run, *_stamp(self._images.path(image))]
+
+
+def _prediction(fields: dict[str, Any]) -> Prediction:
+    fields |= {name: np.array(value) for name, value in fields.items() if isinstance(value, list)}
+    return Prediction(**fields)
 
 
 def _stamp(path: Path) -> list[Any]:

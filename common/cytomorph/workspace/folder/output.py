@@ -70,7 +70,8 @@ class Labels:
 
     def _labelled(self, specimen: Specimen) -> Specimen:
         given = self._specimens.get(specimen.key, specimen)
-        return replace(specimen, id=given.id or specimen.id, scale=given.scale or specimen.scale or self._scale)
+        label = f"{given.id}_{specimen.number}" if given is not specimen and given.id and specimen.number else given.id
+        return replace(specimen, id=label or specimen.id, scale=given.scale or specimen.scale or self._scale)
 
     def _calibration(self, image: ImageRef) -> float | None:
         with suppress(FileError):

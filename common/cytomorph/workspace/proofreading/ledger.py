@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cytomorph.errors import CytomorphError
-from cytomorph.workspace.proofreading.marks import Mark, Slot, fingerprint
+from cytomorph.workspace.proofreading.marks import SPECIMEN_KEY, Mark, Slot, fingerprint
 
 FORMAT_VERSION = 1
 
@@ -24,11 +24,13 @@ class Planned(NamedTuple):
 
     @classmethod
     def of(cls, mark: Mark, restores: int | None = None) -> "Planned":
-        return cls(new_ref(), *mark.slot, fingerprint(mark.geometry), mark.scores, restores)
+        term, slice, specimen = mark.slot
+        scores = mark.scores if specimen == 1 else {**mark.scores, SPECIMEN_KEY: specimen}
+        return cls(new_ref(), term, slice, fingerprint(mark.geometry), scores, restores)
 
     @property
     def slot(self) -> Slot:
-        return Slot(self.term, self.slice)
+        return Slot(self.term, self.slice, int(self.scores.get(SPECIMEN_KEY, 1)))
 
 
 class Made(NamedTuple):

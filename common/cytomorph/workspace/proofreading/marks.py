@@ -9,18 +9,24 @@ import shapely
 
 # Uploads are rounded to this many decimals of a pixel, so that they read back equal from any database.
 DECIMALS = 3
+# The score that holds the number of a prediction's specimen, on an image that may hold several.
+SPECIMEN_KEY = "specimen"
 
 
 class Slot(NamedTuple):
-    """A place in an image that holds one annotation: a term, and in a stack a slice."""
+    """A place in an image that holds one annotation: a term, in a stack a slice, and one of its specimens."""
 
     term: int
     slice: int | None = None
+    specimen: int = 1
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A prediction to upload. Both `scores` and `labels` become its properties; only the scores enter the ledger."""
+    """A prediction to upload. Its `scores` enter the ledger.
+
+    Its `labels` become its properties, and so do the scores whose keys do not start with @.
+    """
 
     slot: Slot
     geometry: shapely.Geometry

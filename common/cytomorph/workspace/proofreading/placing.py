@@ -1,22 +1,36 @@
 """Adding annotations on a person's behalf, safely repeatable."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cytomorph.dataset import Origin
 from cytomorph.errors import CytomorphError
 from cytomorph.workspace.proofreading.ledger import Ledger, Planned
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, fingerprint
-from cytomorph.workspace.proofreading.publishing import MAX_ROUNDS, read_standings
-from cytomorph.workspace.proofreading.rules import Standing
+from cytomorph.workspace.proofreading.publishing import MAX_ROUNDS, standings_in
+from cytomorph.workspace.proofreading.rules import Standing, layout_of
 from cytomorph.workspace.proofreading.store import ImageStore
+from cytomorph.workspace.proofreading.survey import Surveyor
 
 
 def place(store: ImageStore, marks: Sequence[Mark]) -> tuple[int, list[Mark]]:
     """Fill the slots that no person has filled. Gives how many those were, and the marks that disagree with people."""
 
     def holdings() -> list[tuple[Mark, Standing]]:
-        standings = read_standings(store)
-        return [(mark, standings.get(mark.slot, Standing())) for mark in marks]
+        survey = Surveyor(store).survey()
+        standings, layout = standings_in(survey, store), layout_of(survey)
+        has_several = layout.has_several or len({mark.slot.specimen for mark in marks}) > 1
+        slots = [mark.slot for mark in (layout.numbered(marks) if has_several else marks)]
+        # Once it is there, a point is known by its position, whichever specimen it is taken for.
+        holders = {
+            (slot.term, fingerprint(finding.annotation.geometry)): standing
+            for slot, standing in standings.items()
+            for finding in standing.people + standing.predictions
+        }
+        return [
+            (mark, holders.get((slot.term, fingerprint(mark.geometry))) or standings.get(slot, Standing()))
+            for mark, slot in zip(marks, slots, strict=True)
+        ]
 
     held = holdings()
     elsewhere = [mark for mark, standing in held if standing.people and not _has(standing, mark)]
@@ -44,9 +58,10 @@ def place(store: ImageStore, marks: Sequence[Mark]) -> tuple[int, list[Mark]]:
 
 def _claim_old_predictions(store: ImageStore, marks: Sequence[Mark]) -> None:
     """Record as a person's the marks that lie exactly where a prediction once did, lest they be taken for it."""
-    predicted = {(plan.slot, plan.fingerprint): id for id, plan in Ledger.of(store.entries()).uploads.items()}
-    places = [(mark.slot, fingerprint(mark.geometry)) for mark in marks]
-    store.record([Planned.of(mark, predicted[at]) for mark, at in zip(marks, places, strict=True) if at in predicted])
+    uploads = Ledger.of(store.entries()).uploads
+    predicted = {(plan.term, plan.fingerprint): id for id, plan in uploads.items()}
+    ids = [(mark, predicted.get((mark.slot.term, fingerprint(mark.geometry)))) for mark in marks]
+    store.record([Planned.of(replace(mark, slot=uploads[id].slot), id) for mark, id in ids if id is not None])
 
 
 def _has(standing: Standing, mark: Mark) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cytomorph.dataset import Origin
 from cytomorph.workspace.proofreading.ledger import Ledger, Planned
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot, fingerprint
+from cytomorph.workspace.proofreading.specimens import Claim, Layout, lay_out
 from cytomorph.workspace.proofreading.survey import Survey
 
 
@@ -55,7 +56,9 @@ def assess(survey: Survey, job_counts: Callable[[int], bool]) -> dict[Slot, Stan
     """Sort an image's annotations into slots by origin. Neither `user` nor `updated` shows an edit; only shape does."""
     ledger = survey.ledger
     standings: dict[Slot, Standing] = defaultdict(Standing)
-    for slot, finding in _findings(survey):
+    findings = list(_findings(survey))
+    for (unnumbered, finding), number in zip(findings, _layout(findings, ledger).numbers, strict=True):
+        slot = unnumbered._replace(specimen=number)
         if finding.origin is not Origin.PREDICTED:
             standings[slot].people.append(finding)
         elif finding.job is None or job_counts(finding.job):
@@ -70,6 +73,18 @@ def assess(survey: Survey, job_counts: Callable[[int], bool]) -> dict[Slot, Stan
         if job is None or (job_counts(job) and all(p.annotation.id < id for p in standing.predictions)):
             standing.rejected = True
     return dict(standings)
+
+
+def layout_of(survey: Survey) -> Layout:
+    """Say where an image's specimens lie."""
+    return _layout(list(_findings(survey)), survey.ledger)
+
+
+def _layout(findings: list[tuple[Slot, Finding]], ledger: Ledger) -> Layout:
+    claims = [
+        Claim(slot, one.annotation.geometry, one.plan, one.origin is not Origin.PREDICTED) for slot, one in findings
+    ]
+    return lay_out(claims, ledger)
 
 
 def apply_validation(standings: Collection[Standing], ledger: Ledger, time: int) -> None:

@@ -8,7 +8,7 @@ from itertools import chain
 
 from cytomorph.files.choices import YAxis
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals, three_dimensional
+from cytomorph.files.landmarks.entries import Entry, Parsed, numbered_by_image, three_dimensional
 from cytomorph.files.landmarks.grid import Row
 from cytomorph.files.landmarks.tables.headings import POINT_ROLES, is_imagej_measurement, plain
 from cytomorph.files.landmarks.tables.imagej import split_labels
@@ -19,7 +19,9 @@ from cytomorph.files.landmarks.tables.rows import (
     describe,
     image_name,
     named_columns,
+    number_column,
     other_columns,
+    specimen_number,
     whole_number,
     without_namesakes,
 )
@@ -40,7 +42,10 @@ def read_long(rows: Iterator[Row], context: Context) -> Parsed:
     spent = _settle_label(header, columns, body)
     if "image" not in columns and "id" in columns:
         columns["image"] = columns.pop("id")
-    spent += _settle_id(columns, body, context)
+    images = [row.cells[columns["image"]] if "image" in columns else "" for row in body]
+    if (column := number_column(header, columns, images, body)) is not None:
+        columns["number"] = column
+    spent += _settle_id(columns, body)
     others = other_columns(header, [*columns.values(), *spent])
     if "landmark" not in columns:
         _settle_order(header, columns, others, body, context)
@@ -65,20 +70,22 @@ def _entries(body: list[Row], columns: dict[str, int], others: dict[str, int], c
     of_point = {role: columns[role] for role in ("x", "y", *POINT_ROLES) if role in columns}
     of_specimen = {role: columns[role] for role in SPECIMEN_ROLES if role in columns}
     _check_flat(body, columns, context)
-    entries: dict[str, Entry] = {}
+    entries: dict[tuple[str, int | None, str], Entry] = {}
     for row in body:
         where, image = (
             context.at(row),
             image_name(row, columns["image"], context) if "image" in columns else context.image,
         )
-        if (entry := entries.get(image)) is None:
-            entry = entries[image] = Entry(where, image)
+        number = specimen_number(row, columns.get("number"))
+        key = image, number, row.cells[columns["id"]] if "several" in columns else ""
+        if (entry := entries.get(key)) is None:
+            entry = entries[key] = Entry(where, image, number=number)
         name = whole_number(row.cells[columns["landmark"]]) if "landmark" in columns else None
         name = entry.add(name, context.point(row, of_point), where)
         describe(entry, row, of_specimen, context)
         for heading, column in others.items():
             entry.cells.setdefault(heading, {})[name] = row.cells[column]
-    return list(entries.values())
+    return numbered_by_image(list(entries.values())) if "several" in columns else list(entries.values())
 
 
 def _check_flat(body: list[Row], columns: dict[str, int], context: Context) -> None:
@@ -123,18 +130,18 @@ def _append_column(body: list[Row], cells: Sequence[str]) -> int:
     return width
 
 
-def _settle_id(columns: dict[str, int], body: list[Row], context: Context) -> list[int]:
+def _settle_id(columns: dict[str, int], body: list[Row]) -> list[int]:
     """An id that changes within an image numbers the rows, or the landmarks, or else several specimens."""
-    if "id" not in columns:
+    if "id" not in columns or "number" in columns:
         return []
     pairs = [(row.cells[columns["image"]], row.cells[columns["id"]]) for row in body if row.cells[columns["id"]]]
     counts = Counter(image for image, _ in set(pairs))
     if max(counts.values(), default=1) == 1:
         return []
-    column = columns.pop("id")
     if len(set(pairs)) < len(pairs):
-        image, count = counts.most_common(1)[0]
-        raise several_animals(context.source, f"{count} ids on {image}")
+        columns["several"] = columns["id"]
+        return []
+    column = columns.pop("id")
     if len({label for _, label in pairs}) < len(pairs):
         columns.setdefault("landmark", column)
     return [column]

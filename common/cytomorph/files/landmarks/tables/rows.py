@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
@@ -113,6 +113,27 @@ def image_name(row: Row, column: int, context: Context) -> str:
     if not row.cells[column]:
         raise LandmarkFileError(f"{context.at(row)}: the row names no image.")
     return row.cells[column]
+
+
+def number_column(header: Row, columns: dict[str, int], images: Sequence[str], body: list[Row]) -> int | None:
+    """Take from `columns` one called specimen that counts the specimens of each image, instead of naming them."""
+    column = next((index for index, heading in enumerate(header.cells) if plain(heading) == "specimen"), None)
+    if column is None or column == columns.get("image", column):
+        return None
+    pairs = {(image, whole_number(row.cells[column])) for image, row in zip(images, body, strict=True)}
+    numbers = [number for _, number in pairs]
+    if not all(re.fullmatch(r"[1-9][0-9]{0,3}|", number) for number in numbers):
+        return None
+    # Labels differ from image to image, whereas a count starts again.
+    if len(set(images)) == len(pairs) and 2 * numbers.count("1") <= len(numbers):
+        return None
+    if columns.get("id") == column:
+        del columns["id"]
+    return column
+
+
+def specimen_number(row: Row, column: int | None) -> int | None:
+    return None if column is None or not row.cells[column] else int(whole_number(row.cells[column]))
 
 
 def whole_number(name: str) -> str:

@@ -1,12 +1,13 @@
 """Tables with a row for each specimen, DeepLabCut's and SLEAP's among them."""
 
-from collections import Counter
+import math
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
 from cytomorph.dataset import Origin
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, several_animals, three_dimensional
+from cytomorph.files.landmarks.entries import Entry, Parsed, numbered, numbered_by_image, three_dimensional
 from cytomorph.files.landmarks.grid import Row
 from cytomorph.files.landmarks.marks import MORPHOJ_HEADING, has_check_digits
 from cytomorph.files.landmarks.tables.headings import Axes, find_coordinate_columns, find_details, plain
@@ -17,7 +18,9 @@ from cytomorph.files.landmarks.tables.rows import (
     describe,
     image_name,
     named_columns,
+    number_column,
     other_columns,
+    specimen_number,
     whole_number,
     without_namesakes,
 )
@@ -45,16 +48,24 @@ def read_wide(rows: Iterator[Row], context: Context) -> Parsed:
     images, naming = (_frames if is_sleap else _images)(header, body, columns, context)
     if {*naming} & {*coordinates}:
         raise LandmarkFileError(f"{context.at(header)}: no column names the images. Add one with the heading image.")
+    counting = number_column(header, columns, images, body)
+    naming += [] if counting is None else [counting]
     described = {role: columns[role] for role in SPECIMEN_ROLES if role in columns and columns[role] not in naming}
     used = [*naming, *described.values(), *(column for roles in landmarks.values() for column in roles.values())]
     others = other_columns(header, used)
     entries = [_entry(row, image, landmarks, context) for row, image in zip(body, images, strict=True)]
     for entry, row in zip(entries, body, strict=True):
         describe(entry, row, described, context)
+        # MorphoJ's text has only the label to hold a specimen's number.
+        if labelled := re.fullmatch(r"(.+) #([1-9][0-9]{0,3})", entry.image):
+            is_file = without_image_suffix(labelled[1]) != labelled[1]
+            entry.image, entry.fields["number"] = (labelled[1], int(labelled[2])) if is_file else (entry.image, None)
+        else:
+            entry.fields["number"] = specimen_number(row, counting)
         entry.fields["extras"] = {heading: row.cells[column] for heading, column in others.items()}
     if plain(MORPHOJ_HEADING) in map(plain, header.cells):
         _mark_if_rounded(entries)
-    return Parsed(entries, "down" if is_sleap else None)
+    return Parsed(numbered_by_image(entries), "down") if is_sleap else Parsed(entries, None)
 
 
 def _images(header: Row, body: list[Row], columns: dict[str, int], context: Context) -> tuple[list[str], list[int]]:
@@ -82,9 +93,6 @@ def _frames(header: Row, body: list[Row], columns: dict[str, int], context: Cont
         else f"{path.rpartition('.')[0] or path}/" * several + FRAME + whole_number(image_name(row, frame, context))
         for row, path in zip(body, videos, strict=True)
     ]
-    for image, count in Counter(images).most_common(1):
-        if count > 1:
-            raise several_animals(context.source, f"{count} of SLEAP's instances in {image}")
     return images, [frame] if video is None else [frame, video]
 
 
@@ -103,31 +111,35 @@ def _entry(row: Row, image: str, landmarks: Landmarks, context: Context) -> Entr
 
 
 def read_deeplabcut(rows: Iterator[Row], context: Context) -> Parsed:
-    parts = next(rows)
+    parts, individuals = next(rows), list[str]()
     if plain(parts.cells[0]) == "individuals":
-        animals = [name for name in dict.fromkeys(parts.cells[1:]) if name not in ("", "single")]
-        if len(animals) > 1:
-            raise several_animals(context.at(parts), some_of(animals, 4))
-        parts = next(rows, parts)
+        individuals, parts = parts.cells, next(rows, parts)
     header = next(rows, parts)
-    landmarks: dict[str, Axes] = {}
-    for column, (part, axis) in enumerate(zip_longest(parts.cells, map(plain, header.cells), fillvalue="")):
+    # Parts that belong to no animal, such as an arena's corners, are those of "single".
+    has_several = len({*individuals[1:]} - {"", "single"}) > 1
+    animals: dict[str, dict[str, Axes]] = {}
+    cells = zip_longest(individuals if has_several else [], parts.cells, map(plain, header.cells), fillvalue="")
+    for column, (animal, part, axis) in enumerate(cells):
         if axis in ("x", "y", "z", "likelihood"):
-            landmarks.setdefault(part, {}).setdefault(axis, []).append(column)
-    if not landmarks or "" in landmarks:
+            animals.setdefault(animal, {}).setdefault(part, {}).setdefault(axis, []).append(column)
+    if not animals or any("" in landmarks for landmarks in animals.values()):
         raise LandmarkFileError(f"{context.at(header)}: each body part needs its name above an x and a y column.")
-    pairs = _pairs(landmarks, context.at(header))
-    coordinates = [column for pair in pairs.values() for column in pair.values()]
-    for name, axes in landmarks.items():
-        if "likelihood" in axes:
-            pairs[name]["confidence"] = axes["likelihood"][0]
+    pairs = {animal: _pairs(landmarks, context.at(header)) for animal, landmarks in animals.items()}
+    coordinates = [column for own in pairs.values() for pair in own.values() for column in pair.values()]
+    for animal, landmarks in animals.items():
+        for name in (name for name, axes in landmarks.items() if "likelihood" in axes):
+            pairs[animal][name]["confidence"] = landmarks[name]["likelihood"][0]
     # The image's path may be split over the leading columns, among which a likelihood may stand.
-    path_columns = [column for column in range(min(coordinates)) if parts.cells[column] not in landmarks]
+    names = {name for landmarks in animals.values() for name in landmarks}
+    path_columns = [column for column in range(min(coordinates)) if parts.cells[column] not in names]
+    if shared := pairs.pop("single", None):
+        context.notes.append(f"Set aside the parts that belong to no animal: {some_of(list(shared))}.")
 
     entries = []
     for row in data_rows(rows, header, max(coordinates), context):
         path = "/".join(filter(None, (row.cells[column] for column in path_columns))) or image_name(row, 0, context)
-        entries.append(_entry(row, path, pairs, context))
+        every = numbered([_entry(row, path, own, context) for own in pairs.values()])
+        entries += [one for one in every if any(not math.isnan(point.x) for point in one.points.values())] or every[:1]
     return Parsed(entries, "down")
 
 

@@ -20,7 +20,7 @@ export class CloseUps {
   show(specimen) {
     this.#specimen = this.isOpen ? specimen : null;
     byId("close-ups").hidden = !this.#specimen;
-    const layout = `${this.#specimen?.number} ${this.#specimen?.points.length}`;
+    const layout = `${this.#specimen?.number} ${this.#specimen?.specimen} ${this.#specimen?.points.length}`;
     const isNew = layout !== this.#laidOut;
     this.#laidOut = layout;
     if (!this.#specimen) return;

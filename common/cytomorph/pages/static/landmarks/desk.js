@@ -17,6 +17,7 @@ export class Desk {
   number = null;
   specimen = null;
   failure = null;
+  #which = null;
   #ready = new Map();
   #fetching = new Set();
   /** Grows with every edit. An answer that was asked for before the last edit is out of date. */
@@ -57,8 +58,10 @@ export class Desk {
     return numbers.slice(0, 4 * AHEAD).find((number) => this.#ready.has(number)) ?? numbers[0];
   }
 
-  async open(number) {
-    Object.assign(this, { number, specimen: this.#ready.get(number) ?? null, failure: null });
+  /** Open one of an image's specimens: by default, the first that is unfinished. */
+  async open(number, which = null) {
+    Object.assign(this, { number, specimen: which ? null : (this.#ready.get(number) ?? null), failure: null });
+    this.#which = which;
     this.#ready.delete(number);
     history.replaceState(null, "", `#${number}`);
     this.onChange();
@@ -77,13 +80,15 @@ export class Desk {
     this.#epoch += 1;
     if (this.specimen) this.specimen.revision = -1;
     this.state.revision = -1;
-    this.queue.push({ image: this.number, seen: Object.fromEntries(seen), seen_names: this.specimen?.names, ...edit });
+    const shown = { number: this.specimen?.specimen, seen: Object.fromEntries(seen), seen_names: this.specimen?.names };
+    this.queue.push({ image: this.number, ...shown, ...edit });
     foresee?.(this.specimen);
     this.onChange();
   }
 
-  async load(number) {
-    const [specimen, overview] = await Promise.all([getJson(`images/${number}`), loadOverview(number)]);
+  async load(number, which = null) {
+    const path = `images/${number}${which ? `?specimen=${which}` : ""}`;
+    const [specimen, overview] = await Promise.all([getJson(path), loadOverview(number)]);
     // A draft doubts nearly every image, so its guesses are shown without being asked for.
     const offered = specimen.points.map((point, landmark) =>
       point.origin ? point : (specimen.guess?.[landmark] ?? point),
@@ -127,7 +132,9 @@ export class Desk {
     const [{ number, specimen }, epoch] = [this, this.#epoch];
     if (number === null || this.failure || (specimen && specimen.revision >= this.state.revision)) return;
     try {
-      const fresh = await this.load(number);
+      const wanted = () => this.specimen?.specimen ?? this.#which;
+      const fresh = await this.load(number, wanted());
+      if (wanted() && fresh.specimen !== wanted()) return;
       const isOutdated = epoch !== this.#epoch || this.queue.isBusy || this.isHeld();
       if (number !== this.number || (this.specimen && isOutdated)) return;
       this.specimen = withPredictionsOf(this.specimen, fresh);

@@ -11,16 +11,17 @@ export async function openSheet(names, landmark, imageNames, onChoose) {
     const chosen = choice.selectedIndex;
     const { cells } = await getJson(`sheet/${chosen}`);
     if (chosen !== choice.selectedIndex) return;
-    const buttons = cells.map(({ image, origin, isStray, crop }) => {
+    const buttons = cells.map(({ image, specimen, origin, isStray, crop }) => {
+      const name = `${imageNames[image]}${specimen ? ` #${specimen}` : ""}`;
       const src = `api/images/${image}/crop?${new URLSearchParams(crop)}`;
       const picture = element("img", { loading: "lazy", width: 128, height: 128, alt: "", src });
       const onclick = () => {
         byId("sheet").close();
-        onChoose(image, chosen);
+        onChoose(image, chosen, specimen ?? 1);
       };
       const className = `cell ${origin}${isStray ? " stray" : ""}`;
-      const title = `${imageNames[image]}: ${origin}${isStray ? ", and far from its usual place" : ""}`;
-      const parts = [element("span", { className: "crop" }, picture), span("name", imageNames[image])];
+      const title = `${name}: ${origin}${isStray ? ", and far from its usual place" : ""}`;
+      const parts = [element("span", { className: "crop" }, picture), span("name", name)];
       return element("button", { type: "button", className, title, onclick }, ...parts);
     });
     byId("cells").replaceChildren(...(cells.length ? buttons : ["No image has this landmark yet."]));
@@ -48,8 +49,10 @@ export function openExport(hasUnsavedEdits) {
     const choices = new FormData(event.target);
     try {
       if (hasUnsavedEdits()) throw new Error("Your last edits are not saved yet.");
-      const { name, text, specimens, notes } = await getJson(`export?${new URLSearchParams(choices)}`);
-      element("a", { href: URL.createObjectURL(new Blob([text])), download: name }).click();
+      const { name, text, beside, specimens, notes } = await getJson(`export?${new URLSearchParams(choices)}`);
+      for (const [download, content] of Object.entries({ [name]: text, ...beside })) {
+        element("a", { href: URL.createObjectURL(new Blob([content])), download }).click();
+      }
       report(`${name} holds ${counted(specimens, "specimen")}.`, ...notes);
     } catch (error) {
       report(error.message);

@@ -1,6 +1,7 @@
 // The list of images with the state of the work, and the list of landmarks.
 
 import { byId, counted, element, span } from "../dom.js";
+import { curveOf, summaryOf } from "./curves.js";
 
 const ROW = 24;
 const WORDS = { started: "begun", done: "done", unusable: "unusable", unreadable: "damaged" };
@@ -117,18 +118,24 @@ export class LandmarkList {
     const shown = JSON.stringify([specimen?.names, specimen?.points, selected]);
     if (shown === this.#shown || byId("landmarks").querySelector("input")) return;
     this.#shown = shown;
-    const rows = (specimen?.points ?? []).map(({ origin, radius }, landmark) =>
-      element(
+    // A curve has one row in sight, which is that of its first point.
+    const current = curveOf(specimen, selected)?.indices[0] ?? selected;
+    const rows = (specimen?.points ?? []).map((point, landmark) => {
+      const curve = curveOf(specimen, landmark);
+      const { origin, radius } = curve ? summaryOf(specimen, curve) : point;
+      const [name, hidden] = [curve?.name ?? specimen.names[landmark], Boolean(curve) && curve.indices[0] !== landmark];
+      const className = `item ${origin}${curve ? " curve" : ""}`;
+      return element(
         "li",
-        { className: `item ${origin}`, ariaCurrent: landmark === selected, title: specimen.names[landmark] },
+        { className, hidden, ariaCurrent: landmark === current, title: curve?.label ?? name },
         span("dot"),
-        span("name", specimen.names[landmark]),
+        span("name", name),
         span("quiet origin", ORIGINS[origin] ?? origin),
         span("quiet radius", radius ? `${radius.toFixed(radius < 10 ? 1 : 0)} px` : ""),
-      ),
-    );
+      );
+    });
     byId("landmarks").replaceChildren(...rows);
-    rows[selected]?.scrollIntoView({ block: "nearest" });
+    rows[current]?.scrollIntoView({ block: "nearest" });
   }
 
   rename(landmark) {

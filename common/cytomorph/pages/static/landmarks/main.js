@@ -1,8 +1,9 @@
 // What clicks and keys do on the landmark page.
 
 import { getJson } from "../api.js";
-import { bind, byId, counted, toast } from "../dom.js";
+import { bind, byId, counted, element, span, toast } from "../dom.js";
 import { CloseUps } from "./closeups.js";
+import { curveOf } from "./curves.js";
 import { Desk } from "./desk.js";
 import { askLength, openExport, openSheet } from "./dialogs.js";
 import { ImageList, isOpen, LandmarkList, showProgress } from "./lists.js";
@@ -11,7 +12,10 @@ import { Reference, Stage } from "./stage.js";
 const folder = await getJson("folder");
 const visited = [];
 const skipped = new Set();
-/** The mode is "adding" new landmarks, "measuring" a scale, or null. */
+/** The specimens that were finished since the last edit was saved, and may still be listed as unfinished. */
+const decided = new Set();
+const keyOf = ({ specimen }) => `${desk.number} ${specimen}`;
+/** The mode is "adding" new landmarks, "measuring" a scale, "tracing" a curve or a "new curve", or null. */
 let mode = null;
 let earlierMode = null;
 /** The landmark that the user chose, and whether a click on the image would move it. */
@@ -22,7 +26,14 @@ let awaited = null;
 let referenceNumber = null;
 let isBrowsing = false;
 
-const stage = new Stage({ onSelect: (landmark) => choose(landmark, false), onMove: place, onClick: click });
+const stage = new Stage({
+  onSelect: (landmark) => choose(landmark, false),
+  onMove: place,
+  onDrag: drag,
+  onStroke: trace,
+  onOther: openSpecimen,
+  onClick: click,
+});
 const closeUps = new CloseUps(stage);
 const reference = new Reference();
 const images = new ImageList(folder.images, open);
@@ -38,7 +49,7 @@ const desk = new Desk(folder, {
 });
 
 const gaps = () => (desk.specimen?.points ?? []).flatMap(({ origin }, landmark) => (origin ? [] : [landmark]));
-const isAdding = () => mode === "adding" || desk.specimen?.names.length === 0;
+const isAdding = () => mode === "adding" || (desk.specimen?.names.length === 0 && mode !== "new curve");
 const selected = () => (desk.specimen?.points[chosen] ? chosen : (gaps()[0] ?? null));
 const offers = () =>
   (desk.specimen?.points ?? []).flatMap(({ at, origin }, landmark) => {
@@ -48,12 +59,15 @@ const offers = () =>
   });
 const isAwaitingClick = () => selected() !== null && (isArmed || !desk.specimen.points[selected()].origin);
 const isUnusable = () => desk.specimen?.status === "unusable";
+const hasSeveral = () => desk.specimen?.specimens.length > 1;
 
 function show() {
   const { specimen, state, number } = desk;
+  if (specimen && state.revision >= 0 && specimen.revision >= state.revision) decided.clear();
   Object.assign(stage, {
     selected: selected(),
     canGrab: mode !== "measuring",
+    isTracing: mode === "tracing" || mode === "new curve",
     isPlacing: isAdding() || gaps().includes(selected()),
   });
   stage.show(specimen);
@@ -72,7 +86,14 @@ function show() {
   byId("offer").hidden = !offers().length;
   byId("offer-text").textContent = specimen?.guess && !specimen.isDraft ? "Show a guess" : "Use the newer model";
   byId("close-up").ariaPressed = closeUps.isOpen;
-  byId("naming").hidden = !isAdding();
+  byId("naming").hidden = !isAdding() && mode !== "new curve";
+  byId("naming-text").textContent = mode === "new curve" ? "Name of the curve" : "Name of the next landmark";
+  byId("new-name").placeholder = mode === "new curve" ? "" : "Or several, with commas";
+  byId("new-curve").ariaPressed = mode === "new curve";
+  Object.assign(byId("tracing"), { ariaPressed: mode === "tracing", hidden: !specimen?.curves.length });
+  byId("new-specimen").disabled = !specimen?.points.some(({ origin }) => origin);
+  byId("unusable").textContent = hasSeveral() ? "Leave out" : "Unusable";
+  showSpecimens();
   byId("unusable").ariaPressed = isUnusable();
   for (const id of ["absent", "rename", "remove"]) byId(id).disabled = selected() === null;
   byId("approve").disabled = !specimen?.points.some(({ at }) => at);
@@ -80,15 +101,34 @@ function show() {
   byId("redo").disabled = !state.canRedo;
 }
 
+function showSpecimens() {
+  const { specimens = [], specimen: open } = desk.specimen ?? {};
+  const shown = JSON.stringify([open, specimens.map(({ specimen, status }) => [specimen, status])]);
+  // Hiding the bar while the next specimen is fetched would make the image jump.
+  if (!desk.specimen || byId("specimens").dataset.shown === shown) return;
+  const buttons = specimens.map(({ specimen, status }) => {
+    const properties = { type: "button", className: status, title: status, ariaPressed: specimen === open };
+    return element("button", { ...properties, onclick: () => openSpecimen(specimen) }, span("dot"), `${specimen}`);
+  });
+  byId("specimens").replaceChildren(span("quiet", "Specimen"), ...buttons);
+  byId("specimens").dataset.shown = shown;
+  byId("specimens").hidden = !hasSeveral();
+}
+
 function hint() {
   const { specimen, failure, state } = desk;
   if (!specimen) return failure ?? "Opening the image…";
   if (mode === "measuring") return `Click the ${stage.ruler ? "other" : "first"} end of a known length.`;
+  if (mode === "new curve") return "Draw along the curve. For an outline, come back to where you began.";
   if (isAdding() && !specimen.names.length)
     return "Click the first landmark. You can name it at the right first, or later.";
   if (isAdding()) return "Click the next landmark. After the last, approve the image.";
-  if (isUnusable()) return "This image is left out. Press X to use it after all.";
+  if (isUnusable()) return `This ${hasSeveral() ? "specimen" : "image"} is left out. Press X to use it after all.`;
   const [name, point] = [specimen.names[selected()], specimen.points[selected()]];
+  const curve = curveOf(specimen, selected());
+  const drawing = mode === "tracing" ? "Draw" : "Hold Shift and draw";
+  if (curve && !point.at) return `${gapReason(specimen, state)}${drawing} along ${curve.label}, or click its points.`;
+  if (curve || mode === "tracing") return `${drawing} to retrace a stretch. You can also drag the line, or one point.`;
   if (point && !point.at)
     return `${gapReason(specimen, state)}Click where “${name}” is, or press Delete if it is absent.`;
   if (point && isArmed) return `Drag “${name}”, or click where it belongs.`;
@@ -121,12 +161,26 @@ async function showReference() {
   }
 }
 
-function open(number, isReturn = false) {
+function open(number, isReturn = false, which = null) {
   if (number === undefined) return;
   if (!isReturn && desk.number !== null && number !== desk.number) visited.push(desk.number);
   [mode, chosen, isArmed, awaited, stage.ruler] = [null, null, false, null, null];
   if (!isReturn) isBrowsing = !isOpen(desk.state.statuses[number]);
-  return desk.open(number);
+  return desk.open(number, which);
+}
+
+function openSpecimen(which) {
+  if (which !== desk.specimen?.specimen && !stage.isDragging) open(desk.number, true, which);
+}
+
+function stepSpecimen(change) {
+  if (!hasSeveral()) return;
+  const numbers = desk.specimen.specimens.map(({ specimen }) => specimen);
+  openSpecimen(numbers.at((numbers.indexOf(desk.specimen.specimen) + change) % numbers.length));
+}
+
+function addSpecimen() {
+  if (!byId("new-specimen").disabled) openSpecimen(desk.specimen.specimens.at(-1).specimen + 1);
 }
 
 /** List the images to come. Someone who has opened a finished image is looking through the list, one by one. */
@@ -164,8 +218,10 @@ function choose(landmark, arms = true) {
 }
 
 function step(change) {
-  const count = desk.specimen?.points.length;
-  if (count) choose(((selected() ?? (change > 0 ? -1 : 0)) + change + count) % count);
+  const first = (landmark) => curveOf(desk.specimen, landmark)?.indices[0] ?? landmark;
+  const rows = [...new Set(desk.specimen?.points.map((_, landmark) => first(landmark)))];
+  const row = selected() === null ? (change > 0 ? -1 : 0) : rows.indexOf(first(selected()));
+  if (rows.length) choose(rows.at((row + change) % rows.length));
 }
 
 function edit(change, foresee) {
@@ -192,8 +248,24 @@ function place(landmark, at) {
   const wasGap = !desk.specimen.points[landmark].at;
   [chosen, isArmed] = [wasGap ? null : landmark, false];
   edit({ kind: "place", landmark, at }, ({ points }) => {
-    points[landmark] = { at, origin: wasGap || points[landmark].origin === "placed" ? "placed" : "corrected" };
+    points[landmark] = movedTo(at, points[landmark]);
   });
+}
+
+function movedTo(at, point) {
+  return { at, origin: !point.at || point.origin === "placed" ? "placed" : "corrected" };
+}
+
+function drag(places) {
+  edit({ kind: "drag", places }, ({ points }) => {
+    for (const [landmark, at] of Object.entries(places)) points[landmark] = movedTo(at, points[landmark]);
+  });
+}
+
+function trace(stroke) {
+  const [isNew, landmark, name] = [mode === "new curve", selected(), byId("new-name").value];
+  [mode, chosen, isArmed, byId("new-name").value] = [isNew ? null : mode, null, false, ""];
+  edit(isNew ? { kind: "add curve", name, stroke } : { kind: "trace", landmark, stroke });
 }
 
 function nudge(across, down) {
@@ -213,7 +285,7 @@ function add(at) {
   [mode, chosen] = [names.length > 1 ? null : "adding", null];
   edit({ kind: "add", names: names.length > 1 ? names.filter(Boolean) : names, at }, (specimen) => {
     (names.length > 1 ? names.filter(Boolean) : names).forEach((name, index) => {
-      specimen.names = [...specimen.names, name || `${specimen.names.length + 1}`];
+      specimen.names = [...specimen.names, name || `${specimen.names.length + 1 - specimen.curves.flatMap(({ indices }) => indices).length}`];
       specimen.points.push(at && index === 0 ? { at, origin: "placed" } : { at: null, origin: null });
     });
   });
@@ -235,7 +307,11 @@ function markAbsent() {
   const landmark = selected();
   if (landmark === null) return;
   chosen = null;
-  edit({ kind: "absent", landmark }, ({ points }) => points.splice(landmark, 1, { at: null, origin: "rejected" }));
+  edit({ kind: "absent", landmark }, (specimen) => {
+    for (const one of curveOf(specimen, landmark)?.indices ?? [landmark]) {
+      specimen.points[one] = { at: null, origin: "rejected" };
+    }
+  });
 }
 
 function approve(event) {
@@ -258,9 +334,13 @@ function markUnusable(event) {
 
 function finish(change, status) {
   mode = null;
-  desk.state.statuses[desk.number] = status;
+  const { specimens, specimen: own } = desk.specimen;
+  const waiting = specimens.filter((one) => one.specimen !== own && isOpen(one.status) && !decided.has(keyOf(one)));
+  decided.add(keyOf(desk.specimen));
+  desk.state.statuses[desk.number] = waiting.length ? "started" : status;
   edit(change);
-  openNext();
+  if (waiting.length) openSpecimen((waiting.find(({ specimen }) => specimen > own) ?? waiting[0]).specimen);
+  else openNext();
 }
 
 function measure(at) {
@@ -275,14 +355,14 @@ function measure(at) {
 
 function toggleMode(name) {
   earlierMode = mode;
-  [mode, stage.ruler, chosen, isArmed] = [mode === name ? null : name, null, null, false];
+  [mode, stage.ruler, chosen, isArmed] = [mode === name ? null : name, null, name === "tracing" ? chosen : null, false];
   show();
-  if (mode === "adding") byId("new-name").focus();
+  if (mode === "adding" || mode === "new curve") byId("new-name").focus();
 }
 
 function showSheet() {
-  const openAt = async (number, landmark) => {
-    await open(number);
+  const openAt = async (number, landmark, which) => {
+    await open(number, false, which);
     choose(landmark);
   };
   if (desk.state.names.length) openSheet(desk.state.names, selected() ?? 0, folder.images, openAt);
@@ -304,7 +384,10 @@ const actions = {
   remove,
   offer: takeOffers,
   "close-up": () => toggleCloseUps(),
-  rename: () => landmarks.rename(selected()),
+  rename: () => landmarks.rename(curveOf(desk.specimen, selected())?.indices[0] ?? selected()),
+  "new-curve": () => toggleMode("new curve"),
+  tracing: () => toggleMode("tracing"),
+  "new-specimen": addSpecimen,
   adding: () => toggleMode("adding"),
   scale: () => toggleMode("measuring"),
   fit: () => stage.toggleFit(),
@@ -332,6 +415,10 @@ bind(actions, {
   F2: actions.rename,
   x: markUnusable,
   s: actions.scale,
+  t: () => desk.specimen?.curves.length && actions.tracing(),
+  n: addSpecimen,
+  PageDown: () => stepSpecimen(1),
+  PageUp: () => stepSpecimen(-1),
   f: actions.fit,
   r: actions["reference-set"],
   c: showSheet,
@@ -348,6 +435,7 @@ bind(actions, {
 byId("new-name").onkeydown = (event) => {
   const { key, target } = event;
   if (key !== "Enter") return;
+  if (mode === "new curve") return target.blur();
   if (target.value.trim()) add(null);
   else approve(event);
   target.blur();

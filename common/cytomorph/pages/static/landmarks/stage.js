@@ -2,10 +2,13 @@
 
 import { byId } from "../dom.js";
 import { label, Viewport } from "../viewport.js";
+import { curveOf, nearestSegment, segmentsOf, stretchAround } from "./curves.js";
 
 const COLOURS = { placed: "#56b4e9", corrected: "#56b4e9", accepted: "#3ddc97", predicted: "#ffc43d" };
 export const GRAB_DISTANCE = 11;
 const POINT_RADIUS = 5;
+const LINE_DISTANCE = 6;
+const STATUS_COLOURS = { done: COLOURS.accepted, started: COLOURS.placed };
 const LOUPE = 180;
 const MAGNIFICATION = 4;
 
@@ -20,9 +23,47 @@ function ring(context, [x, y], radius, colour, width) {
   context.stroke();
 }
 
-export function drawPoints(context, view, { points, names }, selected, hasNames) {
+function line(context, screens, colour, width) {
+  context.beginPath();
+  for (const screen of screens) context.lineTo(...screen);
+  Object.assign(context, { strokeStyle: "#0008", lineWidth: width + 1.5 });
+  context.stroke();
+  Object.assign(context, { strokeStyle: colour, lineWidth: width });
+  context.stroke();
+}
+
+/** A curve's radius is measured across it, and so is drawn as a bar. */
+function drawCurves(context, view, specimen, selected, hasNames) {
+  const { points, curves = [] } = specimen;
+  for (const { from, to } of segmentsOf(specimen)) {
+    const [start, end] = [from, to].map((landmark) => view.toScreen(points[landmark].at));
+    const { origin, radius } = points[from];
+    line(context, [start, end], COLOURS[origin], 1.2);
+    const reach = (radius * view.zoom) / (distance(start, end) || 1);
+    const across = (side) => [start[0] - side * (end[1] - start[1]), start[1] + side * (end[0] - start[0])];
+    if (origin === "predicted" && radius * view.zoom > 7) line(context, [across(reach), across(-reach)], "#ffc43d99", 1);
+  }
+  for (const { indices, label: text } of curves) {
+    const placed = indices.filter((landmark) => points[landmark].at);
+    for (const landmark of placed) {
+      const screen = view.toScreen(points[landmark].at);
+      ring(context, screen, 2, COLOURS[points[landmark].origin], 1.5);
+      if (landmark === selected) ring(context, screen, 7, "#fff", 1.2);
+    }
+    if (!placed.length || !(hasNames || indices.includes(selected))) continue;
+    const [x, y] = view.toScreen(points[placed[Math.floor(placed.length / 2)]].at);
+    label(context, text, x + 10, y - 8);
+  }
+}
+
+/** Give the middle of some places, where a specimen's number is drawn. */
+const centreOf = (places) => [0, 1].map((axis) => places.reduce((sum, at) => sum + at[axis], 0) / places.length);
+
+export function drawPoints(context, view, specimen, selected, hasNames) {
+  const { points, names } = specimen;
+  drawCurves(context, view, specimen, selected, hasNames);
   points.forEach(({ at, origin, radius }, landmark) => {
-    if (!at) return;
+    if (!at || curveOf(specimen, landmark)) return;
     const [screen, colour] = [view.toScreen(at), COLOURS[origin]];
     if (origin === "predicted" && radius * view.zoom > 7) {
       context.beginPath();
@@ -57,17 +98,25 @@ export class Stage {
   isDragging = false;
   canGrab = true;
   isPlacing = false;
+  /** Whether a drag draws a stroke, as it always does with Shift. */
+  isTracing = false;
+  #stroke = null;
   #isWhole = true;
+  #isFitWhole = true;
   #detail = 0;
   #drawn = "";
   #held = null;
 
-  constructor({ onSelect, onMove, onClick }) {
-    Object.assign(this, { onSelect, onMove });
+  constructor({ onSelect, onMove, onDrag, onStroke, onOther, onClick }) {
+    Object.assign(this, { onSelect, onMove, onDrag, onStroke });
     this.view = new Viewport(byId("stage"), {
       draw: () => this.#draw(),
-      grab: (screen, event) => (event.button === 0 ? this.#grab(screen) : null),
-      click: (place) => this.#isInside(place) && onClick(place),
+      grab: (screen, event) => (event.button === 0 ? this.#grab(screen, event) : null),
+      click: (place) => {
+        const other = this.#otherAt(this.view.toScreen(place));
+        if (other) onOther(other.specimen);
+        else if (this.#isInside(place)) onClick(place);
+      },
       hover: () => this.view.redraw(),
     });
     for (const slider of [byId("brightness"), byId("contrast")]) {
@@ -77,15 +126,18 @@ export class Stage {
   }
 
   show(specimen) {
-    const isNew = specimen?.number !== this.specimen?.number;
+    const isNew = specimen?.number !== this.specimen?.number || specimen?.specimen !== this.specimen?.specimen;
     this.specimen = specimen;
-    if (specimen && isNew)
-      this.view.fit(...boxOf(specimen, this.#isWhole || !specimen.points.every(({ origin }) => origin)));
+    if (specimen && isNew) {
+      this.#isFitWhole = (this.#isWhole && !this.#others().length) || !specimen.points.every(({ origin }) => origin);
+      this.view.fit(...boxOf(specimen, this.#isFitWhole));
+    }
     this.view.redraw();
   }
 
   toggleFit() {
-    this.#isWhole = !this.#isWhole;
+    this.#isFitWhole = !(this.#others().length ? this.#isFitWhole : this.#isWhole);
+    this.#isWhole = this.#isFitWhole;
     if (this.specimen) this.view.fit(...boxOf(this.specimen, this.#isWhole));
   }
 
@@ -119,9 +171,64 @@ export class Stage {
     return this.canGrab && least <= (this.isPlacing ? POINT_RADIUS : GRAB_DISTANCE) ? distances.indexOf(least) : null;
   }
 
-  #grab(start) {
+  #others() {
+    const { specimens = [], specimen: open } = this.specimen ?? {};
+    return specimens.filter(({ specimen, places }) => specimen !== open && places.length);
+  }
+
+  #otherAt(screen) {
+    return this.#others().find(({ places }) => distance(this.view.toScreen(centreOf(places)), screen) <= 12);
+  }
+
+  #grab(start, { shiftKey }) {
+    if (!this.specimen || !this.canGrab) return null;
+    if (this.isTracing || (shiftKey && this.specimen.curves.length)) return this.#trace(start);
     const landmark = this.#nearest(start);
-    return landmark === null ? null : this.drag(landmark, this.view, start);
+    const segment = this.isPlacing ? null : nearestSegment(this.specimen, this.view, start);
+    const isOnLine = segment?.distance <= LINE_DISTANCE;
+    if (landmark === null) return isOnLine ? this.#dragStretch(segment, start) : null;
+    // A curve's points lie close together, and must leave some of the line to take hold of.
+    const isBeside = distance(this.view.toScreen(this.specimen.points[landmark].at), start) > POINT_RADIUS;
+    return isOnLine && isBeside && curveOf(this.specimen, landmark)
+      ? this.#dragStretch(segment, start)
+      : this.drag(landmark, this.view, start);
+  }
+
+  #trace(start) {
+    const [specimen, stroke] = [this.specimen, [this.view.toPlace(start)]];
+    [this.isDragging, this.#stroke] = [true, stroke];
+    return {
+      move: (screen) => stroke.push(this.view.toPlace(screen)),
+      end: (hasMoved) => {
+        [this.isDragging, this.#stroke] = [false, null];
+        this.view.redraw();
+        if (hasMoved && this.specimen === specimen) this.onStroke(stroke);
+      },
+    };
+  }
+
+  #dragStretch(segment, start) {
+    const [specimen, grabbed] = [this.specimen, this.view.toPlace(start)];
+    const stretch = stretchAround(specimen, segment).map(([landmark, share]) => {
+      const point = specimen.points[landmark];
+      return { landmark, share, point, from: point.at };
+    });
+    this.isDragging = true;
+    this.onSelect(segment.from);
+    return {
+      move: (screen) => {
+        const place = this.view.toPlace(screen);
+        for (const { point, from, share } of stretch) {
+          point.at = from.map((value, axis) => value + share * (place[axis] - grabbed[axis]));
+        }
+      },
+      end: (hasMoved) => {
+        const places = Object.fromEntries(stretch.map(({ landmark, point }) => [landmark, point.at]));
+        for (const { point, from } of stretch) point.at = from;
+        this.isDragging = false;
+        if (hasMoved && stretch.length && this.specimen === specimen) this.onDrag(places);
+      },
+    };
   }
 
   /** Let a point follow the pointer in any view. */
@@ -162,15 +269,30 @@ export class Stage {
     }
     this.#drawn = looks;
     const context = view.blank(byId("marks"));
+    if (this.#detail < 2) this.#drawOthers(context);
+    const stroke = this.#stroke?.map((place) => view.toScreen(place));
+    if (stroke) line(context, stroke, "#e0409a", 2);
     if (specimen && this.#detail < 2) drawPoints(context, view, specimen, this.selected, this.#detail === 0);
     if (this.ruler) this.#drawRuler(context);
     this.#drawLoupe(onTile);
-    view.pane.style.cursor = this.isDragging
+    view.pane.dataset.specimen = specimen?.specimen ?? "";
+    view.pane.style.cursor = this.#held
       ? "none"
       : view.pointer && this.#nearest(view.pointer) !== null
         ? "move"
         : "";
     view.pane.dataset.image = specimen?.number ?? "";
+  }
+
+  #drawOthers(context) {
+    for (const { specimen, status, places } of this.#others()) {
+      const [colour, centre] = [STATUS_COLOURS[status] ?? COLOURS.predicted, this.view.toScreen(centreOf(places))];
+      for (const at of places) ring(context, this.view.toScreen(at), 1, colour, 1.5);
+      ring(context, centre, 11, colour, 1.5);
+      context.textAlign = "center";
+      label(context, `${specimen}`, centre[0], centre[1] + 4);
+      context.textAlign = "start";
+    }
   }
 
   #drawRuler(context) {
