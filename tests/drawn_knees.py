@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from cytomorph.cli import main
 from cytomorph.knee.drawing import draw_labels
@@ -23,6 +24,15 @@ def drawn_knee(seed, *, left=False):
     return simulate_scan(
         drawn_labels(seed), np.random.default_rng(seed), slice_thickness=1.2, pixel_size=0.8, mirror=left
     )
+
+
+@cache
+def later_visit():
+    """The first drawn knee's scan again, in another pose and with more noise."""
+    scan, pose = drawn_knee(0).scan, np.eye(4)
+    pose[:3] = np.column_stack([Rotation.from_rotvec([5, -4, 6], degrees=True).as_matrix(), [9, -20, 14]])
+    noise = np.random.default_rng(100).integers(30, size=scan.values.shape, dtype=np.uint16)
+    return Volume(scan.values + noise, pose @ scan.affine)
 
 
 def knee(command):

@@ -7,10 +7,12 @@ import pytest
 from distributed import LocalCluster
 
 from cytomorph.cli import main
+from cytomorph.files.volumes import write_volume
 from cytomorph.jobs.knee.sharing import share_knees
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.knee_results import NewResults
 from cytomorph.workspace.knees import KneeWorkspace
+from drawn_knees import drawn_labels, rows_of
 
 
 @pytest.fixture(scope="module")
@@ -38,3 +40,11 @@ def test_workers_get_full_result_folders_and_their_warnings_are_shown_once(sched
 
     results, failures = share_knees(workspace, knees.list(), work, "Segmenting", None, scheduler)
     assert (list(results), failures, notes) == (knees.list(), [], [f"a: {tmp_path / 'out' / 'a'}"])
+
+
+def test_a_worker_tracks_a_cohorts_knee(scheduler, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_volume(drawn_labels(0), Path("map.nii"))
+    Path("cohort.csv").write_text("subject,visit,scan\np,1,map.nii\np,2,map.nii\n")
+    assert main(["knee", "track", "cohort.csv", "--out=out", f"--scheduler={scheduler}"]) == 0
+    assert [(row["knee"], row["MT_ThCtAB_mm"]) for row in rows_of("out/change.csv")] == [("p-2", "0")]

@@ -10,7 +10,7 @@ from cytomorph.files.knee_models import load_knee, load_knee_model, save_knee
 from cytomorph.files.knee_tables import empty_parts
 from cytomorph.files.volumes import write_volume
 from cytomorph.knee.measuring import SUB_REGIONS, measure_knee
-from cytomorph.knee.measuring.assessment import assess
+from cytomorph.knee.measuring.assessment import KneeMap, assess
 from cytomorph.knee.measuring.support import PARTS
 from cytomorph.knee.pipeline import segment_knee
 from cytomorph.surfaces.volume import Volume
@@ -77,7 +77,7 @@ def test_a_void_of_noise_invents_no_denuded_bone(drawn, centre):
     distances = np.linalg.norm((np.moveaxis(np.indices(scan.values.shape), 0, -1) - centre) * scan.spacing, axis=-1)
     noise = np.random.default_rng(0).choice(scan.values[drawn.labels.values == 1], scan.values.shape) // 2
     found = segment_knee(Volume(np.where(distances < 9, noise, scan.values), scan.affine), load_knee_model())
-    regions = assess(found.labels(), gaps=found.gaps).knee.regions
+    regions = assess([KneeMap(found.labels(), gaps=found.gaps)])[0].knee.regions
     assert [plate for plate in list(SUB_REGIONS)[:4] if np.isnan(regions[plate].denuded_percent)] == MEDIAL[:2]
 
 

@@ -15,6 +15,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cytomorph.files import knee_models
+from cytomorph.files.knee_tables import joined_table, table_rows
 from cytomorph.files.volumes import stack_volume, volume_to_bytes
 from cytomorph.jobs.knee import results, segment, train
 from cytomorph.knee.evidence import Gaps
@@ -27,9 +28,8 @@ from cytomorph.surfaces.columns import trace_columns
 from cytomorph.surfaces.contact import pair_columns
 from cytomorph.surfaces.volume import Volume, to_canonical
 from cytomorph.workspace.cytomine.errors import CytomineError
-from cytomorph.workspace.cytomine.knee_files import joined_table, table_rows
 from cytomorph.workspace.cytomine.metadata import Metadata
-from drawn_knees import drawn_knee
+from drawn_knees import drawn_knee, later_visit
 from knee_lab import Viewer
 from lab import blank_images, request
 from meshes import mesh_of_mask
@@ -87,7 +87,7 @@ def scans_seen(monkeypatch):
         return {"measurements.csv": f"scan,voxels\n{name},{np.count_nonzero(labels.values)}\n".encode()}
 
     monkeypatch.setattr(segment, "segment_knee", two_balls)
-    monkeypatch.setattr(results, "assess", lambda labels, warnings, **_: Assessment(labels, None, tuple(warnings)))
+    monkeypatch.setattr(results, "assess", lambda maps, **_: [Assessment(m.labels, None, m.warnings) for m in maps])
     monkeypatch.setattr(results, "report_files", few_files)
     monkeypatch.setattr(results, "mesh_files", lambda labels, meshes: {})
     return seen
@@ -108,6 +108,31 @@ def labels_trained_on(monkeypatch):
 
 def femur_width(labels):
     return np.count_nonzero(labels[MIDDLE, 20] == 1)
+
+
+def test_a_subjects_visits_are_tracked_and_refined_together(current, ask):
+    scans = {"a.ome.tif": later_visit(), "b.ome.tif": drawn_knee(0).scan}
+    study = current.new_study({name: volume_to_bytes(scan, name) for name, scan in scans.items()})
+    later, first = (Viewer(study, name) for name in scans)
+    assert "There is no knee to track" in ask(study, "track knees")
+    for viewer in (later, first):
+        viewer.metadata.set_property("Subject", "P1")
+        viewer.metadata.set_property("visit", "12m")
+    assert "the order of the visits of p1 is not clear" in ask(study, "track knees")
+    first.metadata.set_property("visit", "6m")
+    assert "Tracked 2 visits." in ask(study, "track knees")
+    assert ask(study, "track knees").endswith("Kept 2 earlier results.")
+    (row,) = table_rows(study.metadata().download(*study.metadata().files("knee-change.csv")))
+    assert list(row.values())[:4] == ["a.ome.tif", "p1", "6m", "12m"]
+    before, after = (float(table_rows(one.attached("measurements.csv"))[0]["MT_ThCtAB_mm"]) for one in (first, later))
+    assert float(row["MT_ThCtAB_mm"]) == pytest.approx(after - before, abs=2e-4)
+
+    labels, n_voxels = first.labels().values, np.count_nonzero(later.labels().values == 1)
+    plane, line, _ = np.argwhere(labels == 1).mean(axis=0).astype(int)
+    first.draw("nudge femur", plane, shapely.Point(np.flatnonzero(labels[plane, line] == 1)[0] + 2.5, line))
+    assert "Refined 2 knees." in ask(study, "refine knees")
+    assert np.count_nonzero(later.labels().values == 1) < n_voxels
+    assert b"Change from b.ome.tif to a.ome.tif" in later.attached("change.html")
 
 
 def test_a_whole_knee_is_segmented_nudged_and_refined(current, ask):

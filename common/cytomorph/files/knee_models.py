@@ -47,10 +47,14 @@ def state_from_bytes(content: bytes, name: str) -> Segmentation:
         return state_from_arrays(container.meta, container.arrays, MAX_VOLUME_VOXELS)
 
 
-def load_facts(path: Path) -> StateFacts:
-    container = unpack(read_file(path, MAX_MODEL_BYTES), str(path), STATE_KIND)
-    with _naming(str(path), STATE_KIND):
+def facts_from_bytes(content: bytes, name: str) -> StateFacts:
+    container = unpack(content, name, STATE_KIND)
+    with _naming(name, STATE_KIND):
         return facts_from_arrays(container.meta, container.arrays)
+
+
+def load_facts(path: Path) -> StateFacts:
+    return facts_from_bytes(read_file(path, MAX_MODEL_BYTES), str(path))
 
 
 def save_knee(knee: Segmentation, path: str | PathLike[str]) -> None:

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
 
@@ -60,10 +60,21 @@ def empty_parts(row: Mapping[str, str]) -> list[str]:
 
 def table_to_bytes(rows: Sequence[Row]) -> bytes:
     """Write CSV, leaving a cell empty where there is no value."""
-    text = StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    return joined_table({heading: _cell(value) for heading, value in row.items()} for row in rows)
+
+
+def table_rows(table: bytes) -> list[dict[str, str]]:
+    """Read back the cells of a table that we wrote."""
+    rows = csv.DictReader(StringIO(table.decode(errors="replace")), restval="")
+    return [{heading: row[heading] for heading in rows.fieldnames or ()} for row in rows]
+
+
+def joined_table(rows: Iterable[Mapping[str, str]]) -> bytes:
+    """Write cells as they are. Columns are matched by their headings, which differ between versions."""
+    rows, text = list(rows), StringIO()
+    writer = csv.DictWriter(text, dict.fromkeys(heading for row in rows for heading in row), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
     return text.getvalue().encode(errors="replace")
 
 

@@ -1,7 +1,8 @@
 """The graph of a knee, with two surfaces for each bone: its size, its constraints and its columns."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -85,13 +86,25 @@ class KneeGraph:
     @classmethod
     def around(cls, bones: Sequence[Mesh], shapes: Sequence[BoneShape], size: GraphSize, n_jobs: int | None) -> Self:
         facing = [Mesh.joined(bones[1:]), *[bones[0]] * len(bones[1:])]
-        femur, *others = (
+        columns = tuple(
             trace_columns(bone, size.n_nodes, size.base, size.spacing, facing=other, n_jobs=n_jobs)
             for bone, other in zip(bones, facing, strict=True)
         )
-        contacts = tuple(pair_columns(femur, other, _PAIRED_SHARE * size.max_gap * size.spacing) for other in others)
         rims = tuple(shape.rim for shape in shapes[: len(bones)])
-        return cls(size, tuple(bone.faces for bone in bones), (femur, *others), contacts, rims)
+        return cls(size, tuple(bone.faces for bone in bones), columns, _contacts(columns, size), rims)
+
+    def posed(self, poses: Sequence[FloatArray]) -> Self:
+        """Move each bone's columns by its own (4, 4) rigid map, as when the knee bends."""
+        columns = tuple(
+            replace(own, points=(own.points @ pose[:3, :3].T + pose[:3, 3]).astype(np.float32))
+            for own, pose in zip(self.columns, poses, strict=True)
+        )
+        return replace(self, columns=columns, contacts=_contacts(columns, self.size))
+
+    @property
+    def checksum(self) -> int:
+        """Tells its columns from any others."""
+        return zlib.crc32(np.ascontiguousarray(self.columns[0].points).data)
 
     @property
     def bones(self) -> list[int]:
@@ -116,8 +129,9 @@ class KneeGraph:
         """Give the mesh that the columns of the bone with this index start from."""
         return Mesh(self.columns[bone].points[:, self.size.base].astype(float), self.faces[bone])
 
-    def constraints(self) -> SurfaceGraph:
-        graph = SurfaceGraph(self.size.n_nodes)
+    def constraints(self, graph: SurfaceGraph | None = None) -> SurfaceGraph:
+        """Add its surfaces, and the limits on them, to a graph that is by default a new one."""
+        graph = graph or SurfaceGraph(self.size.n_nodes)
         cartilages = []
         for index in range(len(self.columns)):
             mesh = self.base_mesh(index)
@@ -131,3 +145,7 @@ class KneeGraph:
         for cartilage, contact in zip(cartilages[1:], self.contacts, strict=True):
             graph.face(cartilages[0], cartilage, contact, most=self.size.max_gap)
         return graph
+
+
+def _contacts(columns: Sequence[Columns], size: GraphSize) -> tuple[Contact, ...]:
+    return tuple(pair_columns(columns[0], other, _PAIRED_SHARE * size.max_gap * size.spacing) for other in columns[1:])

@@ -1,7 +1,6 @@
 """From a scan to the surfaces of its bones and their cartilage."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +21,15 @@ from cytomorph.surfaces.volume import Volume
 
 # A header is overruled only by a fit with this many times the support.
 _CLEARLY_BETTER = 1.3
+
+
+@dataclass(frozen=True)
+class FoundBones:
+    """A scan, and the meshes of its bones in the order of their label values."""
+
+    scan: PreparedScan
+    meshes: list[Mesh]
+    findings: Findings
 
 
 @one_thread_each()
@@ -54,6 +62,15 @@ def segment_knee(
         If nothing in the scan fits. Lesser doubts are in the result's `findings`.
     """
     kind = chosen_costs(model, costs)
+    found = find_bones(scan, model, kind, side, is_oriented, n_jobs)
+    graph = KneeGraph.around(found.meshes, model.shapes, graph_size(kind, max_thickness), n_jobs)
+    return solve_joint(found.scan, model, graph, found.findings, n_jobs)
+
+
+def find_bones(
+    scan: Volume, model: KneeModel, kind: Costs, side: GivenSide, is_oriented: bool, n_jobs: int | None
+) -> FoundBones:
+    """Locate the knee, and fit each bone by itself."""
     prepared = PreparedScan.of(scan)
     placement, findings = _locate(prepared, model, kind, side, is_oriented, n_jobs)
     fits = list(placement.fits)
@@ -64,17 +81,17 @@ def segment_knee(
             fits.append(patella)
     indices = range(len(fits))
     bones = list(map_in_threads(lambda bone: own_shape(prepared, fits[bone], model.bone_costs[bone]), indices, n_jobs))
-    return solve_joint(prepared, model, bones, findings, graph_size(kind, max_thickness), n_jobs)
+    return FoundBones(prepared, bones, findings)
 
 
 def solve_joint(
-    scan: PreparedScan, model: KneeModel, bones: Sequence[Mesh], findings: Findings, size: GraphSize, n_jobs: int | None
+    scan: PreparedScan, model: KneeModel, graph: KneeGraph, findings: Findings, n_jobs: int | None
 ) -> Segmentation:
     """Find all surfaces together, around the bones that were found."""
-    indices, shapes = range(len(bones)), model.shapes[: len(bones)]
-    meshes = {shape.bone: mesh for shape, mesh in zip(shapes, bones, strict=True)}
+    indices, shapes = range(len(graph.bones)), model.shapes[: len(graph.bones)]
+    meshes = {bone: graph.base_mesh(index) for index, bone in enumerate(graph.bones)}
     gaps = find_gaps(scan, meshes, {shape.bone: shape.joint for shape in shapes})
-    graph, seen = KneeGraph.around(bones, shapes, size, n_jobs), hiding(scan, gaps)
+    seen = hiding(scan, gaps)
     posteriors = predict(model.network, shapes, *graph.zones(seen, shapes)) if model.network else []
     if findings.costs == "network":
         costs = [network_costs(posteriors[bone], shapes[bone], graph, bone) for bone in indices]

@@ -33,6 +33,25 @@ _CLOSING_MM2, _TRACE = 180.0, 0.01
 
 
 @dataclass(frozen=True)
+class Tracking:
+    """How a knee was solved with its other visits.
+
+    Attributes
+    ----------
+    visits
+        The names of all, in time order.
+    columns
+        The checksum of the columns that they share.
+    doubt
+        Why this visit cannot be compared with the first, if so.
+    """
+
+    visits: tuple[str, ...]
+    columns: int
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
 class Findings:
     """
     Attributes
@@ -49,6 +68,7 @@ class Findings:
     costs: str
     warnings: tuple[str, ...] = ()
     lies_as: Side = "unknown"
+    tracking: Tracking | None = None
 
 
 @dataclass(eq=False)
@@ -67,6 +87,8 @@ class Segmentation:
         model has no column network.
     painted
         For each surface, the node at which a hand edit holds each column, or -1. Empty if there is no edit.
+    heights, unaided
+        For each surface, its node on each column, and that node before any correction or other visit.
     """
 
     graph: KneeGraph
@@ -85,7 +107,9 @@ class Segmentation:
         self._bases = [self.graph.base_mesh(bone) for bone in range(len(self.graph.columns))]
         # The node at which nudges hold each column, or -1.
         self._targets = [np.full(len(costs), -1) for costs in self.costs]
-        self.heights = self._search.solve()
+        self.heights = self.unaided = self._search.solve()
+        # The heights that it had by itself, and those that it had at that time together with its other visits.
+        self._settled: list[tuple[IntArray, IntArray]] = []
 
     @property
     def nudges(self) -> list[Nudge]:
@@ -94,11 +118,22 @@ class Segmentation:
     @property
     def unseen(self) -> Gaps:
         """The gaps, and the columns that are too uncertain and that nobody has corrected."""
-        held = [
-            (inner >= 0) | (outer >= 0) for inner, outer in zip(self._targets[::2], self._targets[1::2], strict=True)
-        ]
+        held = map(self.is_held, range(len(self._bases)))
         unclear = map(unclear_gaps, self.graph.bones, self._bases, self.uncertainty, held)
         return Gaps.joined([*([self.gaps] if self.gaps else []), *unclear])
+
+    def is_held(self, bone: int) -> BoolArray:
+        """Mark the columns of the bone with this index on which a nudge or an edit holds either surface."""
+        return (self._targets[2 * bone] >= 0) | (self._targets[2 * bone + 1] >= 0)
+
+    def corrected_costs(self) -> list[IntArray]:
+        """Give the costs with the pull of nudges and edits."""
+        return [costs + self._pull(targets) for costs, targets in zip(self.costs, self._targets, strict=True)]
+
+    def settle(self, heights: Sequence[IntArray]) -> None:
+        """Take the heights found together with other visits. They hold wherever later nudges move nothing."""
+        self._settled = list(zip(self._search.solve(), heights, strict=False))
+        self._solve()
 
     def nudge(self, *nudges: Nudge) -> None:
         """Add nudges and solve again. Where two disagree the later one holds, and a reused name replaces a stroke."""
@@ -148,11 +183,15 @@ class Segmentation:
             target[painted >= 0] = painted[painted >= 0]
         for surface, (new, old) in enumerate(zip(targets, self._targets, strict=True)):
             if len(changed := np.flatnonzero(new != old)):
-                held = new[changed, None]
-                pull = _NUDGE_COST * np.abs(np.arange(self.graph.size.n_nodes) - held) * (held >= 0)
-                self._search.set_costs(surface, changed, self.costs[surface][changed] + pull)
+                self._search.set_costs(surface, changed, self.costs[surface][changed] + self._pull(new[changed]))
         self._targets = targets
         self.heights = self._search.solve()
+        moved = [now != then for now, (then, _) in zip(self.heights, self._settled, strict=False)]
+        for surface, (_, together) in enumerate(self._settled):
+            self.heights[surface] = np.where(moved[surface] | moved[surface ^ 1], self.heights[surface], together)
+
+    def _pull(self, targets: IntArray) -> IntArray:
+        return _NUDGE_COST * np.abs(np.arange(self.graph.size.n_nodes) - targets[:, None]) * (targets[:, None] >= 0)
 
     def check(self, nudge: Nudge) -> None:
         """Raise a NudgeError if a stroke lies where its surface cannot go."""

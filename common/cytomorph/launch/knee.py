@@ -1,5 +1,6 @@
 """The knee jobs as commands and as an app."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted
+from cytomorph.jobs.batch import Failure
 from cytomorph.jobs.knee.settings import RefineSettings, SegmentSettings, TrainSettings
 from cytomorph.jobs.settings import Settings
 from cytomorph.launch.commands import IMAGE_PICKER, App, Command, Launch, Outcome, job_picker, job_settings
@@ -33,7 +35,7 @@ Stacks = Annotated[
     Field(
         title="Images",
         description="Leave empty to segment the stacks without a result, to refine those that people have corrected, "
-        "or to train on the validated ones.",
+        "to track every subject, or to train on the validated ones.",
     ),
     IMAGE_PICKER,
 ]
@@ -78,6 +80,31 @@ def segment_knees(launch: Launch, form: SegmentForm, local: ArtefactStore | None
     from cytomorph.workspace.cytomine.knees import KneesToSegment
     from cytomorph.workspace.knees import KneeWorkspace
 
+    artefacts, settings = _chosen_model(launch, form, local)
+    knees = KneesToSegment(launch.project, form.images, again=form.again)
+    return _outcome(segment(KneeWorkspace(knees, artefacts, launch.progress), settings), knees, launch)
+
+
+def track_knees(launch: Launch, form: SegmentForm, local: ArtefactStore | None = None) -> Outcome:
+    """Segment each subject's visits together. With `local`, the model may also be one of the user's own files."""
+    from cytomorph.jobs.knee.segment import segment_series
+    from cytomorph.workspace.cytomine.knees import KneesToTrack
+
+    artefacts, settings = _chosen_model(launch, form, local)
+    knees = KneesToTrack(launch.project, form.images, again=form.again)
+    if not knees.series and not knees.problems:
+        raise CytomorphError(
+            "There is no knee to track. Give two or more stacks the property `subject`, with the same value, "
+            "and the property `visit`, with their number or their date as 2024-01-31."
+        )
+    result = segment_series(list(knees.series.values()), artefacts, launch.progress, settings)
+    failures = [*result.failures, *(Failure(image, problem) for image, problem in knees.problems.items())]
+    return _outcome(replace(result, failures=failures), knees, launch)
+
+
+def _chosen_model(
+    launch: Launch, form: SegmentForm, local: ArtefactStore | None
+) -> tuple[ArtefactStore, SegmentSettings]:
     job, name = (form.model, KNEE_MODEL) if isinstance(form.model, int) else (None, form.model)
     files = AttachedFiles(launch.project, launch.owner, source=job)
     if name == BUILT_IN:
@@ -85,9 +112,7 @@ def segment_knees(launch: Launch, form: SegmentForm, local: ArtefactStore | None
     elif name is None and (adopted := adopted_knee_model(launch.project)):
         name, local, files.pinned[KNEE_MODEL] = KNEE_MODEL, None, adopted
         launch.progress.note("Segmenting with the model that the project has adopted.")
-    knees = KneesToSegment(launch.project, form.images, again=form.again)
-    workspace = KneeWorkspace(knees, MirroredFiles(local, files) if local else files, launch.progress)
-    return _outcome(segment(workspace, job_settings(SegmentSettings, form, model=name)), knees, launch)
+    return MirroredFiles(local, files) if local else files, job_settings(SegmentSettings, form, model=name)
 
 
 def refine_knees(launch: Launch, form: RefineForm) -> Outcome:
@@ -140,6 +165,7 @@ def _outcome(result: "KneeResults", knees: "CytomineKnees", launch: Launch) -> O
 
 
 SEGMENT = Command("segment knees", SegmentForm, segment_knees, per_image=True, hidden=frozenset({"jobs", "scheduler"}))
+TRACK = Command("track knees", SegmentForm, track_knees, per_image=True, hidden=SEGMENT.hidden)
 REFINE = Command("refine knees", RefineForm, refine_knees, per_image=True)
 # The form has one box for `costs` and one for `model`, and they are those of segmenting.
 TRAIN = Command("train knees", TrainForm, train_knees, hidden=frozenset({"jobs", "model", "costs", "credit"}))
@@ -148,5 +174,5 @@ ADOPT = Command("adopt knee model", AdoptForm, adopt_model)
 SEGMENTER = App(
     APP_NAME,
     "Outlines the bones and their cartilage in knee MRI, corrects them by your nudges, and learns from the result.",
-    (SEGMENT, REFINE, TRAIN, ADOPT),
+    (SEGMENT, REFINE, TRACK, TRAIN, ADOPT),
 )

@@ -75,13 +75,22 @@ def _planes(scan: Volume, labels: Volume, knee: MeasuredKnee | None) -> dict[str
 
 
 def region_rows(knee: MeasuredKnee) -> list[tuple[str, str, bool, list[str]]]:
-    """Give each region's name, its name in words, whether it is a plate, and its cells. A plate's parts follow it."""
-    rows = []
-    for plate, parts in SUB_REGIONS.items():
-        for region in (plate, *parts):
-            cells = [
-                "\u2013" if math.isnan(value) else f"{value:,.{decimals}f}"
-                for value, decimals in zip(astuple(knee.regions[region]), _DECIMALS, strict=True)
-            ]
-            rows.append((region, _PLATES[plate] if region == plate else _PARTS[region[0]], region == plate, cells))
-    return rows
+    """Give each of `region_names` with its cells."""
+    return [
+        (region, meaning, is_plate, list(map(cell, astuple(knee.regions[region]), _DECIMALS)))
+        for region, meaning, is_plate in region_names()
+    ]
+
+
+def region_names() -> list[tuple[str, str, bool]]:
+    """Give each region's name, its name in words, and whether it is a plate. A plate's parts follow it."""
+    return [
+        (region, _PLATES[plate] if region == plate else _PARTS[region[0]], region == plate)
+        for plate, parts in SUB_REGIONS.items()
+        for region in (plate, *parts)
+    ]
+
+
+def cell(value: float, decimals: int, sign: str = "") -> str:
+    """Write a number for a table, or a dash for NaN."""
+    return "\u2013" if math.isnan(value) else f"{value:{sign}z,.{decimals}f}"

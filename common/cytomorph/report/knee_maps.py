@@ -1,11 +1,12 @@
 """Cartilage thickness on the flattened bones."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
@@ -22,6 +23,8 @@ _TITLES = {FEMUR: "Femur, unrolled", TIBIA: "Tibia", PATELLA: "Patella"}
 # One scale for every knee, so that reports can be laid side by side.
 THICKEST_MM = 4.0
 THICKNESS_COLOURS = colormaps["viridis"].with_extremes(under="#d7301f", bad="#eceff2")
+_LARGEST_CHANGE_MM, _CHANGE_BLUR_MM = 1.0, 1.0
+_CHANGE_COLOURS = colormaps["RdBu"].with_extremes(bad="#e2e6ea")
 DOUBTFUL_COLOUR = "#8a939c"
 
 
@@ -63,14 +66,34 @@ def thickness_maps(knee: MeasuredKnee) -> list[ThicknessMap]:
 
 def thickness_figure(knee: MeasuredKnee) -> Figure:
     """Draw the maps side by side."""
-    figure, maps = Figure(figsize=(9.4, 4.9)), thickness_maps(knee)
+    return _figure(thickness_maps(knee), THICKNESS_COLOURS, 0, THICKEST_MM, "Thickness (mm)")
+
+
+def change_figure(first: MeasuredKnee, later: MeasuredKnee) -> Figure:
+    """Draw the later thickness minus the first, of two visits that were measured together."""
+    bones = {}
+    for value, before in first.bones.items():
+        after = later.bones[value]
+        change = after.thickness * after.coverage - before.thickness * before.coverage
+        rounds = round(4 * _CHANGE_BLUR_MM**2 / before.mesh.areas.mean())
+        blurred = np.where(np.isnan(change), np.nan, before.mesh.smooth_values(np.nan_to_num(change), rounds))
+        is_shown = np.max([np.minimum(before.coverage, after.coverage), *before.regions.values()], axis=0)
+        bones[value] = replace(
+            before, thickness=blurred, coverage=is_shown, is_unseen=before.is_unseen | after.is_unseen
+        )
+    maps = thickness_maps(replace(first, bones=bones))
+    return _figure(maps, _CHANGE_COLOURS, -_LARGEST_CHANGE_MM, _LARGEST_CHANGE_MM, "Change in thickness (mm)")
+
+
+def _figure(maps: Sequence[ThicknessMap], colours: Colormap, low: float, high: float, label: str) -> Figure:
+    figure = Figure(figsize=(9.4, 4.9))
     widths = np.array([len(flat.across) for flat in maps])
     widths = 0.9 * widths / widths.sum()
     for flat, width, end in zip(maps, widths, widths.cumsum(), strict=True):
         axes = figure.add_axes((0.01 + end - width, 0.07, width - 0.02, 0.86))
-        image = _draw(axes, flat)
+        image = _draw(axes, flat, colours, low, high)
         axes.set(title=flat.title, xlabel="medial  \u2194  lateral", xticks=[], yticks=[], frame_on=False)
-    figure.colorbar(image, figure.add_axes((0.915, 0.2, 0.018, 0.6)), label="Thickness (mm)", extend="max")
+    figure.colorbar(image, figure.add_axes((0.915, 0.2, 0.018, 0.6)), label=label, extend="both" if low else "max")
     return figure
 
 
@@ -99,13 +122,13 @@ def _flattened(title: str, bone: MeasuredBone, flat: Chart) -> ThicknessMap:
     return ThicknessMap(title, across, down, flattened(values, np.nan), doubtful, unseen, points, regions)
 
 
-def _draw(axes: Axes, flat: ThicknessMap) -> AxesImage:
+def _draw(axes: Axes, flat: ThicknessMap, colours: Colormap, low: float, high: float) -> AxesImage:
     outline = [withStroke(linewidth=2, foreground="#1d2630")]
     for name, (shares, (x, y)) in flat.regions.items():
-        axes.contour(flat.across, flat.down, shares, [0.5], colors="white", linewidths=0.7)
+        axes.contour(flat.across, flat.down, shares, [0.5], colors="#55626f" if low else "white", linewidths=0.7)
         axes.text(x, y, name, color="white", fontsize=7, ha="center", va="center", path_effects=outline)
     if flat.is_unseen.any():
         axes.contourf(flat.across, flat.down, flat.is_unseen * 1.0, [0.5, 1.5], colors="none", hatches=["//////"])
     extent = (flat.across[0], flat.across[-1], flat.down[-1], flat.down[0])
     axes.imshow(np.where(flat.is_doubtful, 0, np.nan), ListedColormap([DOUBTFUL_COLOUR]), extent=extent, zorder=1)
-    return axes.imshow(flat.thickness, THICKNESS_COLOURS, vmin=0, vmax=THICKEST_MM, extent=extent)
+    return axes.imshow(flat.thickness, colours, vmin=low, vmax=high, extent=extent)

@@ -20,8 +20,9 @@ THICKNESS_FILE = "thickness.nii.gz"
 MEASUREMENTS_FILE = "measurements.csv"
 REPORT_FILE = "report.html"
 MESH_FILES = {value: [name.replace(" ", "-") + end for end in (".vtk", ".ply")] for value, name in NAMES.items()}
-# A knee that could not be measured has none of these.
-OPTIONAL_FILES = (MEASUREMENTS_FILE, THICKNESS_FILE)
+CHANGE_FILE, CHANGE_REPORT_FILE = "change.csv", "change.html"
+# A knee that could not be measured has none of these, and only a later visit has a change.
+OPTIONAL_FILES = (MEASUREMENTS_FILE, THICKNESS_FILE, CHANGE_FILE, CHANGE_REPORT_FILE)
 # Folders also keep people's corrections, and under the prefix whatever of theirs had to make way.
 NUDGES_FILE, EDITS_FILE, KEPT_PREFIX = "applied-nudges.csv", "hand-edits.nii.gz", "earlier-"
 RESULT_FILES = (LABELS_FILE, STATE_FILE, REPORT_FILE, EDITS_FILE, *OPTIONAL_FILES, *chain(*MESH_FILES.values()))
@@ -79,6 +80,10 @@ class KneeStore(ScanSource, Protocol):
         """Whether it is done and, as far as the store can tell, from the scan as it is now and by this recipe."""
         return self.is_done(image)
 
+    def visits_of(self, image: ImageRef) -> Sequence["Visit"]:
+        """Find all visits of the knee that this result was tracked with, in time order. Empty if they are not known."""
+        return ()
+
     def read_file(self, image: ImageRef, name: str) -> bytes:
         """Read one of the files that `save` stored."""
 
@@ -99,6 +104,15 @@ class KneeStore(ScanSource, Protocol):
     def remarks(self, image: ImageRef) -> Sequence[str]:
         """Give what the user should know about the last `save`."""
         return ()
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One scan of a knee, and where its result is kept. `name` tells it from the knee's other visits."""
+
+    store: KneeStore
+    image: ImageRef
+    name: str = ""
 
 
 class LabelledScans(ScanSource, Protocol):

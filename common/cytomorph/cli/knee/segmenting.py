@@ -10,8 +10,7 @@ from cytomorph.cli.knee.tools import Echo, Series
 from cytomorph.cli.options import Flat, Overwrite, Quiet, open_project, require
 from cytomorph.cli.running import UsageError, finish
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.knee.settings import KeepDoubtful, RefineSettings, SegmentSettings, TrainSettings
-from cytomorph.jobs.knee.tool_settings import LabelValues
+from cytomorph.jobs.knee.settings import KeepDoubtful, LabelValues, RefineSettings, SegmentSettings, TrainSettings
 from cytomorph.workspace.terminal import TerminalProgress
 
 if TYPE_CHECKING:
@@ -42,9 +41,9 @@ def segment(
     if project is not None:
         from cytomorph.launch.knee import SegmentForm, segment_knees
 
-        _refuse_with_project(scans, out, series is not None, echo)
+        refuse_with_project(scans, out, series is not None, echo)
         form = SegmentForm(**settings.model_dump(), again=overwrite)
-        return _on_project(project, "segment", lambda launch, local: segment_knees(launch, form, local), quiet=quiet)
+        return on_project(project, "segment", lambda launch, local: segment_knees(launch, form, local), quiet=quiet)
     if not scans or out is None:
         raise UsageError("Give at least one scan, and --out.")
     with TerminalProgress(quiet=quiet) as progress:
@@ -96,9 +95,9 @@ def refine(
     if project is not None:
         from cytomorph.launch.knee import RefineForm, refine_knees
 
-        _refuse_with_project(result, nudges, surface, withdraw, scan)
+        refuse_with_project(result, nudges, surface, withdraw, scan)
         form = RefineForm(keep_doubtful=keep_doubtful)
-        return _on_project(project, "refine", lambda launch, _: refine_knees(launch, form), quiet=quiet)
+        return on_project(project, "refine", lambda launch, _: refine_knees(launch, form), quiet=quiet)
     if result is None:
         raise UsageError("Give the folder with the result to correct.")
     with TerminalProgress(quiet=quiet) as progress:
@@ -142,9 +141,9 @@ def train(
     if project is not None:
         from cytomorph.launch.knee import TrainForm, train_knees
 
-        _refuse_with_project(scans, labels, results, include_unchecked, simulate, label_values)
+        refuse_with_project(scans, labels, results, include_unchecked, simulate, label_values)
         form = TrainForm(**settings.model_dump())
-        return _on_project(
+        return on_project(
             project, "train", lambda launch, local: train_knees(launch, form, local), quiet=quiet, overwrite=overwrite
         )
     if simulate:
@@ -170,12 +169,12 @@ def train(
     return finish(result.headline, quiet=quiet)
 
 
-def _refuse_with_project(*local_inputs: object) -> None:
+def refuse_with_project(*local_inputs: object) -> None:
     if any(local_inputs):
         raise UsageError("--project takes the place of all files and folders but --model, and of their options.")
 
 
-def _on_project(
+def on_project(
     id: int, verb: str, run: Callable[["Launch", "ArtefactStore"], "Outcome"], *, quiet: bool, overwrite: bool = False
 ) -> int:
     from cytomorph.launch.commands import Launch

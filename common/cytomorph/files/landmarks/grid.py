@@ -7,9 +7,12 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from io import BytesIO, StringIO
+from pathlib import Path
 from typing import NamedTuple
 
+from cytomorph.files.disk import read_file
 from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.landmarks.text import decode_text
 from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES, MAX_POINTS, MEGABYTE
 
 DELIMITERS = "\t;,| "
@@ -26,6 +29,16 @@ class Row(NamedTuple):
 def as_text(name: str) -> str:
     """Keep a spreadsheet from running a name as a formula. Reading the table removes the apostrophe again."""
     return f"'{name}" if _FORMULA.match(name) else name
+
+
+def read_rows(path: Path) -> list[Row]:
+    """Read a table of words: a workbook's longest sheet, or text with the delimiter that most lines have."""
+    content = read_file(path, MAX_LANDMARK_FILE_BYTES)
+    if content.startswith(b"PK\x03\x04"):
+        return max(workbook_sheets(content, str(path)).values(), key=len, default=[])
+    text = decode_text(content)
+    lines = text.splitlines()
+    return list(text_rows(text, max("\t;,|", key=lambda mark: sum(mark in line for line in lines)), str(path)))
 
 
 def text_rows(text: str, delimiter: str, source: str) -> Iterator[Row]:

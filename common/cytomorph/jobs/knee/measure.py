@@ -1,22 +1,22 @@
 """Measure label maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from cytomorph.errors import CytomorphError
 from cytomorph.files.disk import check_writable, write_file
 from cytomorph.files.errors import FileError
 from cytomorph.files.knee_models import load_facts, load_knee
 from cytomorph.files.knee_tables import Row, measurement_row, read_row, table_to_bytes
-from cytomorph.files.volumes import Scan
 from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map, is_result
 from cytomorph.jobs.knee.outputs import mesh_files, report_files
 from cytomorph.jobs.knee.tool_settings import MeasureSettings
 from cytomorph.knee.choices import Side
 from cytomorph.knee.evidence import Gaps
 from cytomorph.knee.labels import clean
-from cytomorph.knee.measuring.assessment import assess, split_warnings
+from cytomorph.knee.measuring.assessment import Assessment, KneeMap, assess, split_warnings
 from cytomorph.workspace.folder.knee_scans import read_knee_labels
 from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source
 from cytomorph.workspace.knees import LABELS_FILE, MEASUREMENTS_FILE, REPORT_FILE, STATE_FILE
@@ -24,14 +24,33 @@ from cytomorph.workspace.protocols import Progress
 
 
 @dataclass(frozen=True)
-class _Known:
-    """What the segmenter found out about a knee, so that gathering hides no doubt. A side of "" is not known."""
+class MapFile:
+    """A label map from a file. Of a result, it has all that the segmenter found out, so that no doubt is hidden.
 
-    side: str = ""
-    lies_as: Side = "unknown"
-    warnings: tuple[str, ...] = ()
-    gaps: Gaps | None = None
-    doubts: dict[str, str] | None = None
+    Attributes
+    ----------
+    stated_side
+        None where the anatomy is to tell it.
+    """
+
+    knee: KneeMap
+    stated_side: str | None
+    notes: tuple[str, ...]
+
+    @classmethod
+    def read(cls, path: Path, name: str, label_values: str | None) -> Self:
+        is_ours = is_result(path)
+        found = read_knee_labels(path, None if is_ours else label_values, as_ours=is_ours)
+        knee, side = _with_findings(KneeMap(clean(found.volume), found.warnings, name=name), path, found.is_oriented)
+        return cls(knee, side or (None if found.is_oriented else "unknown"), found.notes)
+
+    def side(self, assessed: Assessment) -> str:
+        return self.stated_side or (assessed.knee.side if assessed.knee else "unknown")
+
+    def details(self, assessed: Assessment) -> dict[str, bytes]:
+        """Make the report, the table, the thickness volume and the meshes."""
+        report = report_files(self.knee.name, None, assessed.labels, self.side(assessed), assessed, self.notes)
+        return report | mesh_files(assessed, None)
 
 
 def measure(
@@ -47,27 +66,16 @@ def measure(
             check_writable(settings.details / name / REPORT_FILE, overwrite=overwrite)
 
     def measure_one(name: str) -> Row:
-        is_ours = is_result(maps[name])
-        found = read_knee_labels(maps[name], None if is_ours else settings.label_values, as_ours=is_ours)
-        known = _known_of(maps[name], found)
-        assessed = assess(
-            clean(found.volume),
-            known.warnings,
-            gaps=known.gaps,
-            known_doubts=known.doubts,
-            lies_as=known.lies_as,
-            central_share=settings.central_femur / 100,
-            keep_doubtful=settings.keep_doubtful,
-        )
+        found = MapFile.read(maps[name], name, settings.label_values)
+        share = settings.central_femur / 100
+        [assessed] = assess([found.knee], central_share=share, keep_doubtful=settings.keep_doubtful)
         assert assessed.knee
-        side = known.side or (assessed.knee.side if found.is_oriented else "unknown")
         for message in (*found.notes, *assessed.warnings):
             progress.note(f"{name}: {message}")
         if settings.details:
-            files = report_files(name, None, assessed.labels, side, assessed, found.notes) | mesh_files(assessed, None)
-            for file, content in files.items():
+            for file, content in found.details(assessed).items():
                 write_file(settings.details / name / file, content, overwrite=overwrite)
-        return measurement_row(name, side, assessed.knee, assessed.warnings)
+        return measurement_row(name, found.side(assessed), assessed.knee, assessed.warnings)
 
     rows, failures = for_each_map(maps, measure_one, "Measuring", progress, settings.jobs)
     if rows:
@@ -75,10 +83,10 @@ def measure(
     return list(rows.values()), failures
 
 
-def _known_of(path: Path, labels: Scan) -> _Known:
-    """Take it from a result's state or, where that is gone, from its table."""
+def _with_findings(knee: KneeMap, path: Path, is_oriented: bool) -> tuple[KneeMap, str]:
+    """Add what a result's state tells or, where that is gone, its table. Give its side too, or ""."""
     if path.name != LABELS_FILE:
-        return _Known(warnings=labels.warnings)
+        return knee, ""
     row = read_row(path.with_name(MEASUREMENTS_FILE))
     text, doubts = split_warnings(row.get("warnings", ""))
     warnings: tuple[str, ...] = (text,) if text else ()
@@ -87,14 +95,14 @@ def _known_of(path: Path, labels: Scan) -> _Known:
             warnings = (f"The segmenter's warnings could not be read from {MEASUREMENTS_FILE}; see the report.",)
         side = row.get("side", "")
         lies_as: Side = "unknown"
-        if labels.is_oriented and side in ("left", "right"):
+        if is_oriented and side in ("left", "right"):
             lies_as = "left" if side == "left" else "right"
-        return _Known(side, lies_as, (*labels.warnings, *warnings), doubts=doubts)
+        return replace(knee, warnings=(*knee.warnings, *warnings), doubts=doubts, lies_as=lies_as), side
     facts = load_facts(path.with_name(STATE_FILE))
     warnings, gaps = warnings if row else facts.findings.warnings, facts.gaps or _gaps_in_scan(path.parent)
     if gaps is None:
         warnings += ("The scan was not found, so it was not checked for blank slices and voids.",)
-    return _Known(facts.findings.side, facts.findings.lies_as, warnings, gaps)
+    return replace(knee, warnings=warnings, gaps=gaps, lies_as=facts.findings.lies_as), facts.findings.side
 
 
 def _gaps_in_scan(result: Path) -> Gaps | None:

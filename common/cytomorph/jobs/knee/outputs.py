@@ -7,15 +7,24 @@ from scipy.spatial import KDTree
 
 from cytomorph.arrays import IntArray
 from cytomorph.files.knee_tables import measurement_row, table_to_bytes
+from cytomorph.files.knee_visits import change_row
 from cytomorph.files.meshes import mesh_to_ply, mesh_to_vtk
 from cytomorph.files.volumes import volume_to_bytes
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES, AnatomyError, bones_in
 from cytomorph.knee.measuring.assessment import Assessment
 from cytomorph.knee.measuring.thickness import surface_of, thickness_on
 from cytomorph.report.knee import knee_report
+from cytomorph.report.knee_change import change_report
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.knees import MEASUREMENTS_FILE, MESH_FILES, REPORT_FILE, THICKNESS_FILE
+from cytomorph.workspace.knees import (
+    CHANGE_FILE,
+    CHANGE_REPORT_FILE,
+    MEASUREMENTS_FILE,
+    MESH_FILES,
+    REPORT_FILE,
+    THICKNESS_FILE,
+)
 
 
 def mesh_files(assessed: Assessment, solved: Mapping[int, Mesh] | None) -> dict[str, bytes]:
@@ -63,3 +72,22 @@ def report_files(
         files[MEASUREMENTS_FILE] = table_to_bytes([measurement_row(name, side, knee, assessed.warnings)])
         files[THICKNESS_FILE] = volume_to_bytes(knee.thickness_volume(), THICKNESS_FILE)
     return files
+
+
+def change_files(
+    assessments: Sequence[Assessment],
+    names: Sequence[str],
+    visits: Sequence[str],
+    side: str,
+    doubt: str = "",
+    *,
+    keep_doubtful: bool = False,
+) -> dict[str, bytes]:
+    """Make the row and the report of the change from the first of these results to the last, if both were measured."""
+    knees = [assessed.knee for assessed in (assessments[0], assessments[-1]) if assessed.knee]
+    if len(knees) < 2:
+        return {}
+    first, later = (measurement_row(names[end], side, knees[end], assessments[end].warnings) for end in (0, -1))
+    change = change_row(first, later, (visits[0], visits[-1]), doubt, keep_doubtful=keep_doubtful)
+    report = change_report((first, later, change), None if doubt and not keep_doubtful else knees)
+    return {CHANGE_FILE: table_to_bytes([change]), CHANGE_REPORT_FILE: report}

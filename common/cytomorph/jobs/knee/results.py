@@ -1,21 +1,22 @@
-"""What segmenting and refining share: applying nudges, and storing a knee."""
+"""What segmenting, tracking and refining share: applying nudges, and storing a knee."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import call
+from operator import call, is_not
 
 from cytomorph.files.knee_models import state_to_bytes
 from cytomorph.files.names import counted
 from cytomorph.files.volumes import volume_to_bytes
 from cytomorph.jobs.batch import Failure
-from cytomorph.jobs.knee.outputs import mesh_files, report_files
+from cytomorph.jobs.knee.outputs import change_files, mesh_files, report_files
 from cytomorph.knee.labels import AnatomyError
-from cytomorph.knee.measuring.assessment import Assessment, assess
+from cytomorph.knee.measuring.assessment import Assessment, KneeMap, assess
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.knee.segmentation import Segmentation
+from cytomorph.knee.tracking import solve_together
 from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.knees import LABELS_FILE, STATE_FILE, KneeSummary, KneeWorkspace
+from cytomorph.workspace.knees import LABELS_FILE, STATE_FILE, KneeSummary, Visit
 from cytomorph.workspace.protocols import ImageRef, Progress
 
 _NOTABLE_SHORTFALL = 0.7
@@ -27,10 +28,11 @@ class KneeResults:
     knees: dict[ImageRef, KneeSummary]
     failures: list[Failure]
     n_kept: int = 0
+    noun: str = "knee"
 
     @property
     def headline(self) -> str:
-        sentences = [f"{self.verb} {counted(len(self.knees), 'knee')}."]
+        sentences = [f"{self.verb} {counted(len(self.knees), self.noun)}."]
         if n_flagged := sum(bool(knee.warnings) for knee in self.knees.values()):
             sentences.append(f"Flagged {n_flagged} for checking.")
         if self.n_kept:
@@ -54,35 +56,81 @@ def apply_nudges(knee: Segmentation, nudges: Sequence[Nudge], *, strict: bool = 
     return warnings
 
 
+@dataclass(frozen=True)
+class SolvedVisit:
+    """A visit's surfaces under its nudges. `scan` is None if it could not be read."""
+
+    visit: Visit
+    scan: Volume | None
+    knee: Segmentation
+    summary: KneeSummary
+
+
 def store(
-    workspace: KneeWorkspace,
-    image: ImageRef,
-    scan: Volume | None,
-    knee: Segmentation,
-    summary: KneeSummary,
-    n_jobs: int,
-) -> KneeSummary:
-    """Measure and store a solved knee with people's edits, and complete its summary."""
-    knees, solved = workspace.knees, knee.labels()
-    labels = knees.with_edits(image, solved)
-    is_edited, warnings = labels is not solved, [*knee.findings.warnings, *summary.warnings]
-    if is_edited and knees.edits_steer:
-        knee.follow(labels, solved)
-        labels = knees.with_edits(image, knee.labels())
-    warnings += _shortfalls(knee)
-    assessed = _assessed(labels, knee, warnings, keep_doubtful=summary.keep_doubtful)
-    knees.preview(image, knee, assessed)
-    summary = replace(summary, warnings=assessed.warnings)
-    makers = (
-        lambda: report_files(image.name, scan, labels, summary.side, assessed, summary.notes),
-        lambda: mesh_files(assessed, None if is_edited else knee.meshes()),
-        lambda: {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(knee)},
-    )
-    files = {name: content for made in map_in_threads(call, makers, n_jobs) for name, content in made.items()}
-    knees.save(image, labels, files, summary)
-    summary = replace(summary, notes=(*summary.notes, *knees.remarks(image)))
-    note_warnings(workspace.progress, image, summary)
-    return summary
+    solved: Sequence[SolvedVisit], progress: Progress, n_jobs: int, *, last: ImageRef | None = None
+) -> dict[ImageRef, KneeSummary]:
+    """Measure and store one or more visits of a knee, with people's edits, and complete their summaries.
+
+    The `last` one is stored last, so that its corrections stay due until all visits follow them.
+    """
+    maps, are_edited = _corrected_maps(solved, n_jobs)
+    keep_doubtful = solved[0].summary.keep_doubtful
+    try:
+        assessments = assess(maps, keep_doubtful=keep_doubtful, n_jobs=n_jobs)
+    except AnatomyError as error:
+        why = f"The cartilage was not measured: {error}"
+        assessments = [Assessment(one.labels, None, (*one.warnings, why)) for one in maps]
+    for one, assessed in zip(solved, assessments, strict=True):
+        one.visit.store.preview(one.visit.image, one.knee, assessed)
+
+    def files_of(index: int) -> dict[str, bytes]:
+        one, assessed, labels = solved[index], assessments[index], maps[index].labels
+        makers = [
+            lambda: report_files(one.visit.image.name, one.scan, labels, one.summary.side, assessed, one.summary.notes),
+            lambda: mesh_files(assessed, None if are_edited[index] else one.knee.meshes()),
+            lambda: {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(one.knee)},
+        ]
+        if index and (tracking := one.knee.findings.tracking):
+            names = [earlier.visit.image.name for earlier in solved[: index + 1]]
+            so_far = assessments[: index + 1], names, tracking.visits[: index + 1]
+            makers.append(lambda: change_files(*so_far, one.summary.side, tracking.doubt, keep_doubtful=keep_doubtful))
+        return {name: content for made in map_in_threads(call, makers, n_jobs) for name, content in made.items()}
+
+    summaries = {}
+    for index in sorted(range(len(solved)), key=lambda index: solved[index].visit.image == last):
+        visit, summary = solved[index].visit, replace(solved[index].summary, warnings=assessments[index].warnings)
+        visit.store.save(visit.image, maps[index].labels, files_of(index), summary)
+        summaries[visit.image] = replace(summary, notes=(*summary.notes, *visit.store.remarks(visit.image)))
+        note_warnings(progress, visit.image, summaries[visit.image])
+    return summaries
+
+
+def _corrected_maps(solved: Sequence[SolvedVisit], n_jobs: int) -> tuple[list[KneeMap], list[bool]]:
+    """Give each visit's label map with people's edits, and whether it has any."""
+    knees, visits = [one.knee for one in solved], [one.visit for one in solved]
+
+    def solve() -> tuple[list[Volume], list[Volume]]:
+        if len(knees) > 1:
+            solve_together(knees)
+        bare = list(map_in_threads(Segmentation.labels, knees, n_jobs))
+        return bare, [visit.store.with_edits(visit.image, own) for visit, own in zip(visits, bare, strict=True)]
+
+    bare, edited = solve()
+    are_edited = list(map(is_not, edited, bare))
+    if steered := [index for index, visit in enumerate(visits) if are_edited[index] and visit.store.edits_steer]:
+        for index in steered:
+            knees[index].follow(edited[index], bare[index])
+        _, edited = solve()
+    return [
+        KneeMap(
+            labels,
+            (*one.knee.findings.warnings, *one.summary.warnings, *_shortfalls(one.knee)),
+            one.knee.unseen,
+            lies_as=one.knee.findings.lies_as,
+            name=one.visit.name,
+        )
+        for one, labels in zip(solved, edited, strict=True)
+    ], are_edited
 
 
 def note_warnings(progress: Progress, image: ImageRef, summary: KneeSummary) -> None:
@@ -97,10 +145,3 @@ def _shortfalls(knee: Segmentation) -> list[str]:
         for nudge in knee.nudges
         if (shortfall := knee.shortfall(nudge.stroke)) > _NOTABLE_SHORTFALL
     ]
-
-
-def _assessed(labels: Volume, knee: Segmentation, warnings: Sequence[str], *, keep_doubtful: bool) -> Assessment:
-    try:
-        return assess(labels, warnings, gaps=knee.unseen, lies_as=knee.findings.lies_as, keep_doubtful=keep_doubtful)
-    except AnatomyError as error:
-        return Assessment(labels, None, (*warnings, f"The cartilage was not measured: {error}"))

@@ -14,6 +14,16 @@ KeepDoubtful = Annotated[
         description="Give the numbers that the scan does not support too, instead of leaving their cells empty.",
     ),
 ]
+LabelValues = Annotated[
+    str | None,
+    Field(
+        title="Label values",
+        description="What a map's values mean, where neither its header nor their place tells: pairs of theirs=ours, "
+        "such as 5=4,6=0. Ours are 1 femur, 2 femoral cartilage, 3 tibia, 4 tibial cartilage, 5 patella, "
+        "6 patellar cartilage and 0 for none of these.",
+        pattern=r"^\s*\d{1,3}\s*=\s*[0-6]\s*(,\s*\d{1,3}\s*=\s*[0-6]\s*)*$",
+    ),
+]
 
 
 class SegmentSettings(Settings):
@@ -44,6 +54,10 @@ class SegmentSettings(Settings):
     keep_doubtful: KeepDoubtful = False
     jobs: Workers = None
     scheduler: Scheduler = None
+
+
+class TrackSettings(SegmentSettings):
+    label_values: LabelValues = None
 
 
 class RefineSettings(Settings):

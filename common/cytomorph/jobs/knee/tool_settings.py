@@ -1,24 +1,12 @@
 """The parameters of the knee jobs that work on files alone: measure, evaluate, simulate and convert."""
 
 from pathlib import Path
-from typing import Annotated
 
 from pydantic import Field
 
-from cytomorph.jobs.knee.settings import KeepDoubtful
+from cytomorph.jobs.knee.settings import KeepDoubtful, LabelValues
 from cytomorph.jobs.settings import Seed, Settings, Workers
 from cytomorph.knee.choices import Contrast
-
-LabelValues = Annotated[
-    str | None,
-    Field(
-        title="Label values",
-        description="What a map's values mean, where neither its header nor their place tells: pairs of theirs=ours, "
-        "such as 5=4,6=0. Ours are 1 femur, 2 femoral cartilage, 3 tibia, 4 tibial cartilage, 5 patella, "
-        "6 patellar cartilage and 0 for none of these.",
-        pattern=r"^\s*\d{1,3}\s*=\s*[0-6]\s*(,\s*\d{1,3}\s*=\s*[0-6]\s*)*$",
-    ),
-]
 
 
 class MeasureSettings(Settings):

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cytomorph.knee.choices import Side
 from cytomorph.knee.evidence import Gaps
-from cytomorph.knee.measuring.knee import MeasuredKnee, measure_knee
+from cytomorph.knee.measuring.knee import MeasuredKnee, measure_visits
 from cytomorph.knee.measuring.support import find_doubts, shaded, without
 from cytomorph.surfaces.volume import Volume
 
@@ -23,19 +23,36 @@ class Assessment:
     warnings: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class KneeMap:
+    """A label map, with what is known of it besides.
+
+    Attributes
+    ----------
+    doubts
+        The reason for each part that an earlier assessment found doubtful.
+    """
+
+    labels: Volume
+    warnings: Sequence[str] = ()
+    gaps: Gaps | None = None
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    lies_as: Side = "unknown"
+    name: str = ""
+
+
 def assess(
-    labels: Volume,
-    warnings: Sequence[str] = (),
-    *,
-    gaps: Gaps | None = None,
-    known_doubts: Mapping[str, str] | None = None,
-    lies_as: Side = "unknown",
-    central_share: float = 0.6,
-    keep_doubtful: bool = False,
-) -> Assessment:
-    """Measure as `measure_knee` does, and add to the `warnings` what is doubtful and why."""
-    knee, gaps = measure_knee(labels, central_share=central_share, lies_as=lies_as), gaps or Gaps.joined()
-    doubts = {**(known_doubts or {}), **find_doubts(knee, gaps)}
+    visits: Sequence[KneeMap], *, central_share: float = 0.6, keep_doubtful: bool = False, n_jobs: int = 1
+) -> list[Assessment]:
+    """Measure one or more visits of a knee, and add to the warnings of each what is doubtful and why."""
+    maps, sides, names = zip(*((visit.labels, visit.lies_as, visit.name) for visit in visits), strict=True)
+    knees = measure_visits(maps, sides, names, central_share=central_share, n_jobs=n_jobs)
+    return [_judged(visit, knee, keep_doubtful) for visit, knee in zip(visits, knees, strict=True)]
+
+
+def _judged(visit: KneeMap, knee: MeasuredKnee, keep_doubtful: bool) -> Assessment:
+    labels, warnings, gaps = visit.labels, visit.warnings, visit.gaps or Gaps.joined()
+    doubts = {**visit.doubts, **find_doubts(knee, gaps)}
     knee = shaded(knee, gaps)
     verdict = _KEPT if keep_doubtful else _LEFT_EMPTY
     parts = {reason: [part for part in doubts if doubts[part] == reason] for reason in doubts.values()}

@@ -29,6 +29,10 @@ class Frame:
     def moved(self, offset: tuple[float, float, float]) -> "Frame":
         return Frame(self.origin + np.array(offset) @ self.axes, self.axes)
 
+    def transformed(self, pose: FloatArray) -> "Frame":
+        """Apply a (4, 4) rigid map."""
+        return Frame(pose[:3, :3] @ self.origin + pose[:3, 3], self.axes @ pose[:3, :3].T)
+
     def upright(self) -> FloatArray:
         """Give the (4, 4) rotation that turns this frame's back and up into those of LPS."""
         turn = np.eye(4)

@@ -1,6 +1,6 @@
-"""All the measurements of one knee."""
+"""All the measurements of one knee, at one visit or at several."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,13 +21,17 @@ from cytomorph.knee.measuring.regions import (
     tibial_regions,
 )
 from cytomorph.knee.measuring.thickness import bone_surface, thickness_and_coverage
+from cytomorph.knee.registration import register_visits
 from cytomorph.knee.sizes import doubts_about_size
+from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
 
 # Bones this close have lost the cartilage between them.
 _BEARING_GAP_MM = 3.0
 _CONDYLE_TOP_MM = 20.0
+# In rings of vertices. A strip that only some visits cover is their disagreement about the rim, unless it is wider.
+_SLIVER_RINGS = 1
 
 
 @dataclass(frozen=True)
@@ -108,36 +112,88 @@ def measure_knee(labels: Volume, *, central_share: float = 0.6, lies_as: Side = 
     AnatomyError
         If a bone is missing, or the bones do not form a knee of a possible size.
     """
-    voxel_volume = float(abs(np.linalg.det(labels.affine[:3, :3])))
-    meshes = {bone: bone_surface(labels, bone) for bone in LONG_BONES}
-    frames = find_frames(meshes[FEMUR], meshes[TIBIA], lies_as)
-    femur = frames.femur.place(meshes[FEMUR].vertices)
-    warnings = doubts_about_size(femur[femur[:, 2] < _CONDYLE_TOP_MM], labels.spacing)
+    return measure_visits([labels], [lies_as], [""], central_share=central_share)[0]
 
+
+def measure_visits(
+    maps: Sequence[Volume], sides: Sequence[Side], names: Sequence[str], *, central_share: float = 0.6, n_jobs: int = 1
+) -> list[MeasuredKnee]:
+    """Measure one knee's visits on the same vertices and in the same regions, as `measure_knee` does one.
+
+    A region holds the bone that bears cartilage at any visit. `sides` are how each lies, and `names` are for errors.
+
+    Raises
+    ------
+    AnatomyError, DifferentKneesError
+    """
+    means = register_visits(list(map_in_threads(_bone_surfaces, maps, n_jobs)), sides, names)
+    meshes = {bone: mean.mesh for bone, mean in means.items()}
+    frames = find_frames(meshes[FEMUR], meshes[TIBIA], next((side for side in sides if side != "unknown"), "unknown"))
     axes = {FEMUR: frames.femur, TIBIA: frames.tibia}
-    # A speck with the patella's value is no patella.
-    with suppress(AnatomyError):
-        meshes[PATELLA] = bone_surface(labels, PATELLA)
-        axes[PATELLA] = patellar_frame(meshes[PATELLA], frames.femur)
+    axes |= {PATELLA: patellar_frame(meshes[PATELLA], frames.femur)} if PATELLA in meshes else {}
+    femur = frames.femur.place(meshes[FEMUR].vertices)
+    warnings = [doubts_about_size(femur[femur[:, 2] < _CONDYLE_TOP_MM], labels.spacing) for labels in maps]
+
+    def measure_bones(visit: int) -> dict[int, tuple[MeasuredBone, BoolArray]]:
+        posed = {bone: mean.mesh.transformed(mean.poses[visit]) for bone, mean in means.items()}
+        own_axes = {bone: frame.transformed(means[bone].poses[visit]) for bone, frame in axes.items()}
+        return {
+            bone: (_measure_bone(maps[visit], bone, posed[bone], frame), _is_bearing(bone, posed, frame))
+            for bone, frame in own_axes.items()
+        }
+
+    visits = list(map_in_threads(measure_bones, range(len(maps)), n_jobs))
     divide: dict[int, Callable[[Surface, Frame], dict[str, FloatArray]]] = {
         FEMUR: partial(femoral_regions, central_share=central_share),
         TIBIA: tibial_regions,
         PATELLA: patellar_regions,
     }
-    bones, volumes = {}, dict.fromkeys(CARTILAGE_OF.values(), np.nan)
-    regions = dict.fromkeys(REGIONS, RegionMeasures(0.0, 0.0, 0.0, np.nan, np.nan, np.nan)) | {
-        PATELLAR_PLATE: NO_MEASURES
-    }
     for bone, frame in axes.items():
-        mesh, cartilage = meshes[bone], Volume(labels.values == CARTILAGE_OF[bone], labels.affine)
-        volumes[CARTILAGE_OF[bone]] = voxel_volume * float(np.count_nonzero(cartilage.values))
-        thickness, coverage = thickness_and_coverage(mesh, cartilage)
-        surface = Surface(mesh, coverage, _is_bearing(bone, meshes, frame))
-        found = divide[bone](surface, frame)
-        is_unseen = np.zeros(len(thickness), bool)
-        bones[bone] = MeasuredBone(mesh, frame, thickness, coverage, found, *_feet(cartilage, surface), is_unseen)
-        regions |= {name: _summarise(bones[bone], shares, voxel_volume) for name, shares in found.items()}
-    return MeasuredKnee(labels, frames.side, central_share, bones, regions, volumes, warnings)
+        measured, bearing = zip(*(visit[bone] for visit in visits), strict=True)
+        coverage = _ever_covered(meshes[bone], np.array([one.coverage for one in measured]))
+        regions = divide[bone](Surface(meshes[bone], coverage, np.any(bearing, axis=0)), frame)
+        for one in measured:
+            one.regions.update(regions)
+    return [
+        _summarised(labels, frames.side, central_share, {bone: one for bone, (one, _) in visit.items()}, doubts)
+        for labels, visit, doubts in zip(maps, visits, warnings, strict=True)
+    ]
+
+
+def _bone_surfaces(labels: Volume) -> dict[int, Mesh]:
+    meshes = {bone: bone_surface(labels, bone) for bone in LONG_BONES}
+    # A speck with the patella's value is no patella.
+    with suppress(AnatomyError):
+        meshes[PATELLA] = bone_surface(labels, PATELLA)
+    return meshes
+
+
+def _measure_bone(labels: Volume, bone: int, mesh: Mesh, frame: Frame) -> MeasuredBone:
+    """Measure all but the regions."""
+    cartilage = Volume(labels.values == CARTILAGE_OF[bone], labels.affine)
+    thickness, coverage = thickness_and_coverage(mesh, cartilage)
+    voxels, feet = _feet(cartilage, mesh, coverage >= 0.5)
+    return MeasuredBone(mesh, frame, thickness, coverage, {}, voxels, feet, np.zeros(len(thickness), bool))
+
+
+def _ever_covered(mesh: Mesh, coverages: FloatArray) -> FloatArray:
+    """Join the visits' (n_visits, n_vertices) coverages, but for slivers along the rim."""
+    most, least = coverages.max(axis=0), coverages.min(axis=0)
+    is_wide = mesh.smooth_values((most - least <= 0.5) * 1.0, _SLIVER_RINGS) == 0
+    return np.where(mesh.smooth_values(is_wide * 1.0, _SLIVER_RINGS + 1) > 0, most, least)
+
+
+def _summarised(
+    labels: Volume, side: Side, central_share: float, bones: dict[int, MeasuredBone], warnings: list[str]
+) -> MeasuredKnee:
+    voxel_volume = float(abs(np.linalg.det(labels.affine[:3, :3])))
+    volumes = dict.fromkeys(CARTILAGE_OF.values(), np.nan)
+    regions = dict.fromkeys(REGIONS, RegionMeasures(0.0, 0.0, 0.0, np.nan, np.nan, np.nan))
+    regions[PATELLAR_PLATE] = NO_MEASURES
+    for value, bone in bones.items():
+        volumes[CARTILAGE_OF[value]] = voxel_volume * float(np.count_nonzero(labels.values == CARTILAGE_OF[value]))
+        regions |= {name: _summarise(bone, shares, voxel_volume) for name, shares in bone.regions.items()}
+    return MeasuredKnee(labels, side, central_share, bones, regions, volumes, warnings)
 
 
 def _is_bearing(bone: int, meshes: Mapping[int, Mesh], frame: Frame) -> BoolArray:
@@ -151,13 +207,13 @@ def _is_bearing(bone: int, meshes: Mapping[int, Mesh], frame: Frame) -> BoolArra
     return is_bearing
 
 
-def _feet(cartilage: Volume, surface: Surface) -> tuple[IntArray, IntArray]:
-    covered = np.flatnonzero(surface.is_covered)
+def _feet(cartilage: Volume, mesh: Mesh, is_covered: BoolArray) -> tuple[IntArray, IntArray]:
+    covered = np.flatnonzero(is_covered)
     if not len(covered):
         return np.empty((0, 3), int), covered
     box = bounding_box(cartilage.values)
     voxels = np.argwhere(cartilage.values[box]) + [part.start for part in box]
-    return voxels, covered[KDTree(surface.mesh.vertices[covered]).query(cartilage.to_points(voxels))[1]]
+    return voxels, covered[KDTree(mesh.vertices[covered]).query(cartilage.to_points(voxels))[1]]
 
 
 def _summarise(bone: MeasuredBone, shares: FloatArray, voxel_volume: float) -> RegionMeasures:

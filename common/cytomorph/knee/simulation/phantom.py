@@ -10,6 +10,7 @@ from cytomorph.arrays import ByteArray, FloatArray
 from cytomorph.knee.simulation.anatomy import Anatomy
 from cytomorph.knee.simulation.fields import noise_tile
 from cytomorph.knee.simulation.painting import N_NOISES, TILE_SIZE, Scene, Traits, label_points
+from cytomorph.surfaces.volume import Volume
 
 _MAX_TURN_DEGREES = 10.0
 _MAX_SHIFT_MM = np.array([4.0, 6.0, 8.0])
@@ -43,6 +44,12 @@ class Phantom:
         defects = _draw_defects(anatomy, poses, int(rng.integers(_MOST_DEFECTS + 1)) if worn else 0, rng)
         solids, noise = tuple(solid.values for solid in anatomy.solids), noise_tile(TILE_SIZE, N_NOISES, rng)
         return cls(Scene(solids, anatomy.layout.values, noise, np.array(mappings), defects, traits), poses)
+
+    def labels_on(self, grid: Volume) -> Volume:
+        """Give the true label map."""
+        plane = grid.to_points(np.moveaxis(np.indices((1, *grid.values.shape[1:])), 0, -1)[0]).astype(np.float32)
+        planes = [self.labels_at(plane + index * grid.affine[:3, 0]) for index in range(len(grid.values))]
+        return Volume(np.array(planes), grid.affine)
 
     def labels_at(self, points: FloatArray) -> ByteArray:
         """Give the true label value at (..., 3) points."""

@@ -132,9 +132,7 @@ def simulate_scan(
     voxels = (slice_thickness, pixel_size, CANONICAL_AXES)
     protocol = Protocol.draw(*voxels, rng) if contrast == "random" else Protocol(*voxels)
     [scan] = protocol.scans(phantom, [contrast], rng)
-    plane = scan.to_points(np.moveaxis(np.indices((1, *scan.values.shape[1:])), 0, -1)[0]).astype(np.float32)
-    truth = np.array([phantom.labels_at(plane + index * scan.affine[:3, 0]) for index in range(len(scan.values))])
-    return Simulated(scan, Volume(truth, scan.affine), "right" if anatomy.is_right != mirror else "left")
+    return Simulated(scan, phantom.labels_on(scan), "right" if anatomy.is_right != mirror else "left")
 
 
 def _coil_gains(shape: tuple[int, ...], shading: float, rng: np.random.Generator) -> FloatArray:

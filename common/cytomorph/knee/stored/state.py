@@ -58,6 +58,8 @@ def state_to_arrays(knee: Segmentation) -> tuple[dict[str, Any], dict[str, Array
     arrays |= {f"costs/{surface}": costs for surface, costs in zip(NAMES, knee.costs, strict=False)}
     arrays |= {f"nudges/{index}": nudge.points for index, nudge in enumerate(knee.nudges)}
     arrays |= {f"painted/{surface}": nodes for surface, nodes in zip(NAMES, knee.painted, strict=False)}
+    if knee.findings.tracking:
+        arrays |= {f"heights/{surface}": nodes for surface, nodes in zip(NAMES, knee.heights, strict=False)}
     arrays |= prefixed("gaps", vars(knee.unseen)) if knee.gaps else {}
     for bone, faces, columns, rim in zip(graph.bones, graph.faces, graph.columns, graph.rims, strict=True):
         arrays |= prefixed(NAMES[bone], {"faces": faces, "columns": columns.points, "rim": rim.view(np.uint8)})
@@ -93,15 +95,19 @@ def state_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array], max_
     bits = stored.integers("has data", 0, 256, -(-n_voxels // 8)).astype(np.uint8)
     has_data = Volume(np.unpackbits(bits, count=n_voxels).view(bool).reshape(described.grid), affine)
     points = [stored.floats(f"nudges/{index}", None, 3) for index in range(len(described.strokes))]
-    painted = [
-        stored.integers(f"painted/{surface}", -1, described.size.n_nodes, len(own))
-        for surface, own in zip(NAMES, costs, strict=False)
-        if stored.under("painted").arrays
-    ]
+    painted, heights = (
+        [
+            stored.integers(f"{name}/{surface}", lowest, described.size.n_nodes, len(own))
+            for surface, own in zip(NAMES, costs, strict=False)
+            if stored.under(name).arrays
+        ]
+        for name, lowest in (("painted", -1), ("heights", 0))
+    )
     try:
         knee = Segmentation(graph, costs, has_data, described.findings, gaps, uncertainty)
         knee.painted = painted
         knee.set_nudges(Nudge(*stroke, line) for stroke, line in zip(described.strokes, points, strict=True))
+        knee.settle(heights)
     except CytomorphError as error:
         raise ModelError(f"is damaged. {error}") from error
     return knee

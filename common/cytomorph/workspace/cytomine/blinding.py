@@ -13,7 +13,7 @@ from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.requests import LAST_JOB_KEY, STATUS_KEY
 
 BLINDED_KEY = "@cytomorph.blinded"
-NAMELESS_FILES = (".nii.gz", ".ply", ".vtp", ".cytomorph")
+NAMELESS_FILES = (".nii.gz", ".ply", ".vtk", ".cytomorph", "knee-cohort.csv")
 
 
 def keep_blind(project: Project, properties: Sequence[Json]) -> bool:
@@ -70,7 +70,7 @@ def _blinded_name(name: str, names: Mapping[str, str]) -> str:
 
 
 def _blinded_table(content: bytes, names: Mapping[str, str]) -> bytes:
-    from cytomorph.workspace.cytomine.knee_files import joined_table, table_rows
+    from cytomorph.files.knee_tables import joined_table, table_rows
 
     rows = table_rows(content)
     blinded = [row | {first: _blinded_name(row[first], names) for first in list(row)[:1]} for row in rows]

@@ -127,7 +127,8 @@ def _landmark_section(project: Project, states: Sequence[ImageState], card: Mode
 
 
 def _knee_section(project: Project, states: Sequence[ImageState], adoption: Adoption | None) -> Section:
-    from cytomorph.workspace.cytomine.knee_files import FLAGGED, TABLE_FILE, UNFOLLOWED_NUDGES, joined_table, table_rows
+    from cytomorph.files.knee_tables import joined_table, table_rows
+    from cytomorph.workspace.cytomine.knee_files import FLAGGED, TABLE_FILE, UNFOLLOWED_NUDGES
 
     knees = [(state, state.knee) for state in states if state.knee]
     stages = ("validated" if state.is_validated else "waiting" if state.knee else "empty" for state in states)

@@ -1,8 +1,6 @@
 """What hangs on a segmented stack: the result's files, a line that sums it up, and a record that it is whole."""
 
-import csv
-from collections.abc import Iterable, Mapping, Sequence
-from io import StringIO
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -18,7 +16,7 @@ RECORD_KEY = "@cytomorph.knee"
 FORMAT_VERSION = 1
 FLAGGED = "FLAGGED"
 UNFOLLOWED_NUDGES = "It was validated before its last nudges were followed. Unvalidate it and refine, or delete them."
-TABLE_FILE = "knee-measurements.csv"
+TABLE_FILE, CHANGES_FILE, COHORT_FILE = "knee-measurements.csv", "knee-change.csv", "knee-cohort.csv"
 
 
 class ResultRecord(BaseModel):
@@ -81,17 +79,3 @@ class KneeFiles:
         self._metadata.replace_files(files, outdated=OPTIONAL_FILES)
         self._metadata.set_property(VERDICT_KEY, shorten(verdict))
         self._metadata.set_record(RECORD_KEY, record)
-
-
-def table_rows(table: bytes) -> list[dict[str, str]]:
-    rows = csv.DictReader(StringIO(table.decode(errors="replace")), restval="")
-    return [{heading: row[heading] for heading in rows.fieldnames or ()} for row in rows]
-
-
-def joined_table(rows: Iterable[Mapping[str, str]]) -> bytes:
-    """Match columns by their headings, which differ between versions."""
-    rows, text = list(rows), StringIO()
-    writer = csv.DictWriter(text, dict.fromkeys(heading for row in rows for heading in row), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue().encode()

@@ -1,11 +1,16 @@
 """A project as the store of the knee jobs. Outlines and nudges are annotations; files are attached to the image."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
+from cytomorph.files.knee_tables import joined_table, table_rows, table_to_bytes
+from cytomorph.files.knee_visits import cohort_summary, gathered_row, time_order
 from cytomorph.files.names import counted
 from cytomorph.files.volumes import Scan, scan_from_bytes
 from cytomorph.knee.labels import NAMES
@@ -18,24 +23,61 @@ from cytomorph.workspace.cytomine.connection import CONCURRENCY, Json
 from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import working_on
 from cytomorph.workspace.cytomine.knee_files import (
+    CHANGES_FILE,
+    COHORT_FILE,
     FLAGGED,
     TABLE_FILE,
     UNFOLLOWED_NUDGES,
     KneeFiles,
     ResultRecord,
-    joined_table,
-    table_rows,
 )
 from cytomorph.workspace.cytomine.knee_shapes import NUDGE_NAMES, Corrections, lay_outlines, outline_marks
+from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.publisher import Publisher
+from cytomorph.workspace.cytomine.requests import plain
 from cytomorph.workspace.cytomine.stacks import CytomineStacks, choose_stacks
-from cytomorph.workspace.knees import LABELS_FILE, MEASUREMENTS_FILE, KneeStore, KneeSummary
+from cytomorph.workspace.knees import CHANGE_FILE, LABELS_FILE, MEASUREMENTS_FILE, KneeStore, KneeSummary, Visit
 from cytomorph.workspace.proofreading.publishing import read_standings
 from cytomorph.workspace.protocols import ImageRef
 
 # The viewer covers half of what lies under an outline with its colour. Dark colours keep the scan's contrast.
 COLOURS = dict(zip(NAMES.values(), ("#301800", "#004C00", "#001838", "#4C004C", "#201038", "#4C1000"), strict=True))
+
+
+class Subjects:
+    """The stacks that have the properties `subject` and `visit`.
+
+    Attributes
+    ----------
+    visits
+        Each subject's stacks by visit, in time order.
+    problems
+        For each stack that has a subject and cannot be tracked, the reason.
+    """
+
+    def __init__(self, project: Project) -> None:
+        def labels(image: ImageRef) -> tuple[str, str]:
+            rows = Metadata(project.connection, project.images[int(image.key)]).properties()
+            values = {plain(row["key"]): plain(row["value"]) for row in rows}
+            return values.get("subject", ""), values.get("visit", "")
+
+        stacks, found = choose_stacks(project, ()), defaultdict(list)
+        for image, (subject, visit) in zip(stacks, map_in_threads(labels, stacks, CONCURRENCY), strict=True):
+            if subject:
+                found[subject].append((visit, image))
+        self.visits: dict[str, dict[str, ImageRef]] = {}
+        self.problems: dict[ImageRef, str] = {}
+        for subject, pairs in found.items():
+            images = dict(pairs)
+            if len(images) == len(pairs) and "" not in images and (order := time_order(list(images))):
+                self.visits[subject] = {visit: images[visit] for visit in order}
+            else:
+                advice = f"the order of the visits of {subject} is not clear. Give each its own number as `visit`."
+                self.problems |= {image: f"{image.name}: {advice}" for _, image in pairs}
+
+    def visits_with(self, image: ImageRef) -> dict[str, ImageRef]:
+        return next((visits for visits in self.visits.values() if image in visits.values()), {})
 
 
 class CytomineKnees(KneeStore):
@@ -91,15 +133,25 @@ class CytomineKnees(KneeStore):
             KneeFiles(self._project, row).finish(files, verdict, record)
 
     def attach_measurements(self, files: AttachedFiles) -> None:
-        """Store one table of all the project's knees, if we may."""
+        """Store the tables of all the project's knees, if we may: their measurements, and any change."""
 
-        def read(image: ImageRef) -> bytes:
+        def read(name: str, image: ImageRef) -> list[dict[str, str]]:
             with working_on(self._project, image) as row:
-                return KneeFiles(self._project, row).read(MEASUREMENTS_FILE) or b""
+                return table_rows(KneeFiles(self._project, row).read(name) or b"")
 
-        if files.is_writable:
-            tables = map_in_threads(read, choose_stacks(self._project, ()), CONCURRENCY)
-            files.write(TABLE_FILE, joined_table(row for table in tables for row in table_rows(table)))
+        if not files.is_writable:
+            return
+        tables = map_in_threads(partial(read, MEASUREMENTS_FILE), choose_stacks(self._project, ()), CONCURRENCY)
+        files.write(TABLE_FILE, joined_table(chain(*tables)))
+        changes = [
+            gathered_row(change, subject)
+            for subject, visits in Subjects(self._project).visits.items()
+            for image in visits.values()
+            for change in read(CHANGE_FILE, image)
+        ]
+        if changes or files.find(CHANGES_FILE):
+            files.write(CHANGES_FILE, joined_table(changes))
+            files.write(COHORT_FILE, table_to_bytes(cohort_summary(changes)))
 
     def _replace_outlines(self, image: ImageRef, labels: Volume) -> int | None:
         """Give the legacy job in whose layer they now lie."""
@@ -153,6 +205,29 @@ class KneesToSegment(CytomineKnees):
         return self._grids[image]
 
 
+class KneesToTrack(KneesToSegment):
+    """The visits of the chosen stacks' subjects, or else of all. A validated visit keeps its outlines, and counts.
+
+    Attributes
+    ----------
+    series
+        Each subject's visits, if it has more than one.
+    problems
+        For each stack that cannot be tracked, the reason.
+    """
+
+    def __init__(self, project: Project, chosen: Sequence[int | str] = (), *, again: bool = False) -> None:
+        super().__init__(project, again=again or bool(chosen))
+        subjects, wanted = Subjects(project), set(choose_stacks(project, chosen))
+        self.n_validated = 0
+        self.problems = {image: problem for image, problem in subjects.problems.items() if image in wanted}
+        self.series = {
+            subject: [Visit(self, image, visit) for visit, image in visits.items()]
+            for subject, visits in subjects.visits.items()
+            if len(visits) > 1 and wanted.intersection(visits.values())
+        }
+
+
 class KneesToRefine(CytomineKnees):
     """The chosen stacks, or else those whose nudges or edits have changed since their result was made.
 
@@ -168,6 +243,11 @@ class KneesToRefine(CytomineKnees):
     def read_scan(self, image: ImageRef) -> Scan:
         scan = self._stacks.read_scan(image)
         return replace(scan, volume=replace(scan.volume, affine=self._grid(image).affine))
+
+    def visits_of(self, image: ImageRef) -> Sequence[Visit]:
+        visits = Subjects(self._project).visits_with(image)
+        others = KneesToRefine(self._project, [int(other.key) for other in (image, *visits.values())])
+        return [Visit(self if other == image else others, other, name) for name, other in visits.items()]
 
     def _grid(self, image: ImageRef) -> Volume:
         return scan_from_bytes(self.read_file(image, LABELS_FILE), f"{image.name}/{LABELS_FILE}").volume

@@ -24,6 +24,7 @@ from cytomorph.workspace.folder.knee_checks import is_checked, is_pending, set_c
 from cytomorph.workspace.folder.knee_edits import gather_edits, laid_over
 from cytomorph.workspace.folder.knee_names import assign_folders
 from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source, completed
+from cytomorph.workspace.folder.knee_visits import find_visits
 from cytomorph.workspace.knees import (
     EDITS_FILE,
     KEPT_PREFIX,
@@ -35,6 +36,7 @@ from cytomorph.workspace.knees import (
     KneeStore,
     KneeSummary,
     Recipe,
+    Visit,
 )
 from cytomorph.workspace.protocols import ImageRef
 
@@ -264,6 +266,14 @@ class EarlierResult(_ResultFolders):
 
     def read_scan(self, image: ImageRef) -> Scan:
         return self._sources[image].read_scan()
+
+    def visits_of(self, image: ImageRef) -> Sequence[Visit]:
+        own, visits = Path(image.key).resolve(), []
+        for name, folder in (find_visits(own) or (own, {}))[1].items():
+            if (folder / STATE_FILE).exists():
+                store = self if folder == own else EarlierResult(folder)
+                visits.append(Visit(store, store.list()[0], name))
+        return visits
 
     def _amended(self, stored: Sequence[Nudge]) -> Sequence[Nudge]:
         return _merged(stored, self._added, self._withdrawn)
