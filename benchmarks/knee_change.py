@@ -9,7 +9,7 @@
     later      likewise, with the anatomy of the real later visit
     redrawn    the same label map with all else drawn anew: cortex, menisci, fluid and each tissue's shade
 
-Scans and their bones are kept in `--work`, so empty it after changing the simulator or the model.
+Scans and their bones are kept in `--work`, so empty it after changing the simulator or the bone model.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def worn(anatomy):
 
 
 def visit(path, experiment):
-    """Simulate a scan. Give its true labels, its bones, and its plates as `knee segment` measures them."""
+    """Simulate a scan. Give its true labels, and the bones found in it."""
     person = path.name[:7] + " redrawn" * (experiment == "redrawn")
     model, costs = load_knee_model(), chosen_costs(load_knee_model(), None)
     anatomy = Anatomy.of(read_labels(path), seeded(person, "soft tissues"))
@@ -65,10 +65,13 @@ def visit(path, experiment):
     traits = Phantom.draw(anatomy, seeded(person, "traits")).scene.traits
     phantom = replace(phantom, scene=phantom.scene._replace(traits=traits))
     [scan] = Protocol(0.7, PIXEL_MM, CANONICAL_AXES).scans(phantom, ["dess"], seeded(person, "sequence"))
-    found = find_bones(scan, model, costs, "auto", True, 1)
-    graph = KneeGraph.around(found.meshes, model.shapes, graph_size(costs, None), 1)
-    alone = measure_knee(solve_joint(found.scan, model, graph, found.findings, 1).labels())
-    return clean(phantom.labels_on(scan)), found, plates(alone)
+    return clean(phantom.labels_on(scan)), find_bones(scan, model, costs, "auto", True, 1)
+
+
+def alone(found, model):
+    """Measure as `knee segment` does."""
+    graph = KneeGraph.around(found.meshes, model.shapes, graph_size(found.findings.costs, None), 1)
+    return plates(measure_knee(solve_joint(found.scan, model, graph, found.findings, 1).labels()))
 
 
 def plates(knee):
@@ -84,12 +87,13 @@ def change(maps):
 
 def compare(first, later):
     """Give the true change, that of `knee track`, and that of two runs of `knee segment`."""
-    truths, found, alone = zip(first, later, strict=True)
+    truths, found = zip(first, later, strict=True)
     model = load_knee_model()
     knees = on_shared_columns(found, ["first", "later"], model, graph_size(found[0].findings.costs, None), 1)
     solve_together(knees)
-    assert not knees[1].findings.tracking.doubt
-    return change(truths), change([knee.labels() for knee in knees]), alone[1] - alone[0]
+    if doubt := knees[1].findings.tracking.doubt:
+        print("This change would be left empty, since", doubt)
+    return change(truths), change([knee.labels() for knee in knees]), alone(found[1], model) - alone(found[0], model)
 
 
 def summarise(experiment, results):

@@ -211,7 +211,13 @@ def _find_patella(parts: Mapping[int, _Part], meanings: Mapping[int, int]) -> di
     if len(patella) != 1:
         return {}
     found = {part.value: PATELLAR_CARTILAGE for part in clear if part.share_of(patella) > _CLEAR}
-    found |= {part.value: LESION_OF[PATELLA] for part in clear if part.share_of(patella) > _INSIDE}
+    # The patella is so thin that a lesion in it may lie as much on it as its cartilage does, but it is far smaller.
+    largest = max((parts[value].volume for value in found if parts[value].share_of(patella) <= _INSIDE), default=0)
+    found |= {
+        value: LESION_OF[PATELLA]
+        for value in found
+        if parts[value].share_of(patella) > _INSIDE or parts[value].volume < largest / 4
+    }
     return found | {patella[0]: PATELLA}
 
 

@@ -7,15 +7,16 @@ import numpy as np
 from cytomorph.arrays import FloatArray
 from cytomorph.errors import CytomorphError
 from cytomorph.knee.choices import Side
-from cytomorph.knee.labels import FEMUR, LONG_BONES, NAMES, TIBIA
+from cytomorph.knee.labels import FEMUR, LONG_BONES, TIBIA
 from cytomorph.knee.measuring.frames import Frame, find_frames
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.registration import MeanSurface, mean_surface
 
 # Millimetres from the middle of the condyles or the plateau. Shafts end wherever the scan does.
 _FITTED_HEIGHT = 25.0
-# The mean misfit of femur and tibia, in millimetres, beyond which they are another knee's.
-_OTHER_KNEE = 0.6
+# The mean misfit of femur and tibia, in millimetres, beyond which they are another knee's. In manual label maps,
+# visits years apart reach 0.27, and two people of the same size no less than 0.53.
+_OTHER_KNEE = 0.5
 
 
 class DifferentKneesError(CytomorphError):
@@ -42,7 +43,10 @@ def register_visits(
         If the sides or the bones' shapes differ.
     """
     if len(visits) == 1:
-        return {bone: MeanSurface(mesh, [np.eye(4)], [0.0]) for bone, mesh in visits[0].items()}
+        return {
+            bone: MeanSurface(mesh, [np.eye(4)], [0.0], np.zeros(len(mesh.vertices)))
+            for bone, mesh in visits[0].items()
+        }
     frames = [find_frames(bones[FEMUR], bones[TIBIA], side) for bones, side in zip(visits, sides, strict=True)]
     for name, own in zip(names, frames, strict=True):
         if own.side != frames[0].side:
@@ -64,9 +68,8 @@ def register_visits(
     if misfits.max() > _OTHER_KNEE:
         pair = " and ".join(names[index] for index in sorted((reference, int(misfits.argmax()))))
         raise DifferentKneesError(
-            f"{pair} do not show the same knee: {NAMES[FEMUR]} and {NAMES[TIBIA]} differ by {misfits.max():.2f} mm on "
-            f"average, and one knee's differ by under {_OTHER_KNEE}. Check that they belong to one person, and that "
-            "the bones were found rightly in each."
+            f"{pair} do not show the same knee: femur and tibia typically differ by {misfits.max():.2f} mm, and one "
+            f"knee's by under {_OTHER_KNEE}. Check that they are one person's, and that `knee segment` finds their bones."
         )
     return means
 

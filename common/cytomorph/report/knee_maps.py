@@ -10,6 +10,7 @@ from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -77,7 +78,7 @@ def change_figure(first: MeasuredKnee, later: MeasuredKnee) -> Figure:
         change = after.thickness * after.coverage - before.thickness * before.coverage
         rounds = round(4 * _CHANGE_BLUR_MM**2 / before.mesh.areas.mean())
         blurred = np.where(np.isnan(change), np.nan, before.mesh.smooth_values(np.nan_to_num(change), rounds))
-        is_shown = np.max([np.minimum(before.coverage, after.coverage), *before.regions.values()], axis=0)
+        is_shown = np.max([before.coverage, after.coverage, *before.regions.values()], axis=0)
         bones[value] = replace(
             before, thickness=blurred, coverage=is_shown, is_unseen=before.is_unseen | after.is_unseen
         )
@@ -93,7 +94,13 @@ def _figure(maps: Sequence[ThicknessMap], colours: Colormap, low: float, high: f
         axes = figure.add_axes((0.01 + end - width, 0.07, width - 0.02, 0.86))
         image = _draw(axes, flat, colours, low, high)
         axes.set(title=flat.title, xlabel="medial  \u2194  lateral", xticks=[], yticks=[], frame_on=False)
-    figure.colorbar(image, figure.add_axes((0.915, 0.2, 0.018, 0.6)), label=label, extend="both" if low else "max")
+    figure.colorbar(
+        image,
+        figure.add_axes((0.905, 0.2, 0.018, 0.6)),
+        label=label,
+        extend="both" if low else "max",
+        ticks=MaxNLocator(4),
+    )
     return figure
 
 

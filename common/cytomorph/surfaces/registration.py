@@ -26,12 +26,15 @@ class MeanSurface:
     poses
         For each measurement, the (4, 4) map that lays `mesh` on it.
     misfits
-        For each, the mean distance in millimetres from the one that gave the mesh.
+        For each, the median distance in millimetres from the one that gave the mesh.
+    spread
+        At each vertex, the millimetres between the innermost and the outermost measurement.
     """
 
     mesh: Mesh
     poses: list[FloatArray]
     misfits: list[float]
+    spread: FloatArray
 
 
 def mean_surface(
@@ -50,11 +53,12 @@ def mean_surface(
         distances, normals = _plane_distances(laid.vertices, other, tree)
         is_same = (np.abs(distances) < _FURTHEST) & (np.sum(normals * laid.normals, axis=1) > _LEAST_COSINE)
         poses.append(pose)
-        misfits.append(float(np.average(np.abs(distances).clip(0, _FURTHEST), weights=mesh.areas * fitted)))
-        offsets.append(distances * is_same)
+        misfits.append(float(np.quantile(np.abs(distances), 0.5, weights=mesh.areas * fitted, method="inverted_cdf")))
+        offsets.append(np.where(is_same, distances, np.nan))
     # Sorted, so that the order of the meshes does not even change the rounding.
-    mean = mesh.smooth_values(np.sort(offsets, axis=0).mean(axis=0), 1)
-    return MeanSurface(mesh.moved(mesh.vertices + mean[:, None] * mesh.normals), poses, misfits)
+    mean = mesh.smooth_values(np.sort(np.nan_to_num(offsets), axis=0).mean(axis=0), 1)
+    spread = np.nan_to_num(np.ptp(offsets, axis=0), nan=_FURTHEST)
+    return MeanSurface(mesh.moved(mesh.vertices + mean[:, None] * mesh.normals), poses, misfits, spread)
 
 
 def _register(points: FloatArray, surface: Mesh, tree: KDTree, pose: FloatArray) -> FloatArray:

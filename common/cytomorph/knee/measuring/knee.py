@@ -25,6 +25,7 @@ from cytomorph.knee.registration import register_visits
 from cytomorph.knee.sizes import doubts_about_size
 from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.mesh import Mesh
+from cytomorph.surfaces.registration import MeanSurface
 from cytomorph.surfaces.volume import Volume
 
 # Bones this close have lost the cartilage between them.
@@ -32,6 +33,8 @@ _BEARING_GAP_MM = 3.0
 _CONDYLE_TOP_MM = 20.0
 # In rings of vertices. A strip that only some visits cover is their disagreement about the rim, unless it is wider.
 _SLIVER_RINGS = 1
+# Where the bone itself differs this much, it was not there to be bare.
+_NEW_BONE_MM = 0.7
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,7 @@ def measure_visits(
     }
     for bone, frame in axes.items():
         measured, bearing = zip(*(visit[bone] for visit in visits), strict=True)
-        coverage = _ever_covered(meshes[bone], np.array([one.coverage for one in measured]))
+        coverage = _ever_covered(means[bone], np.array([one.coverage for one in measured]))
         regions = divide[bone](Surface(meshes[bone], coverage, np.any(bearing, axis=0)), frame)
         for one in measured:
             one.regions.update(regions)
@@ -176,10 +179,11 @@ def _measure_bone(labels: Volume, bone: int, mesh: Mesh, frame: Frame) -> Measur
     return MeasuredBone(mesh, frame, thickness, coverage, {}, voxels, feet, np.zeros(len(thickness), bool))
 
 
-def _ever_covered(mesh: Mesh, coverages: FloatArray) -> FloatArray:
-    """Join the visits' (n_visits, n_vertices) coverages, but for slivers along the rim."""
-    most, least = coverages.max(axis=0), coverages.min(axis=0)
-    is_wide = mesh.smooth_values((most - least <= 0.5) * 1.0, _SLIVER_RINGS) == 0
+def _ever_covered(bone: MeanSurface, coverages: FloatArray) -> FloatArray:
+    """Join the visits' (n_visits, n_vertices) coverages, but for slivers along the rim and for osteophytes."""
+    mesh, most, least = bone.mesh, coverages.max(axis=0), coverages.min(axis=0)
+    is_receded = (most - least > 0.5) & (bone.spread < _NEW_BONE_MM)
+    is_wide = mesh.smooth_values(~is_receded * 1.0, _SLIVER_RINGS) == 0
     return np.where(mesh.smooth_values(is_wide * 1.0, _SLIVER_RINGS + 1) > 0, most, least)
 
 
