@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from pydantic import Field
 
+from cytomorph import VotingCascade
 from cytomorph.jobs.settings import Settings
 from cytomorph.launch import legacy as entry
 from cytomorph.launch.commands import App, Command, Outcome
@@ -35,7 +36,7 @@ def choices(study, app, id):
     return {row[field["uri-print-attribute"]]: row["id"] for row in rows}
 
 
-def test_the_loop_through_both_apps(legacy, leaves, model, cytomorph, tmp_path):
+def test_the_loop_through_both_apps(legacy, leaves, cytomorph, tmp_path):
     study = legacy.new_study(leaves.files | {"broken.png": leaves.files["leaf0.png"]})
     cytomorph(legacy, "cytomine", "import", "--project", study.id, "--landmarks", leaves.write_csv(tmp_path / "in.csv"))
     terms = list(choices(study, BUILDER, "terms").values())
@@ -56,7 +57,13 @@ def test_the_loop_through_both_apps(legacy, leaves, model, cytomorph, tmp_path):
     assert (first.job["status"], first.process.returncode) == (SUCCEEDED, 1)
     assert "1 image failed. broken.png" in first.job["statusComment"]
     uploaded = [study.point("leaf6.png", name) for name in leaves.names]
-    direct = model.predict(leaves.pixels[6])
+    # Training also learns from the unmarked images, of which broken.png comes first.
+    unmarked = np.full((3, *leaves.points.shape[1:]), np.nan)
+    pixels, points = (
+        [*leaves.pixels[:6], leaves.pixels[0], *leaves.pixels[6:]],
+        [*leaves.points[:6], unmarked[0], *unmarked],
+    )
+    direct = VotingCascade("fast").fit(pixels, np.array(points)).predict(leaves.pixels[6])
     np.testing.assert_allclose([(point.x, point.y) for point in uploaded], direct.points, atol=0.001)
     assert float(study.properties(uploaded[0])["confidence"]) == pytest.approx(direct.confidence[0], abs=1e-4)
     assert list(choices(study, PREDICTOR, "model")) == [BUILDER]
