@@ -144,7 +144,10 @@ def test_a_second_tab_a_reload_a_changed_file_and_a_killed_process_lose_nothing(
         hand = LandmarkHand(one, SIZE)
         assert one.locator("#landmarks .corrected").count() == 2
 
+        stage = one.locator("#stage").bounding_box()
         file.write_text(theirs := file.read_text().replace("stalk", "petiole"))
+        one.wait_for_selector("#alarm")
+        assert one.locator("#stage").bounding_box() == stage
         hand.drag(leaves[0, 2], (30, 70))
         one.wait_for_selector("#saved[data-state=failed]")
         assert file.read_text() == theirs

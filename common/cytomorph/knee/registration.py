@@ -69,7 +69,7 @@ def register_visits(
         pair = " and ".join(names[index] for index in sorted((reference, int(misfits.argmax()))))
         raise DifferentKneesError(
             f"{pair} do not show the same knee: femur and tibia typically differ by {misfits.max():.2f} mm, and one "
-            f"knee's by under {_OTHER_KNEE}. Check that they are one person's, and that `knee segment` finds their bones."
+            f"knee's by under {_OTHER_KNEE}. Check that they are one person's, and that their bones are found."
         )
     return means
 
