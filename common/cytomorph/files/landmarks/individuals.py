@@ -6,16 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from cytomorph.dataset import Specimen
-from cytomorph.files.disk import read_file
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.grid import Row, text_rows, workbook_sheets
+from cytomorph.files.landmarks.grid import Row, read_rows
 from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.landmarks.numbers import GAPS
 from cytomorph.files.landmarks.table import LandmarkTable
 from cytomorph.files.landmarks.tables.headings import plain
 from cytomorph.files.landmarks.tables.rows import whole_number
-from cytomorph.files.landmarks.text import decode_text
-from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
 from cytomorph.files.names import some_of
 
 # By priority, for a table with more than two columns.
@@ -70,14 +67,7 @@ def _values(known: Sequence[tuple[int, Row]], column: int | None, source: str, w
 
 
 def _rows(path: Path) -> list[Row]:
-    content = read_file(path, MAX_LANDMARK_FILE_BYTES)
-    if content.startswith(b"PK\x03\x04"):
-        rows = max(workbook_sheets(content, str(path)).values(), key=len, default=[])
-    else:
-        text = decode_text(content)
-        lines = text.splitlines()
-        delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
-        rows = list(text_rows(text, delimiter, str(path)))
+    rows = read_rows(path)
     margin = min((next(index for index, cell in enumerate(row.cells) if cell) for row in rows), default=0)
     return [Row(row.line, row.cells[margin:]) for row in rows if any(row.cells[margin + 1 :])]
 
