@@ -1,7 +1,7 @@
 import pytest
 
 from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.individuals import read_individuals
+from cytomorph.files.landmarks.individuals import read_groups, read_individuals
 
 IMAGES = ["a left.jpg", "a right.jpg", "b.jpg", "c.jpg"]
 
@@ -36,3 +36,17 @@ def test_tables_as_people_save_them_give_the_same_individuals(tmp_path, text):
 def test_a_table_that_does_not_say_is_refused(tmp_path, text, message):
     with pytest.raises(LandmarkFileError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "individuals", "groups"),
+    [
+        ("image,Species\na.jpg,A. mellifera\nb.jpg,a. Mellifera\n", {}, {0: "A. mellifera", 1: "A. mellifera"}),
+        ("image,population,individual\na.jpg,Hill,7\nb.jpg,Vale,8\n", {0: "7", 1: "8"}, {0: "Hill", 1: "Vale"}),
+        ("a.jpg,Left\nb.jpg,Right\n", {0: "left", 1: "right"}, {0: "Left", 1: "Right"}),
+    ],
+    ids=["species", "both", "no headings"],
+)
+def test_species_are_compared_but_not_held_out_together(tmp_path, text, individuals, groups):
+    (path := tmp_path / "groups.csv").write_text(text)
+    assert (read_individuals(path, ["a.jpg", "b.jpg"]), read_groups(path, ["a.jpg", "b.jpg"])) == (individuals, groups)

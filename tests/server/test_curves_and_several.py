@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from cytomorph import Curve, Dataset, Origin, Specimen, read_landmarks, semilandmark_names, write_landmarks
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
+from cytomorph.workspace.cytomine.images import pixel_size
 from cytomorph.workspace.cytomine.workspaces import predicting_workspace
 from lab import Silent, blank_images, png
 from leaves import draw_tray
@@ -169,3 +170,10 @@ def test_a_request_finds_all_the_leaves_of_a_tray(current, leaves, model_file, a
     assert "6 points to proofread" in ask(study, "predict landmarks", keep_flagged="true")
     assert "more than one specimen" in study.home()
     assert "24 points to proofread" in ask(study, "predict landmarks", several="true")
+
+
+@pytest.mark.parametrize(
+    ("micrometres", "expected"), [(2.5, 0.0025), (25_400 / 72, None), (72 * 25_400, None), (None, None)]
+)
+def test_only_a_real_resolution_is_a_scale(micrometres, expected):
+    assert pixel_size({"physicalSizeX": micrometres, "physicalSizeY": micrometres}) == pytest.approx(expected)

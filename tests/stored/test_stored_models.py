@@ -28,6 +28,12 @@ def test_a_stored_model_still_gives_its_points(name):
     assert_allclose(prediction.radius, EXPECTED[name]["radius"], rtol=0.2)
 
 
+def test_a_stored_model_still_traces_its_curve():
+    prediction = load_model(HERE / "cascade-curve-1.model").predict(read_image(HERE / "leaf.png"))
+    assert_allclose(prediction.points, EXPECTED["cascade-curve-1.model"]["points"], atol=0.1)
+    assert_allclose(prediction.radius, EXPECTED["cascade-curve-1.model"]["radius"], rtol=0.2)
+
+
 def test_a_stored_knee_keeps_its_surfaces_and_its_nudge():
     knee, expected = load_knee(HERE / "knee-1.cytomorph"), EXPECTED["knee-1.cytomorph"]
     assert [(nudge.stroke, nudge.surface) for nudge in knee.nudges] == [("a", 2)]

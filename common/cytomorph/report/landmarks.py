@@ -101,7 +101,7 @@ class LandmarkReport:
             sections |= {"curve": curve, "curve_figure": figure_uri(figures.learning_curve(curve, scores.unit))}
         if self.procedure:
             sections |= self._validation(reference, scores, scales)
-        return sections | self._shape_agreement(np.where(np.isnan(self.points), np.nan, nearest), list(captions))
+        return sections | self._shape_agreement(np.where(np.isnan(self.points), np.nan, reference), list(captions))
 
     def _validation(self, reference: FloatArray, scores: Scores, scales: FloatArray) -> dict[str, Any]:
         shapes, curves = (as_complex(self.points), as_complex(reference)), find_curves(self.names)
@@ -123,6 +123,7 @@ class LandmarkReport:
         styles = [legend.get(self.groups[image] or "") for image in images.tolist()] if legend else []
         return {
             "legend": legend,
+            "has_curves": bool(find_curves(self.names)),
             "agreement": agreement,
             "magnification": magnification,
             "ellipses": figure_uri(ellipses),

@@ -25,15 +25,13 @@ from cytomorph.shapes.curves import CurveIndex, arc_shares, find_curves, sliders
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
 
 _RESOLUTION = 400
-# The edge runs between the straight lines that join the traced points and the tangents at them.
-_ROUNDING = 1 / 3
 # In radii: an end this near to a landmark in the mean shape lies on it, and the other stages miss by about this much.
 _ANCHORED, _EXPECTED_MISS = 0.025, 0.02
 # Points are taken for evenly resampled if their places along the curve vary by less than this share of a step.
 _STEADY = 0.05
 # In patch pixels: how far along the curve votes count.
 _VOTE_WIDTH = 2.0
-_SHARPNESS = 3
+_SHARPNESS = 6
 _MOST_STEPS, _LONGEST_STEP = 5, 0.05
 # A point is a stray if its kink exceeds this many radii, and this many times the usual one on top.
 _LEAST_KINK, _KINK_DEVIATIONS = 0.03, 3
@@ -226,11 +224,6 @@ def _edges(lines: Array, filled: Array, closed: bool) -> Array:
     before, after = np.roll(filled, 1, axis=1) - filled, np.roll(filled, -1, axis=1) - filled
     if not closed:
         before[:, 0], after[:, -1] = -after[:, 0], -before[:, -1]
-    directions = tangents(filled, closed=closed)
-    before, after = (
-        (1 - _ROUNDING) * step + _ROUNDING * sign * np.abs(step) * directions
-        for step, sign in ((before, -1), (after, 1))
-    )
     return np.stack([lines + before, lines, lines + after], axis=-1)
 
 

@@ -57,7 +57,9 @@ const offers = () =>
     const isNew = offered?.origin === "predicted" && `${offered.at}` !== `${at}`;
     return isNew && (origin === null || origin === "predicted") && !stage.isDragging ? [landmark] : [];
   });
-const isAwaitingClick = () => selected() !== null && (isArmed || !desk.specimen.points[selected()].origin);
+// Choosing a curve in the list chooses all of it, so a stray click must not move its first point.
+const isAwaitingClick = () =>
+  selected() !== null && ((isArmed && !curveOf(desk.specimen, selected())) || !desk.specimen.points[selected()].origin);
 const isUnusable = () => desk.specimen?.status === "unusable";
 const hasSeveral = () => desk.specimen?.specimens.length > 1;
 
@@ -128,7 +130,7 @@ function hint() {
   const curve = curveOf(specimen, selected());
   const drawing = mode === "tracing" ? "Draw" : "Hold Shift and draw";
   if (curve && !point.at) return `${gapReason(specimen, state)}${drawing} along ${curve.label}, or click its points.`;
-  if (curve || mode === "tracing") return `${drawing} to retrace a stretch. You can also drag the line, or one point.`;
+  if (curve || mode === "tracing") return `${drawing} to retrace a stretch, or drag it.`;
   if (point && !point.at)
     return `${gapReason(specimen, state)}Click where “${name}” is, or press Delete if it is absent.`;
   if (point && isArmed) return `Drag “${name}”, or click where it belongs.`;
