@@ -37,7 +37,7 @@ def nudge_off(knee, surface, nodes, stroke="a"):
     )
 
 
-@pytest.mark.parametrize(("surface", "nodes"), [(1, 6), (2, -8), (3, -7), (4, -9)])
+@pytest.mark.parametrize(("surface", "nodes"), [(1, 6), (2, -8), (3, -7), (4, -9), (5, -6), (6, -8)])
 def test_a_nudge_is_met_locally_and_can_be_withdrawn(knee, surface, nodes):
     before = knee.heights
     column, nudge = nudge_off(knee, surface, nodes)
@@ -85,7 +85,9 @@ def test_strokes_accumulate_whatever_their_names(result):
         EarlierResult(result, [], ["2"])
 
 
-@pytest.mark.parametrize("name", ["femur/faces", "contact/first", "costs/2", "femur/columns"])
+@pytest.mark.parametrize(
+    "name", ["femur/faces", "contact/first", "costs/2", "femur/columns", "patella/contact/second", "uncertainty/5"]
+)
 def test_a_damaged_state_is_refused(knee, name):
     meta, arrays = state_to_arrays(knee)
     for damaged in (arrays[name] + 10**7, arrays[name][None]):

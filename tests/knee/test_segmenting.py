@@ -1,28 +1,92 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import ndimage
 
 from cytomorph.cli import main
-from cytomorph.files.knee_models import load_knee, load_knee_model
+from cytomorph.files.knee_models import load_knee, load_knee_model, state_from_bytes, state_to_bytes
 from cytomorph.files.volumes import read_labels, write_volume
 from cytomorph.knee import plausibility
 from cytomorph.knee.atlas.outlines import MIRROR
 from cytomorph.knee.bones import place
-from cytomorph.knee.labels import FEMORAL_CARTILAGE, FEMUR, TIBIA, TIBIAL_CARTILAGE
-from cytomorph.knee.pipeline import segment_knee
+from cytomorph.knee.labels import FEMORAL_CARTILAGE, FEMUR, PATELLA, TIBIA, TIBIAL_CARTILAGE
+from cytomorph.knee.measuring import measure_knee
+from cytomorph.knee.measuring.assessment import KneeMap, assess
+from cytomorph.knee.nudges import Nudge, NudgeError
+from cytomorph.knee.pipeline import segment_knee, solve_joint
 from cytomorph.knee.preparing import NoKneeError, PreparedScan
-from cytomorph.knee.scoring import score_labels
+from cytomorph.knee.scoring import dice, score_labels
+from cytomorph.knee.segmentation import Findings
 from cytomorph.surfaces.volume import Volume
 from drawn_knees import drawn_knee
 from sample_volumes import random_volume
 
 
-def test_one_command_finds_all_without_extras_on_the_scans_grid(batch):
+def test_one_command_finds_all_six_structures_on_the_scans_grid(batch):
     truth, labels = drawn_knee(0, left=True).labels, read_labels(batch[1] / "out/knee/labels.nii.gz")
     assert_allclose(labels.affine, truth.affine, atol=1e-4)
-    scores = score_labels(labels, truth)
-    assert min(scores[FEMUR].dice, scores[TIBIA].dice) > 0.97
-    assert min(scores[FEMORAL_CARTILAGE].dice, scores[TIBIAL_CARTILAGE].dice) > 0.75
+    overlaps = [score.dice for score in score_labels(labels, truth).values()]
+    assert (np.array(overlaps) > [0.97, 0.85, 0.97, 0.82, 0.94, 0.8]).all(), overlaps
+
+
+def segmented_again(batch, values, costs="network"):
+    """Segment other intensities around the bones that were found in the batch's scan."""
+    first = load_knee(batch[1] / "out/knee/state.cytomorph")
+    scan = PreparedScan.of(Volume(values, first.has_data.affine))
+    return solve_joint(scan, load_knee_model(), first.graph, Findings("left", costs), 1)
+
+
+@pytest.mark.xfail(reason="The default model does worse on this flat, dark cartilage.", strict=True)
+def test_learned_costs_beat_gradients_on_a_scan_that_the_simulator_did_not_paint(batch):
+    truth = drawn_knee(0, left=True).labels.values
+    shades = np.array([0.75, 1.0, 0.4, 1.0, 0.4, 1.0, 0.4])[truth]
+    is_bone = truth % 2 == 1
+    shades[is_bone & ~ndimage.binary_erosion(is_bone, border_value=1)] = 0.1
+    values = np.abs(ndimage.gaussian_filter(shades, 0.4) + np.random.default_rng(0).normal(0, 0.03, truth.shape))
+    learned, gradient = (segmented_again(batch, values, costs).labels().values for costs in ("network", "gradient"))
+    for cartilage in (FEMORAL_CARTILAGE, TIBIAL_CARTILAGE):
+        least = max(dice(gradient == cartilage, truth == cartilage), 0.75)
+        assert dice(learned == cartilage, truth == cartilage) > least
+
+
+def test_a_hole_full_of_fluid_is_measured_as_denuded(batch):
+    drawn = drawn_knee(0, left=True)
+    femur, truth, values = measure_knee(drawn.labels).bones[FEMUR], drawn.labels.values.copy(), drawn.scan.values.copy()
+    centre = np.average(femur.mesh.vertices, 0, femur.regions["ccMF"])
+    hole = tuple(femur.voxels[np.linalg.norm(femur.mesh.vertices[femur.feet] - centre, axis=1) < 7.5].T)
+    truth[hole], values[hole] = 0, 2.2 * np.median(values[truth == FEMORAL_CARTILAGE])
+    true, found = (
+        measure_knee(labels).regions
+        for labels in (Volume(truth, drawn.labels.affine), segmented_again(batch, values).labels())
+    )
+    assert found["cMF"].denuded_percent == pytest.approx(true["cMF"].denuded_percent, rel=0.3)
+    assert found["cLF"].denuded_percent < 3
+
+
+def test_a_scan_that_hides_the_cartilage_gives_no_thickness_until_it_is_corrected(batch):
+    drawn = drawn_knee(0, left=True)
+    values = ndimage.gaussian_filter(drawn.scan.values.astype(float), 2.0)
+    found = segmented_again(batch, np.abs(values + np.random.default_rng(0).normal(0, 120, values.shape)))
+    found = state_from_bytes(state_to_bytes(found), "state")
+    [assessed] = assess([KneeMap(found.labels(), gaps=found.unseen)])
+    assert np.isnan(assessed.knee.regions["LT"].thickness)
+    assert "does not show clearly" in " ".join(assessed.warnings)
+    assert assessed.knee.bones[TIBIA].is_unseen.any()
+    before, column = found.unseen.areas.sum(), found.uncertainty[1].argmax()
+    found.nudge(Nudge("seen", TIBIAL_CARTILAGE, found.meshes()[TIBIAL_CARTILAGE].vertices[column]))
+    assert 15 < before - found.unseen.areas.sum() < 200
+
+
+def test_a_scan_without_a_patella_gives_the_other_structures():
+    drawn = drawn_knee(0, left=True)
+    behind = np.flatnonzero((drawn.labels.values == PATELLA).any(axis=(0, 1)))[-1]
+    box = np.s_[:, :, behind - 3 :]
+    found = segment_knee(drawn.scan.crop(box), load_knee_model())
+    assert found.graph.bones == [FEMUR, TIBIA]
+    assert any("patella is left out" in warning for warning in found.findings.warnings)
+    assert dice(found.labels().values == TIBIAL_CARTILAGE, drawn.labels.values[box] == TIBIAL_CARTILAGE) > 0.8
+    with pytest.raises(NudgeError, match="does not have"):
+        found.nudge(Nudge("a", PATELLA, [0, 0, 0]))
 
 
 def test_the_side_is_found_and_shafts_are_bare(batch):

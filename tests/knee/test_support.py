@@ -44,7 +44,7 @@ def intact(batch):
 
 
 def test_an_intact_scan_has_all_its_numbers(intact):
-    assert (intact["warnings"], len(numbers_of(intact))) == ("", 2 + 23 * 6)
+    assert (intact["warnings"], len(numbers_of(intact))) == ("", 3 + 24 * 6)
 
 
 def test_blank_slices_empty_their_plates_through_every_later_step(drawn, centre, intact):

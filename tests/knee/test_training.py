@@ -18,7 +18,7 @@ from cytomorph.knee.scoring import score_labels
 from cytomorph.knee.stored.model import model_from_arrays, model_to_arrays
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_scans import LabelledFolders
-from drawn_knees import drawn_knee, relabelled
+from drawn_knees import drawn_knee, drawn_labels, relabelled
 
 SMALL = TrainingSizes(
     vertices=1200,
@@ -51,27 +51,43 @@ def train(folder):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("training")
-    for seed, left in ((1, False), (2, True)):
-        save_pair(folder, seed, drawn_knee(seed, left=left).scan, drawn_knee(seed, left=left).labels)
+    for seed, left in ((1, False), (2, True), (3, False)):
+        drawn = drawn_knee(seed, left=left)
+        save_pair(folder, seed, drawn.scan, drawn.labels, patella=seed < 3)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TrainSettings, "sizes", SMALL)
         assert train(folder) == 0
     return load_knee_model(folder / "model")
 
 
-@pytest.mark.parametrize("costs", [None, "forest"])
+@pytest.mark.parametrize("costs", [None, "forest", "network"])
 def test_a_trained_model_segments_a_new_knee(model, costs):
     unseen = drawn_knee(0, left=True)
     knee = segment_knee(unseen.scan, model, costs=costs)
     assert (knee.findings.side, knee.findings.costs) == ("left", costs or "hierarchical")
     assert model.summary["left_knees"] == 1
-    overlaps = [score.dice for score in score_labels(knee.labels(), unseen.labels).values()][:4]
-    assert (np.array(overlaps) > [0.95, 0.7, 0.95, 0.7]).all()
+    overlaps = [score.dice for score in score_labels(knee.labels(), unseen.labels).values()]
+    assert (np.array(overlaps) > [0.95, 0.78, 0.95, 0.78, 0.9, 0.7]).all(), overlaps
+
+
+def test_label_maps_alone_train_a_model_even_without_a_patella(tmp_path, monkeypatch):
+    for seed in (1, 2):
+        write_volume(relabelled(drawn_labels(seed), {5: 0, 6: 0}), tmp_path / f"maps/{seed}.nii")
+    monkeypatch.setattr(TrainSettings, "sizes", SMALL)
+    assert (
+        main(["knee", "train", "--simulate", f"--labels={tmp_path}/maps", f"--model={tmp_path}/model", "--quiet"]) == 0
+    )
+    unseen = drawn_knee(0, left=True)
+    knee = segment_knee(unseen.scan, load_knee_model(tmp_path / "model"))
+    assert (knee.findings.costs, knee.graph.bones) == ("network", [1, 3])
+    assert score_labels(knee.labels(), unseen.labels)[2].dice > 0.7
 
 
 def test_every_array_of_a_model_is_checked(model):
     meta, arrays = model_to_arrays(model)
-    for name in [name for name in arrays if name.startswith("femur") and not name.split("/")[-2].isdigit()]:
+    for name in [
+        name for name in arrays if name.startswith(("patella", "network")) and not name.split("/")[-2].isdigit()
+    ] + ["femur/haar/boxes"]:
         with pytest.raises(ModelError, match="damaged"):
             model_from_arrays(meta, arrays | {name: arrays[name][None]})
     with pytest.raises(ModelError, match="Upgrade"):
@@ -101,7 +117,7 @@ def test_results_are_examples_with_the_scans_that_they_came_from(batch):
     examples = LabelledFolders(None, None, [batch[1] / "out"], include_unchecked=True)
     [image] = examples.list()
     assert (examples.read_scan(image).volume.values == drawn_knee(0, left=True).scan.values).all()
-    assert set(np.unique(examples.read_labels(image).values)) == {0, 1, 2, 3, 4}
+    assert set(np.unique(examples.read_labels(image).values)) == set(range(7))
 
 
 def test_closed_form_eigenvalues_are_those_of_lapack():

@@ -31,7 +31,7 @@ class TrainingSizes:
     network_columns, network_steps
         The columns that one bone's cartilage network learns from, and its steps of training.
     phantoms, column_steps
-        The simulated joints that a new column network learns from, and its steps. Tuning one takes a tenth of those.
+        The simulated joints that a new column network learns from, and its steps. Tuning takes a twentieth.
     """
 
     vertices: int = 8000
@@ -44,5 +44,5 @@ class TrainingSizes:
     forest_trees: int = 10
     network_columns: int = 200_000
     network_steps: int = 4000
-    phantoms: int = 84
-    column_steps: int = 3000
+    phantoms: int = 168
+    column_steps: int = 7000

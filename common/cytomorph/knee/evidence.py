@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.knee.atlas.shape import BoneShape
+from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
 from cytomorph.surfaces.mesh import Mesh
@@ -16,7 +17,8 @@ from cytomorph.surfaces.volume import Volume
 
 OUTSIDE, NO_SIGNAL, UNCLEAR = range(3)
 # A column whose thickness is expected to be off by more millimetres than this counts as not seen.
-UNCLEAR_MM = 0.45
+# Patellar cartilage is a third thicker than the others.
+UNCLEAR_MM = {FEMUR: 0.45, TIBIA: 0.45, PATELLA: 0.6}
 
 # Along a column, in millimetres from the bone: where an edge is looked for, and where cartilage and marrow lie.
 _EDGE_SPAN, _CARTILAGE_SPAN, _MARROW_SPAN, _STEP = (-2.5, 4.6), (0.0, 2.5), (-5.0, -1.5), 0.3
@@ -26,7 +28,7 @@ _FAINTEST_EDGE, _FAINTEST_SIGNAL = 0.2, 0.05
 _DARKEST_MARROW = 0.3
 # Whole scans have a few dull columns too.
 _NOTABLE_AREA_MM2 = 40.0
-_HIDDEN_MM = 3.0
+_HIDDEN_MM, _JOINT_SPACE_MM = 3.0, 10.0
 # A person who corrects a surface has seen it this far around.
 _VOUCHED_MM = 4.0
 
@@ -89,6 +91,19 @@ def find_gaps(scan: PreparedScan, bones: Mapping[int, Mesh], joints: Mapping[int
         causes = np.where(is_outside, OUTSIDE, NO_SIGNAL)
         patches = Gaps(points, bones[bone].areas[joints[bone]], np.full(len(points), bone), causes)
         parts.append(patches.only(is_outside | is_dull))
+    return _across_the_joint(Gaps.joined(parts), bones, joints)
+
+
+def _across_the_joint(gaps: Gaps, bones: Mapping[int, Mesh], joints: Mapping[int, BoolArray]) -> Gaps:
+    """Add what faces a void. The void hides that cartilage's surface, even where the bone below it still shows."""
+    parts = [gaps]
+    for bone, mesh in bones.items():
+        voids = gaps.only((gaps.causes == NO_SIGNAL) & (gaps.bones != bone))
+        if voids.areas.sum() > _NOTABLE_AREA_MM2:
+            count, known = len(mesh.vertices), KDTree(gaps.points[gaps.bones == bone])
+            is_facing = KDTree(voids.points).query(mesh.vertices)[0] < _JOINT_SPACE_MM
+            is_new = joints[bone] & is_facing & (known.query(mesh.vertices)[0] > 0)
+            parts.append(Gaps(mesh.vertices, mesh.areas, np.full(count, bone), np.full(count, NO_SIGNAL)).only(is_new))
     return Gaps.joined(parts)
 
 
@@ -102,7 +117,9 @@ def on_joint(shape: BoneShape, uncertainty: FloatArray) -> FloatArray:
 def unclear_gaps(bone: int, mesh: Mesh, uncertainty: FloatArray, corrected: BoolArray) -> Gaps:
     """Give the columns on which the scan leaves the cartilage open, unless a person has corrected it near them."""
     count = len(uncertainty)
-    gaps = Gaps(mesh.vertices, mesh.areas, np.full(count, bone), np.full(count, UNCLEAR)).only(uncertainty > UNCLEAR_MM)
+    gaps = Gaps(mesh.vertices, mesh.areas, np.full(count, bone), np.full(count, UNCLEAR)).only(
+        uncertainty > UNCLEAR_MM[bone]
+    )
     return gaps.only(KDTree(mesh.vertices[corrected]).query(gaps.points)[0] > _VOUCHED_MM)
 
 

@@ -19,7 +19,9 @@ _CLEAR_SIDE = 1.1
 # Shares of the joint surface outside the scan.
 _CUT_OFF, _MOSTLY_MISSING = 0.01, 0.6
 _WIDEST_JOINT = 12.0
-_NO_PATELLA_SUPPORT, _WIDEST_PATELLAR_JOINT, _DEEPEST_OVERLAP = 0.07, 16.0, 2.5
+# As a share of the femur's support, which says how well bones show in this scan.
+_NO_PATELLA_SUPPORT = 0.35
+_WIDEST_PATELLAR_JOINT, _DEEPEST_OVERLAP = 16.0, 2.5
 
 
 def fits_poorly(placement: Placement) -> bool:
@@ -55,9 +57,10 @@ def why_no_patella(scan: PreparedScan, patella: BoneFit, femur: BoneFit) -> str 
     bone, points = femur.mesh, patella.mesh.vertices
     distances, nearest = KDTree(bone.vertices).query(points)
     heights = np.copysign(distances, np.sum((points - bone.vertices[nearest]) * bone.normals[nearest], axis=1))
-    if _missing(scan, patella) > _MOSTLY_MISSING:
+    if 1 - scan.sees(points).mean() > _MOSTLY_MISSING:
         return "The patella is left out, as most of it lies outside the scan."
-    if patella.support < _NO_PATELLA_SUPPORT or not -_DEEPEST_OVERLAP < heights.min() < _WIDEST_PATELLAR_JOINT:
+    is_in_place = -_DEEPEST_OVERLAP < heights.min() < _WIDEST_PATELLAR_JOINT
+    if patella.support < _NO_PATELLA_SUPPORT * femur.support or not is_in_place:
         return "The patella is left out, as none was found in front of the femur."
     return None
 

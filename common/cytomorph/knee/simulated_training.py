@@ -11,13 +11,14 @@ from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.choices import Contrast, TrainingSizes
 from cytomorph.knee.examples import Example
 from cytomorph.knee.graphs import GraphSize, KneeGraph, gaps_between
+from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA
 from cytomorph.knee.learned.column_training import READ_DEPTHS, LabelledColumns, TrainingKnee, fit_network, true_depths
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
 from cytomorph.knee.schedule import Schedule
 from cytomorph.knee.simulation.anatomy import Anatomy
-from cytomorph.knee.simulation.contrasts import draw_tissues
+from cytomorph.knee.simulation.contrasts import at_later_echo, draw_tissues, with_deep_zone
 from cytomorph.knee.simulation.phantom import Phantom
 from cytomorph.knee.simulation.scanner import Protocol
 from cytomorph.knee.training import BoneStudy, fit_bones, mean_shapes
@@ -31,7 +32,10 @@ _NAMED_CONTRASTS: tuple[Contrast, ...] = ("dess", "dess", "dess", "pd-fat-suppre
 _RANDOM: tuple[Contrast, ...] = ("random",)
 _CONTRASTS = 16 * _RANDOM + _NAMED_CONTRASTS
 _WHOLE_PHANTOMS, _CONTRASTS_EACH = 2, 3
-_WORN_SHARE = 0.7
+_WORN_SHARE, _MORE_DEFECTS = 0.7, 14
+_LATE_ECHO_SHARE = 0.18
+# How dark deep cartilage is differs from place to place, and it is darker on the tibia than on the femur.
+_DEEP_ZONE_STRENGTHS = {FEMUR: (0.1, 1.1), TIBIA: (0.6, 1.5), PATELLA: (0.4, 1.3)}
 # Sagittal, coronal and axial slices, and how often each is taken.
 _AXES = (CANONICAL_AXES, CANONICAL_AXES[:, [2, 1, 0]], CANONICAL_AXES[:, [1, 2, 0]])
 _AXES_CHANCES = (0.76, 0.16, 0.08)
@@ -97,14 +101,19 @@ def _whole_scans(
 
 def _joints(knee: _Knee, shapes: Sequence[BoneShape], count: int, random: np.random.Generator) -> list[TrainingKnee]:
     graph = KneeGraph.around([mesh.smoothed(6) for mesh in knee.meshes], shapes, _COLUMNS, 1)
-    return [_joint(knee.anatomy, graph, shapes[: len(knee.meshes)], random) for _ in range(count)]
+    shapes = shapes[: len(knee.meshes)]
+    # Defects are what matters most, and would otherwise be too rare to be learned.
+    return [
+        _joint(knee.anatomy, graph, shapes, random, more_defects=_MORE_DEFECTS * (2 * turn >= count))
+        for turn in range(count)
+    ]
 
 
 def _joint(
-    anatomy: Anatomy, graph: KneeGraph, shapes: Sequence[BoneShape], random: np.random.Generator
+    anatomy: Anatomy, graph: KneeGraph, shapes: Sequence[BoneShape], random: np.random.Generator, *, more_defects: int
 ) -> TrainingKnee:
     """Paint a phantom around its cartilage only, and read each tissue on columns that start a little off the bone."""
-    phantom = Phantom.draw(anatomy, random, worn=random.random() < _WORN_SHARE)
+    phantom = Phantom.draw(anatomy, random, worn=random.random() < _WORN_SHARE, more_defects=more_defects)
     protocol = _draw_protocol(0.33, random)
     bias, roughness = random.normal(0.1, 0.2), random.uniform(0.15, 0.6)
     columns = [
@@ -131,9 +140,12 @@ def _joint(
     return TrainingKnee(bones, shapes, grid.spacing, _draw_contrast)
 
 
-def _draw_contrast(random: np.random.Generator) -> tuple[FloatArray, float]:
+def _draw_contrast(bone: int, random: np.random.Generator) -> tuple[FloatArray, float]:
     tissues, noise = draw_tissues(_CONTRASTS[random.integers(len(_CONTRASTS))], random)
-    return np.array(tissues, np.float32) / 255, noise
+    if random.random() < _LATE_ECHO_SHARE:
+        tissues, noise = at_later_echo(tissues, noise, random)
+    local = with_deep_zone(tissues, random.uniform(*_DEEP_ZONE_STRENGTHS[bone]))
+    return np.array([with_deep_zone(tissues, 0.8), local], np.float32) / 255, noise
 
 
 def _waves(mesh: Mesh, random: np.random.Generator) -> FloatArray:

@@ -35,6 +35,9 @@ LAYER_SHAPES = (
     (_WIDTH + 1, 2 * len(DEPTHS) + 1),
 )
 WIDEST_GAP = 12.0
+# Where fluid outshines cartilage this many times, the echo is so late that the deep zone has no signal left. The
+# network then takes what remains for thin cartilage, and is too sure of it.
+_BRIGHTEST_FLUID, _HIDDEN_MM = np.array(4.5), 0.6
 _CARTILAGE_DEPTHS = (DEPTHS > 0.5) & (DEPTHS < 2.0)
 _MARROW_DEPTHS = DEPTHS < -2.0
 _QUANTILES = np.array([0.05, 0.25, 0.75, 0.95, 0.995])
@@ -96,6 +99,7 @@ class ScanContrast(NamedTuple):
 
     level: float
     features: FloatArray
+    hides_deep_cartilage: bool
 
     @classmethod
     def of(cls, intensities: FloatArray, spacing: FloatArray) -> Self:
@@ -112,7 +116,9 @@ class ScanContrast(NamedTuple):
             brightest[ranks[1:]] - 1,
             np.log([30 * noise + 0.1, spacing.max(), 2.5 * spacing.min()]),
         ]
-        return cls(level, np.concatenate(features, dtype=np.float32))
+        return cls(
+            level, np.concatenate(features, dtype=np.float32), brightest[ranks[-1]] > _compressed(_BRIGHTEST_FLUID)
+        )
 
 
 def _compressed(intensities: FloatArray) -> FloatArray:
@@ -146,25 +152,31 @@ class Posterior:
         The chance that each surface lies at each depth; for the cartilage, given that there is any.
     covered_logit
         The log odds that there is.
+    hidden
+        Millimetres of cartilage that the scan's contrast may hide altogether.
     """
 
     bone: FloatArray
     cartilage: FloatArray
     covered_logit: FloatArray
+    hidden: float = 0.0
 
     @classmethod
-    def of(cls, logits: FloatArray) -> Self:
+    def of(cls, logits: FloatArray, hidden: float = 0.0) -> Self:
         bone, cartilage = np.hsplit(logits[:, :-1], 2)
-        return cls(softmax(bone, axis=1), softmax(cartilage, axis=1), logits[:, -1])
+        return cls(softmax(bone, axis=1), softmax(cartilage, axis=1), logits[:, -1], hidden)
 
     @property
     def uncertainty(self) -> FloatArray:
         """The error to expect in each column's thickness, in millimetres."""
         inner, outer = self.bone @ DEPTHS, self.cartilage @ DEPTHS
-        variance = self.bone @ DEPTHS**2 - inner**2 + self.cartilage @ DEPTHS**2 - outer**2
-        # Sharing a depth between two steps adds this much to the two variances.
-        spread, covered = np.sqrt((variance - STEP**2 / 3).clip(0)), expit(self.covered_logit)
-        return np.sqrt(2 / np.pi) * covered * spread + np.minimum(covered, 1 - covered) * (outer - inner).clip(0)
+        spreads = [
+            np.sum(chances * np.abs(DEPTHS - mean[:, None]), axis=1)
+            for chances, mean in ((self.bone, inner), (self.cartilage, outer))
+        ]
+        covered = expit(self.covered_logit)
+        error = covered * np.hypot(*spreads) + np.minimum(covered, 1 - covered) * (outer - inner).clip(0)
+        return np.hypot(error, self.hidden)
 
 
 def predict(
@@ -175,11 +187,11 @@ def predict(
     joint = [shape.joint[shape.zone] & _is_in_view(one) for shape, one in zip(shapes, profiles, strict=True)]
     usual = np.concatenate([values[chosen] for values, chosen in zip(intensities, joint, strict=True)])
     contrast = ScanContrast.of(usual if len(usual) else intensities[0], profiles[0].scan.volume.spacing)
-    posteriors = []
+    posteriors, hidden = [], _HIDDEN_MM * contrast.hides_deep_cartilage
     for shape, columns, values, distances in zip(shapes, profiles, intensities, gaps, strict=True):
         zone = Zone.of(shape)
         inputs = network_inputs(values, distances, columns.blur, zone.features, contrast)
-        posteriors.append(Posterior.of(residual.logits(layers, inputs, Rings(zone.rings))))
+        posteriors.append(Posterior.of(residual.logits(layers, inputs, Rings(zone.rings)), hidden))
     return posteriors
 
 

@@ -38,7 +38,8 @@ _TRUTH_DEPTHS = np.arange(-3.3, 7.8, 0.1, dtype=np.float32)
 _THINNEST = 0.3
 _BATCHES, _PATCHES, _PATCH_COLUMNS, _CONTRAST_COLUMNS = 3, 3, 176, 160
 _FIRST_RATE, _TUNING_RATE = 0.02, 0.003
-_COVERAGE_WEIGHT = 2.0
+_COVERAGE_WEIGHT = 3.0
+_OPEN_JOINT_SHARE = 0.15
 
 
 class LabelledColumns(NamedTuple):
@@ -72,12 +73,15 @@ def true_depths(profiles: Profiles, bone: int, labels_at: Callable[[FloatArray],
 
 @dataclass(frozen=True)
 class TrainingKnee:
-    """`draw_contrast` gives each channel's signal and the level of the noise."""
+    """The labelled columns of each bone.
+
+    For a bone, `draw_contrast` gives each channel's signal in the whole joint and in one patch, and the noise's level.
+    """
 
     bones: Sequence[LabelledColumns]
     shapes: Sequence[BoneShape]
     spacing: FloatArray
-    draw_contrast: Callable[[np.random.Generator], tuple[FloatArray, float]]
+    draw_contrast: Callable[[int, np.random.Generator], tuple[FloatArray, float]]
 
     @classmethod
     def of_scan(
@@ -94,7 +98,7 @@ class TrainingKnee:
             truth = true_depths(columns, shape.bone, labels_at)
             truth[~columns.is_seen[:, columns.columns.base]] = np.nan
             bones.append(LabelledColumns(values[..., None], np.zeros_like(values), distances, columns.blur, truth))
-        return cls(bones, shapes, profiles[0].scan.volume.spacing, lambda _: (np.ones(1, np.float32), 0.0))
+        return cls(bones, shapes, profiles[0].scan.volume.spacing, lambda *_: (np.ones((2, 1), np.float32), 0.0))
 
     @cached_property
     def sample(self) -> tuple[Array, Array, FloatArray]:
@@ -149,11 +153,11 @@ def _patch(
     distances = np.square(zone.places - zone.places[random.integers(len(zone.places))]).sum(axis=1)
     chosen = np.sort(np.argpartition(distances, min(_PATCH_COLUMNS, len(distances) - 1))[:_PATCH_COLUMNS])
     shift = random.choice(len(_SHIFT_CHANCES), p=_SHIFT_CHANCES) - _MOST_SHIFT
-    signals, noise_level = knee.draw_contrast(random)
+    (usual, local), noise_level = knee.draw_contrast(knee.shapes[index].bone, random)
     waves, phases = random.normal(0, 0.03, (3, 3)), random.uniform(0, 2 * np.pi, 3)
     shading, gamma = random.uniform(0, 0.28), np.float32(np.exp(random.normal(0, 0.08)))
 
-    def scanned(channels: Array, noise: Array, places: FloatArray, shift: int) -> FloatArray:
+    def scanned(channels: Array, noise: Array, places: FloatArray, signals: FloatArray, shift: int) -> FloatArray:
         window = slice(_MOST_SHIFT + shift, _MOST_SHIFT + shift + len(DEPTHS))
         gains = np.exp(shading * np.sin(places @ waves + phases).sum(axis=1, keepdims=True)).astype(np.float32)
         signal = (
@@ -164,10 +168,14 @@ def _patch(
         spread = np.float32(noise_level * random.choice([-1, 1])) * (0.65 + 0.35 * signal / (mean + 1e-9))
         return np.abs(mean + spread * noise[:, window].astype(np.float32)) ** gamma
 
-    contrast = ScanContrast.of(scanned(*knee.sample, round(shift * random.random())), knee.spacing)
-    intensities = scanned(bone.channels[chosen], bone.noise[chosen], zone.places[chosen], shift)
-    gaps = bone.gaps[chosen] - STEP * shift + random.normal(0, 0.3)
-    inputs = network_inputs(intensities, gaps, bone.blurs[chosen], zone.features[chosen], contrast)
+    # Exact voxel sizes would tell the network which knee this is.
+    jitter = np.exp(random.normal(0, 0.12, 3))
+    contrast = ScanContrast.of(scanned(*knee.sample, usual, round(shift * random.random())), knee.spacing * jitter)
+    intensities = scanned(bone.channels[chosen], bone.noise[chosen], zone.places[chosen], local, shift)
+    gaps = bone.gaps[chosen] - 1.5 * STEP * shift + random.normal(0, 0.4)
+    # A patella that rides high, say, faces no cartilage.
+    gaps += random.exponential(4) * (random.random() < _OPEN_JOINT_SHARE)
+    inputs = network_inputs(intensities, gaps, bone.blurs[chosen] * jitter[0], zone.features[chosen], contrast)
     # A column stands in for its neighbours outside the patch.
     numbers, own = np.full(len(distances), -1), np.arange(len(chosen))
     numbers[chosen] = own

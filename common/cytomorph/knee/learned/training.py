@@ -35,7 +35,7 @@ from cytomorph.knee.schedule import Schedule
 from cytomorph.surfaces.volume import Volume
 
 _MOST_IN_A_HALF = 24
-_TUNING_DIVISOR = 10
+_TUNING_DIVISOR = 20
 
 Item = TypeVar("Item")
 

@@ -30,7 +30,15 @@ class Phantom:
     poses: tuple[FloatArray, ...]
 
     @classmethod
-    def draw(cls, anatomy: Anatomy, rng: np.random.Generator, *, mirror: bool = False, worn: bool = False) -> Self:
+    def draw(
+        cls,
+        anatomy: Anatomy,
+        rng: np.random.Generator,
+        *,
+        mirror: bool = False,
+        worn: bool = False,
+        more_defects: int = 0,
+    ) -> Self:
         """A `worn` knee has another size, thinner or thicker cartilage with defects, and narrower joints."""
         turn = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * _MAX_TURN_DEGREES, degrees=True).as_matrix()
         pose = np.eye(4)
@@ -41,7 +49,9 @@ class Phantom:
         grids = [own @ solid.affine for own, solid in zip(poses, anatomy.solids, strict=True)]
         mappings = [np.linalg.inv(grid) for grid in (*grids, pose @ anatomy.layout.affine)]
         mappings += [_noise_mapping(cell, rng) for cell in _NOISE_CELLS_MM]
-        defects = _draw_defects(anatomy, poses, int(rng.integers(_MOST_DEFECTS + 1)) if worn else 0, rng)
+        defects = _draw_defects(
+            anatomy, poses, more_defects + (int(rng.integers(_MOST_DEFECTS + 1)) if worn else 0), rng
+        )
         solids, noise = tuple(solid.values for solid in anatomy.solids), noise_tile(TILE_SIZE, N_NOISES, rng)
         return cls(Scene(solids, anatomy.layout.values, noise, np.array(mappings), defects, traits), poses)
 
