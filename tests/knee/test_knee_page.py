@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -118,7 +117,7 @@ def test_a_batch_is_looked_at_corrected_and_checked(visit, result, tmp_path):
     page.keyboard.press("Enter")
     shows(page, "#title", "result")
     shows(page, "#count", "1 of 2 knees checked")
-    server.send_signal(signal.SIGINT)
+    server.terminate()  # As Ctrl-C does, which a background job would ignore.
     assert server.wait(PATIENCE / 1000) == 0
     assert (is_checked(first), is_pending(first), is_checked(result)) == (True, False, False)
     assert load_knee(first / "state.cytomorph").nudges == stored_nudges(first)
@@ -158,6 +157,6 @@ def test_no_stroke_is_lost_to_a_reload_a_second_tab_a_kill_or_another_program(vi
     shows(page, "#notice", "Another program has changed labels.nii.gz")
     page.keyboard.press("Control+z")
     shows(page, "#stroke-count", "2 strokes")
-    server.send_signal(signal.SIGINT)
+    server.terminate()  # As Ctrl-C does, which a background job would ignore.
     assert server.wait(PATIENCE / 1000) == 1
     assert (result / "labels.nii.gz").read_bytes() == theirs
