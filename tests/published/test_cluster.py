@@ -48,14 +48,15 @@ def annotated(leaves, progress=None):
 
 
 class Killer(Unheard):
-    """Kills one of the cluster's workers while it has trials of the first round to do."""
+    """Kills one of the cluster's workers while it has trials of the first round to do, or holds their results."""
 
     def __init__(self, cluster):
         self.cluster, self.has_killed = cluster, False
 
     def update(self, step, fraction):
         if step.startswith("Round 1") and fraction > 0.03 and not self.has_killed:
-            busy = [worker.name for worker in list(self.cluster.scheduler.workers.values()) if worker.processing]
+            workers = list(self.cluster.scheduler.workers.values())
+            busy = [one.name for one in workers if one.processing] or [one.name for one in workers if one.has_what]
             if busy:
                 os.kill(self.cluster.workers[busy[0]].pid, signal.SIGKILL)
                 self.has_killed = True

@@ -74,7 +74,7 @@ def _result(task: "Future[Any]", scheduler: str, progress: Progress) -> Any:
     had_workers = True
     while not task.done():
         try:
-            task.result(timeout=_WORKER_CHECK_SECONDS)
+            return task.result(timeout=_WORKER_CHECK_SECONDS)
         except TimeoutError:
             has_workers = bool(task.client.nthreads())
             if had_workers and not has_workers:
