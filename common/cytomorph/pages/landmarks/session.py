@@ -119,7 +119,9 @@ class Session:
         # Nor does it keep the place of a false specimen, which the next model may find again.
         if isinstance(edit, Unusable) and edit.unusable and (specimen := edit.specimen(work)).is_digitised:
             points = zip(specimen.points.tolist(), specimen.present, strict=True)
-            self.store.memory.rejected[edit.key(work)] = [at if is_present else None for at, is_present in points]
+            self.store.memory.rejected[edit.key(work)] = [
+                tuple(at) if is_present else None for at, is_present in points
+            ]
 
     def _save(self, work: Work) -> None:
         memory, earlier = self.store.memory, self.store.memory.approved
