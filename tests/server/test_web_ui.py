@@ -88,6 +88,7 @@ def correct_and_validate(person):
     viewer.page.keyboard.press("Alt+c")
     picture(viewer.page, "review")
     place = (moved.x + 6, moved.y - 4)
+    viewer.pan_to(moved.x, moved.y)  # It may lie under a panel.
     viewer.drag((moved.x, moved.y), place)
     assert (viewer.writes, viewer.errors(), viewer.drawn()) == ([("PUT", 200)], [], drawn)
 
