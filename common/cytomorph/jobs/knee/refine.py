@@ -43,6 +43,8 @@ def refine(workspace: KneeWorkspace, settings: RefineSettings, *, strict: bool =
         return SolvedVisit(visit, scan, knee, summary)
 
     def refine_one(image: ImageRef, n_jobs: int) -> KneeSummary:
+        if image in refined:
+            return refined[image]
         own = solved(Visit(workspace.knees, image), strict=strict)
         if not own.knee.findings.tracking:
             return store([own], progress, n_jobs)[image]
