@@ -14,7 +14,7 @@ import numpy as np
 
 from cytomorph import VotingCascade, load_model, read_landmarks, save_model
 from cytomorph.shapes.pose import as_complex, as_pairs
-from cytomorph.shapes.statistics import compare_shapes
+from cytomorph.shapes.validation import compare_shapes
 from landmark_sets import MILLIMETRES_PER_PIXEL, load_split
 from landmark_trust import predict_all
 

@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 
 from cytomorph import VotingCascade, load_model, save_model
-from cytomorph.landmarks.flagging import LOST
+from cytomorph.landmarks.confidence import LOST
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import as_complex
-from cytomorph.shapes.statistics import compare_shapes
+from cytomorph.shapes.validation import compare_shapes
 from landmark_sets import describe_errors, load_split
 
 SETS = ("fly-wings", "pinned-butterflies", "cephalograms", "trilobites")

@@ -16,7 +16,6 @@ from cytomorph import VotingCascade, load_model
 from cytomorph.files.choices import LandmarkInput
 from cytomorph.files.landmarks import read_landmarks
 from cytomorph.jobs.demo.wings import NAMES
-from cytomorph.jobs.landmarks.footprint import model_bytes
 from cytomorph.workspace.folder import FolderImages, folder_workspace
 from sample_files import COCO, DLIB, TPS, WIDE, dicom_bytes, pillow_bytes, tiff_bytes
 
@@ -267,7 +266,7 @@ def test_a_large_training_says_so_before_it_starts(run, monkeypatch, n_landmarks
 
 def test_the_size_of_a_model_is_foreseen(study):
     model = load_model(study.model)
-    assert 0.5 < model_bytes(model.settings_, len(model.names_)) / Path(study.model).stat().st_size < 2
+    assert 0.5 < model.expected_bytes(len(model.names_)) / Path(study.model).stat().st_size < 2
 
 
 def test_an_interrupted_prediction_resumes(run, study, monkeypatch):

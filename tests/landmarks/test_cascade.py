@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cytomorph.errors import ModelError, TrainingDataError
-from cytomorph.landmarks.cascade import VotingCascade, patch, sampling
+from cytomorph.landmarks.cascade import VotingCascade, augmentation, patch
 from cytomorph.landmarks.cascade.settings import VoterSettings
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose
@@ -77,7 +77,7 @@ def test_intact_landmarks_keep_their_points_even_on_a_blurred_image(model):
 
 
 def test_neither_workers_nor_memory_batches_change_the_model(model, monkeypatch):
-    monkeypatch.setattr(sampling, "_BATCH_BYTES", 15e6)
+    monkeypatch.setattr(augmentation, "_BATCH_BYTES", 15e6)
     assert_same_model(VotingCascade("fast").fit(*TRAINING, n_jobs=1), model)
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from cytomorph.landmarks.active_learning import labelling_order
 from cytomorph.landmarks.cascade import VotingCascade, patch
-from cytomorph.landmarks.cascade.warping import cut_warped, draw_warps, warp_at
+from cytomorph.landmarks.cascade.augmentation import cut_warped, draw_warps, warp_at
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.teaching import teaching_order
 from cytomorph.shapes.pose import as_pairs
 from leaves import OUTLINE, draw_leaves
 
@@ -91,6 +91,6 @@ def test_doubtful_images_teach_most_but_not_twice():
     shapes, scores = [OUTLINE, odd, 2j * odd + 5, other, OUTLINE], [0.9, 0.1, 0.2, 0.3, 0.8]
     ones = np.ones(6)
     predictions = [Prediction(as_pairs(shape), ones, ones, score) for shape, score in zip(shapes, scores, strict=True)]
-    assert teaching_order(predictions)[:2] == [1, 3]
-    assert sorted(teaching_order(predictions)) == list(range(5))
-    assert teaching_order([]) == []
+    assert labelling_order(predictions)[:2] == [1, 3]
+    assert sorted(labelling_order(predictions)) == list(range(5))
+    assert labelling_order([]) == []

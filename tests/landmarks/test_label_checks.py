@@ -3,8 +3,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from cytomorph.landmarks.coordinate_checks import find_upside_down, looks_both_ways, specimen_poses
 from cytomorph.landmarks.label_checks import Slip, find_slips
-from cytomorph.landmarks.upside_down import find_upside_down, looks_both_ways, specimen_poses
 from cytomorph.shapes.pose import Pose, as_pairs
 from leaves import draw_leaves
 

@@ -6,7 +6,7 @@ from cytomorph.landmarks.prediction import Prediction
 from cytomorph.report.landmarks import LandmarkReport
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.procrustes import align_shapes
-from cytomorph.shapes.statistics import principal_scores
+from cytomorph.shapes.validation import principal_scores
 
 
 def page(points, reference=None):

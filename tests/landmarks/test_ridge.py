@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cytomorph.landmarks.cascade.correcting import corrections, fit_corrections
-from cytomorph.landmarks.cascade.ridge import fit_ridge, pool
+from cytomorph.landmarks.cascade.ridge import corrections, fit_corrections, fit_ridge, pool
 
 PLACES = np.arange(64) - 32
 

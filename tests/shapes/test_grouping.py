@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from cytomorph.shapes.grouping import group_by_shape
-from cytomorph.shapes.several import number_specimens, reading_order
+from cytomorph.shapes.several import group_by_shape, number_specimens, reading_order
 from leaves import OUTLINE
 
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose
 from cytomorph.shapes.procrustes import align_shapes, procrustes_distances
-from cytomorph.shapes.statistics import compare_shapes
+from cytomorph.shapes.validation import compare_shapes
 
 
 def complex_noise(rng, *shape):
@@ -26,7 +26,7 @@ def test_a_pose_is_recovered_and_undone(rng, mirrored):
     shape, pose = complex_noise(rng, 6), random_pose(rng, mirrored)
     fitted = Pose(1, 0j, mirrored).refitted(shape, pose.apply(shape), rng.uniform(0.1, 1, 6))
     assert_allclose(fitted[:2], pose[:2], atol=0.01)
-    assert_allclose(pose.undo(pose.apply(shape)), shape)
+    assert_allclose(pose.inverse(pose.apply(shape)), shape)
 
 
 def test_a_stray_point_does_not_move_a_robust_fit(rng):

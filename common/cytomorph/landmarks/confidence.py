@@ -1,5 +1,6 @@
-"""Learn from held-out errors how far to trust each predicted point."""
+"""Learn from held-out errors how far to trust each predicted point, and whether a specimen was lost."""
 
+import math
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Self
@@ -16,6 +17,8 @@ TOLERANCE = 3.0
 _LEVELS = np.linspace(0.01, 0.99, 99)
 _RIDGE = 4.0
 _USUAL_LOG_SPREAD = 0.7
+# A specimen is lost when its median error is above this share of its RMS radius.
+LOST = 0.15
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Calibration:
         return self.median_error * np.exp(bound.clip(-20, 20))
 
     def confidence(self, cues: FloatArray) -> FloatArray:
+        """Give the chance that points with these cues are within `TOLERANCE` times the median error."""
         # The outer knots keep points ranked beyond the residuals that were seen.
         knots = [self.residuals[0] - 4, *self.residuals, self.residuals[-1] + 4]
         log_odds = [-16, *np.log(_LEVELS / (1 - _LEVELS)), 16]
@@ -79,10 +83,12 @@ class Calibration:
         return self.baselines + cues @ self.slopes
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the arrays that are stored."""
         return {name: np.asarray(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_landmarks: int, n_cues: int) -> Self:
+        """Rebuild it from stored arrays, or raise ModelError."""
         return cls(
             checked(arrays, "baselines", (n_landmarks,)),
             checked(arrays, "slopes", (n_cues,)),
@@ -113,3 +119,37 @@ def _gamma_regression(
     with_cues = 2 * inverse[landmarks, n_landmarks:] + cues @ inverse[n_landmarks:, n_landmarks:]
     leverage = inverse[landmarks, landmarks] + (with_cues * cues).sum(axis=1)
     return weights, np.log(errors) - expected + surprises * leverage / (1 - leverage)
+
+
+@dataclass(frozen=True)
+class LossRisk:
+    """A log-normal model of an image's median error, given its points' median radius. Both are in specimen radii."""
+
+    ratio: float
+    spread: float
+
+    @classmethod
+    def fit(cls, radii: FloatArray, errors: FloatArray) -> Self:
+        """Learn from (n_images, n_landmarks) held-out radii and errors; an error is NaN where it is unknown."""
+        log_ratios = np.log((np.nanmedian(errors, axis=1) + 1e-9) / np.median(radii, axis=1))
+        low, middle, high = np.quantile(log_ratios, [0.16, 0.5, 0.84])
+        return cls(float(np.exp(middle)), max(float(high - low) / 2, 0.1))
+
+    @classmethod
+    def assumed(cls) -> Self:
+        """Give what most collections lead to."""
+        return cls(0.4, 0.3)
+
+    def chance(self, radii: FloatArray) -> float:
+        """Give the chance that a specimen whose points have these radii is lost."""
+        deviations = math.log(self.ratio * float(np.median(radii)) / LOST) / self.spread
+        return NormalDist().cdf(deviations)
+
+    def to_arrays(self) -> dict[str, Array]:
+        """Give the arrays that are stored."""
+        return {"ratio_and_spread": np.array([self.ratio, self.spread])}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """Rebuild it from stored arrays, or raise ModelError."""
+        return cls(*checked(arrays, "ratio_and_spread", (2,), low=1e-20).tolist())

@@ -35,6 +35,7 @@ class Crop(NamedTuple):
         return cls(left, top, right - left, bottom - top)
 
     def of(self, image: Image) -> Image:
+        """Cut this part out of an image."""
         return image[self.top : self.top + self.height, self.left : self.left + self.width]
 
 

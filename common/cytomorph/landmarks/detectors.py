@@ -10,10 +10,11 @@ import numpy as np
 
 from cytomorph.arrays import Array, FloatArray, Image
 from cytomorph.errors import ModelError
+from cytomorph.landmarks.parameters import Preset
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.presets import Preset
 from cytomorph.landmarks.scoring import score_landmarks
 from cytomorph.landmarks.stored import Arrays, Meta
+from cytomorph.landmarks.training_data import MIN_IMAGES
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.several import reading_order
@@ -37,6 +38,10 @@ class Detector(ABC):
 
     Attributes
     ----------
+    method
+        The name that `--method` and the model file use.
+    finds_several, reads_colour, learns_from_unlabelled, min_images
+        What the class can do, and how many labelled images it needs. Jobs ask these, and never the method's name.
     names_
         The landmarks, in order.
     image_counts_
@@ -53,6 +58,9 @@ class Detector(ABC):
 
     method: ClassVar[str]
     finds_several: ClassVar[bool] = False
+    reads_colour: ClassVar[bool] = False
+    learns_from_unlabelled: ClassVar[bool] = False
+    min_images: ClassVar[int] = MIN_IMAGES
     names_: tuple[str, ...]
     image_counts_: tuple[int, ...]
     held_out_points_: FloatArray
@@ -90,7 +98,8 @@ class Detector(ABC):
         groups: Sequence[Hashable] | None = None,
         n_jobs: int | None = None,
         progress: Callable[[float], None] | None = None,
-    ) -> Self: ...
+    ) -> Self:
+        """Learn the landmarks from images and their (n_images, n_landmarks, 2) points, as `VotingCascade.fit` does."""
 
     @overload
     def predict(self, image: Image, *, n_jobs: int | None = None) -> Prediction: ...
@@ -155,12 +164,18 @@ class Detector(ABC):
         predicted = np.reshape([one.points for one in self.predict(images, n_jobs=n_jobs)], expected)
         return -score_landmarks(predicted, points, self.names_).overall.mean
 
+    def expected_bytes(self, n_landmarks: int) -> float:
+        """Estimate the size of the fitted model before training, or give 0 if there is no telling."""
+        return 0.0
+
     @abstractmethod
-    def to_arrays(self) -> tuple[Meta, dict[str, Array]]: ...
+    def to_arrays(self) -> tuple[Meta, dict[str, Array]]:
+        """Give the fitted model as JSON and plain arrays."""
 
     @classmethod
     @abstractmethod
-    def from_arrays(cls, meta: Meta, arrays: Arrays) -> Self: ...
+    def from_arrays(cls, meta: Meta, arrays: Arrays) -> Self:
+        """Rebuild a fitted model from what `to_arrays` gave, or raise ModelError."""
 
     @abstractmethod
     def _predict_one(self, image: Image) -> Prediction: ...
@@ -204,6 +219,7 @@ def _is_one_image(array: Array) -> bool:
 
 
 def detector_class(method: str) -> type[Detector]:
+    """Import the class of a method, or raise ModelError."""
     if method not in _CLASSES:
         raise ModelError(f"its method is {method!r}, but this version knows only {', '.join(_CLASSES)}")
     module, name = _CLASSES[method]

@@ -55,7 +55,7 @@ def _slips_among(shapes: Array, landmarks: IntArray) -> list[Slip]:
     # Slips widen the model and so hide each other; the second round learns without the oddest shapes.
     suspects = np.zeros(len(shapes), bool)
     for _ in range(2):
-        judges, usual, surprises = _judge(shapes, suspects)
+        models, usual, surprises = _cross_validated_surprises(shapes, suspects)
         worst = np.nanmax(surprises, axis=1)
         suspects = (worst > _ORDINARY) & (worst > np.quantile(worst, 0.75))
         if not suspects.any():
@@ -63,20 +63,20 @@ def _slips_among(shapes: Array, landmarks: IntArray) -> list[Slip]:
     return [
         Slip(int(images[index]), tuple(landmarks[list(slip)].tolist()))
         for index in np.flatnonzero(worst > _OUTLYING)
-        for slip in _explain(judges[index % len(judges)], usual, shapes[index])
+        for slip in _explain(models[index % len(models)], usual, shapes[index])
     ]
 
 
-def _judge(shapes: Array, suspects: Array) -> tuple[list[ShapeModel], FloatArray, FloatArray]:
+def _cross_validated_surprises(shapes: Array, suspects: Array) -> tuple[list[ShapeModel], FloatArray, FloatArray]:
     mean, _, aligned = align_shapes(shapes)
     folds = np.arange(len(shapes)) % _FOLDS
     mean = np.where(
         np.isnan(aligned[~suspects]).all(axis=0), mean, np.ma.masked_invalid(aligned[~suspects]).mean(axis=0)
     )
-    judges = [ShapeModel.fit(mean, aligned[(folds != fold) & ~suspects]) for fold in range(_FOLDS)]
-    surprises = np.array([_surprises(judges[fold], shape) for fold, shape in zip(folds, shapes, strict=True)])
+    models = [ShapeModel.fit(mean, aligned[(folds != fold) & ~suspects]) for fold in range(_FOLDS)]
+    surprises = np.array([_surprises(models[fold], shape) for fold, shape in zip(folds, shapes, strict=True)])
     usual = np.maximum(np.nanmedian(surprises, axis=0), 1)
-    return judges, usual, surprises / usual
+    return models, usual, surprises / usual
 
 
 def _surprises(model: ShapeModel, shape: Array) -> FloatArray:
@@ -84,11 +84,11 @@ def _surprises(model: ShapeModel, shape: Array) -> FloatArray:
     pose = fit_either_side(model.mean, shape, Pose(1, 0j))
     pose = pose.refitted_robustly(model.mean[marked], shape[marked], np.ones(marked.sum()))
     noise = np.where(marked, 1e-5, 1e3)[:, None, None] * np.eye(2)
-    return np.where(marked, model.reconcile(np.where(marked, pose.undo(shape), model.mean), noise).surprise, np.nan)
+    return np.where(marked, model.reconcile(np.where(marked, pose.inverse(shape), model.mean), noise).surprise, np.nan)
 
 
 def _explain(model: ShapeModel, usual: FloatArray, shape: Array) -> list[tuple[int, ...]]:
-    """Blame a swap if undoing it makes both points ordinary, and otherwise each outlying point."""
+    """Name a swap if undoing it makes both points ordinary, and otherwise each outlying point."""
     surprises = np.nan_to_num(_surprises(model, shape) / usual)
     for pair in map(list, combinations(np.sort(np.argsort(-surprises)[:5]).tolist(), 2)):
         swapped = shape.copy()

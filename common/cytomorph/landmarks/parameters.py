@@ -1,4 +1,4 @@
-"""The parameters of the published methods. This module stays light, so that `--help` answers at once."""
+"""The methods, their presets and their parameters. This module stays light, so that `--help` answers at once."""
 
 import re
 from collections.abc import Mapping
@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cytomorph.landmarks.presets import Preset
-
+Preset = Literal["fast", "balanced", "accurate"]
 PublishedMethod = Literal["pixel-classifier", "pixel-regressor", "lc", "dmbl"]
 Method = Literal["cascade", "pixel-classifier", "pixel-regressor", "lc", "dmbl"]
 DescriptorName = Literal["raw", "sub", "gaussian-sub", "haar", "surf"]

@@ -14,6 +14,7 @@ _PYRAMID_TYPES = (np.uint8, np.uint16, np.float32)
 
 
 def check_image(image: Image) -> None:
+    """Raise ValueError unless an array has the shape of an image."""
     if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,), (4,)) or image.size == 0:
         raise ValueError(f"an image must have the shape (height, width) or (height, width, 3), not {image.shape}")
 
@@ -57,6 +58,7 @@ def to_bytes(image: Image, *, colour: bool) -> Image:
 
 
 def without_colour(image: ByteArray) -> Image:
+    """Turn an RGB image grey, and keep its three channels."""
     return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
 
 
@@ -78,6 +80,8 @@ def _sample(image: Image) -> Image:
 
 
 class Pyramid:
+    """A Gaussian pyramid of an image, stretched to bytes. Levels are made when they are first needed."""
+
     def __init__(self, image: Image, *, colour: bool) -> None:
         self.height, self.width = image.shape[:2]
         self.depth = 3 if colour else 1

@@ -16,7 +16,7 @@ PIXEL_THRESHOLDS = (2.0, 5.0, 10.0, 20.0)
 
 
 @dataclass(frozen=True)
-class Score:
+class ErrorSummary:
     """The errors of a set of points, in the unit of their `Scores`.
 
     Attributes
@@ -47,11 +47,12 @@ class Scores:
 
     unit: str
     thresholds: tuple[float, ...]
-    overall: Score
-    landmarks: dict[str, Score]
+    overall: ErrorSummary
+    landmarks: dict[str, ErrorSummary]
 
     @property
     def threshold_unit(self) -> str:
+        """The unit of `thresholds`."""
         return "mm" if self.unit == "mm" else "px"
 
     def spell(self, length: float, sign: str = "") -> str:
@@ -103,11 +104,11 @@ def score_landmarks(
     thresholds, compared = (MILLIMETRE_THRESHOLDS, scales * errors) if unit == "mm" else (PIXEL_THRESHOLDS, errors)
     shares = errors / np.array([[_length(one)] for one in np.where(np.isnan(reference), predicted, reference)])
 
-    def score(columns: IntArray) -> Score:
+    def score(columns: IntArray) -> ErrorSummary:
         chosen = known & np.isin(np.arange(len(names)), columns)
         distances, share = (scales * errors)[chosen], float(shares[chosen].mean())
         offset_x, offset_y = (scales[..., None] * misses)[chosen].mean(axis=0)
-        return Score(
+        return ErrorSummary(
             count=len(distances),
             mean=float(distances.mean()),
             median=float(np.median(distances)),

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from cytomorph.arrays import Array
 from cytomorph.errors import ModelError
-from cytomorph.landmarks.presets import Preset
+from cytomorph.landmarks.parameters import Preset
 
 Meta: TypeAlias = dict[str, Any]
 Arrays: TypeAlias = Mapping[str, Array]
@@ -32,6 +32,7 @@ class Description(BaseModel):
 
 
 def validated(schema: type[Schema], meta: Meta) -> Schema:
+    """Parse stored JSON, or raise ModelError."""
     try:
         return schema.model_validate(meta)
     except ValidationError as error:
@@ -42,6 +43,7 @@ def validated(schema: type[Schema], meta: Meta) -> Schema:
 
 
 def nested(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    """Put a prefix before each array's name."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 

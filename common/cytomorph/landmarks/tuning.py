@@ -19,12 +19,12 @@ from cytomorph.landmarks.detectors import detector_class
 from cytomorph.landmarks.parameters import (
     Choice,
     Parameters,
+    Preset,
     Winner,
     checked_choice,
     parameters_for,
     works_per_landmark,
 )
-from cytomorph.landmarks.presets import Preset
 from cytomorph.landmarks.published.estimator import PublishedDetector
 from cytomorph.landmarks.published.judging import locate_on_image
 from cytomorph.landmarks.published.lesson import Lesson, Pyramids, Share, share_of_trees
@@ -61,6 +61,7 @@ class Trial(NamedTuple):
 
     @property
     def key(self) -> str:
+        """A text that tells this trial from all others."""
         return json.dumps(self, sort_keys=True)
 
 
@@ -83,9 +84,11 @@ class Study:
 
     @property
     def subjects(self) -> Sequence[int | None]:
+        """The landmarks that are tuned one by one, or None for all together."""
         return range(self.points.shape[1]) if works_per_landmark(self.method) else [None]
 
     def parameters(self, choice: Choice) -> Parameters:
+        """Complete a choice with the given parameters and the preset."""
         return parameters_for(self.method, self.preset, self.given | choice).scaled_to(self.image_side)
 
     def usual_grid(self) -> Grid:
@@ -170,6 +173,7 @@ def sweep(subjects: Sequence[int | None], candidates: Sequence[Choice], run: Run
 
 
 def best_of_sweep(subjects: Sequence[int | None], candidates: Sequence[Choice], errors: FloatArray) -> list[Winner]:
+    """Give each subject the candidate with the lowest mean error."""
     means = np.nanmean(errors, axis=2).T
     return [
         Winner(subject, candidates[own.argmin()], float(own.min()))

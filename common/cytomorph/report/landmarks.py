@@ -18,8 +18,7 @@ from cytomorph.report.validation import methods_paragraph, p_text
 from cytomorph.shapes.curves import find_curves
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.procrustes import align_shapes, procrustes_distances
-from cytomorph.shapes.statistics import compare_shapes, principal_scores
-from cytomorph.shapes.validation import validate
+from cytomorph.shapes.validation import compare_shapes, principal_scores, validate
 
 WORST_SHOWN = 6
 _MIN_SHAPES = 3

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from cytomorph.landmarks.scoring import Score, Scores
+from cytomorph.landmarks.scoring import ErrorSummary, Scores
 
 
 def error_sentence(scores: Scores) -> str:
@@ -38,7 +38,7 @@ def plain_text(table: Table) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _cells(score: Score, scores: Scores) -> list[str]:
+def _cells(score: ErrorSummary, scores: Scores) -> list[str]:
     shares = [*score.success_rates, *([] if score.within_radius is None else [score.within_radius])]
     return [
         str(score.count),

@@ -27,6 +27,7 @@ class CurveIndex(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The kind and name of the curve, for people to read."""
         return f"{'outline' if self.closed else 'curve'} {self.name}"
 
     @property

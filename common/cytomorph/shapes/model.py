@@ -18,7 +18,8 @@ _STRAY = 12.0
 
 
 class Reconciled(NamedTuple):
-    """
+    """Observed points after the shape model has had its say.
+
     Attributes
     ----------
     points : (n_landmarks,) complex array
@@ -40,7 +41,8 @@ class _Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class ShapeModel:
-    """
+    """A Gaussian point distribution model.
+
     Attributes
     ----------
     mean : (n_landmarks,) complex array

@@ -25,6 +25,7 @@ class Pose(NamedTuple):
     mirrored: bool = False
 
     def turn(self, vectors: Array) -> Array:
+        """Map complex vectors into the image, leaving out the shift."""
         return self.factor * (np.conj(vectors) if self.mirrored else vectors)
 
     def axes(self) -> tuple[complex, complex]:
@@ -32,9 +33,11 @@ class Pose(NamedTuple):
         return self.factor, self.factor * (-1j if self.mirrored else 1j)
 
     def apply(self, shape: Array) -> Array:
+        """Map complex points from the shape's frame into the image."""
         return self.centre + self.turn(shape)
 
-    def undo(self, points: Array) -> Array:
+    def inverse(self, points: Array) -> Array:
+        """Map complex points from the image into the shape's frame."""
         shape = (points - self.centre) / self.factor
         return np.conj(shape) if self.mirrored else shape
 

@@ -13,7 +13,8 @@ _MIRROR_MIN_RESIDUAL = 0.2
 
 
 class Alignment(NamedTuple):
-    """
+    """The result of generalised Procrustes analysis.
+
     Attributes
     ----------
     mean : (n_landmarks,) complex array
@@ -40,7 +41,7 @@ def align_shapes(shapes: Array) -> Alignment:
     for _ in range(6):
         typical = typical_pose([pose for pose, marked in zip(poses, present, strict=True) if marked.sum() > 1])
         poses = [fit_either_side(mean, shape, typical) for shape in shapes]
-        aligned = np.array([pose.undo(shape) for pose, shape in zip(poses, shapes, strict=True)])
+        aligned = np.array([pose.inverse(shape) for pose, shape in zip(poses, shapes, strict=True)])
         fitted_mean, mean = mean, _normalised(np.nanmean(aligned, axis=0))
     return _upright(Alignment(fitted_mean, poses, aligned))
 
@@ -91,7 +92,7 @@ def _upright(alignment: Alignment) -> Alignment:
     typical = typical_pose(alignment.poses)
     frame = Pose(typical.factor / abs(typical.factor), 0j, typical.mirrored)
     poses = [
-        Pose(complex(pose.turn(frame.undo(np.array(1 + 0j)))), pose.centre, pose.mirrored != frame.mirrored)
+        Pose(complex(pose.turn(frame.inverse(np.array(1 + 0j)))), pose.centre, pose.mirrored != frame.mirrored)
         for pose in alignment.poses
     ]
     return Alignment(frame.apply(alignment.mean), poses, frame.apply(alignment.aligned))

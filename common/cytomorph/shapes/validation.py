@@ -1,4 +1,4 @@
-"""A model as one more operator: how well two digitisations of the same specimens agree."""
+"""A model as one more operator: how well two digitisations of the same specimens agree, and what variation is kept."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.shapes.curves import CurveIndex, tangents
-from cytomorph.shapes.pose import as_pairs
-from cytomorph.shapes.procrustes import mirror_images
+from cytomorph.shapes.pose import Pose, as_pairs
+from cytomorph.shapes.procrustes import align_shapes, fit_either_side, mirror_images
 
 LEAST_SPECIMENS, LEAST_LANDMARKS = 5, 3
 PERMUTATIONS = 9999
@@ -21,6 +21,70 @@ _PERMUTATIONS_AT_ONCE = 100
 _NOTHING = 1e-18
 
 
+class Agreement(NamedTuple):
+    """Predicted shapes beside true ones. Shapes are (n_shapes, n_landmarks) complex arrays with NaN for gaps.
+
+    Attributes
+    ----------
+    mean
+        The true shapes' mean, with an RMS radius of 1.
+    misses
+        Predicted minus true, in the mean's frame.
+    true_residuals, predicted_residuals
+        Each shape minus the mean, after its own Procrustes fit.
+    """
+
+    mean: Array
+    misses: Array
+    true_residuals: Array
+    predicted_residuals: Array
+
+    @property
+    def variance_kept(self) -> float:
+        """The predicted shapes' Procrustes variance over the true ones'."""
+        true, predicted = self._centred()
+        return float(np.sum(np.abs(predicted) ** 2) / (np.sum(np.abs(true) ** 2) + 1e-30))
+
+    @property
+    def slope(self) -> float:
+        """Of predicted residuals regressed on true ones: 1 if real variation comes through whole."""
+        true, predicted = self._centred()
+        return float(np.vdot(true, predicted).real / (np.sum(np.abs(true) ** 2) + 1e-30))
+
+    def _centred(self) -> tuple[Array, Array]:
+        true, predicted = (np.ma.masked_invalid(one) for one in (self.true_residuals, self.predicted_residuals))
+        return (true - true.mean(axis=0)).filled(0), (predicted - predicted.mean(axis=0)).filled(0)
+
+
+def compare_shapes(predicted: Array, true: Array) -> Agreement:
+    """Compare shapes on the points that the true ones have. These must be fit for `align_shapes`."""
+    mean, poses, aligned = align_shapes(true)
+    predicted = np.where(np.isnan(true), np.nan, predicted)
+    misses = np.array([pose.inverse(shape) for pose, shape in zip(poses, predicted, strict=True)]) - aligned
+    refitted = [
+        _in_mean_frame(fit_either_side(mean, shape, pose), shape) for pose, shape in zip(poses, predicted, strict=True)
+    ]
+    return Agreement(mean, misses, aligned - mean, np.array(refitted) - mean)
+
+
+def _in_mean_frame(pose: Pose, shape: Array) -> Array:
+    return pose.inverse(shape) if pose.factor else shape * np.nan
+
+
+def principal_scores(residuals: Array, *others: Array) -> tuple[list[FloatArray], FloatArray]:
+    """Place shapes on the first two principal components of `residuals`, and give the share of variance of each.
+
+    The residuals are from a mean with an RMS radius of 1, as `align_shapes` gives it. The scores are in Procrustes
+    units, in which its centroid size is 1. Gaps count as the mean shape.
+    """
+    centroid_size = np.sqrt(residuals.shape[1])
+    tables = [as_pairs(np.nan_to_num(one) / centroid_size).reshape(len(one), -1) for one in (residuals, *others)]
+    centre = tables[0].mean(axis=0)
+    _, strengths, components = np.linalg.svd(tables[0] - centre, full_matrices=False)
+    shares = strengths[:2] ** 2 / (np.sum(strengths**2) + 1e-30)
+    return [(table - centre) @ components[:2].T for table in tables], shares
+
+
 class Effect(NamedTuple):
     """One row of an analysis of variance. Degrees of freedom count specimens, as geomorph's do."""
 
@@ -29,6 +93,7 @@ class Effect(NamedTuple):
 
     @property
     def mean_square(self) -> float:
+        """The sum of squares for each degree of freedom."""
         return self.sum_of_squares / self.degrees
 
 
@@ -41,6 +106,7 @@ class Anova(NamedTuple):
 
     @classmethod
     def of(cls, measurements: FloatArray) -> "Anova":
+        """Split the variance among specimens, operators and the residual."""
         n_operators, n_specimens = measurements.shape[:2]
         centred = measurements - measurements.mean(axis=(0, 1))
         specimens, operators = centred.mean(axis=0), centred.mean(axis=1, keepdims=True)
@@ -52,6 +118,7 @@ class Anova(NamedTuple):
 
     @property
     def total(self) -> float:
+        """The sum of all effects."""
         return sum(effect.sum_of_squares for effect in self)
 
     @property
@@ -64,7 +131,10 @@ class Anova(NamedTuple):
 
 
 class SizeAgreement(NamedTuple):
-    """`ratio` is the geometric mean of predicted over manual centroid size, and `interval` its 95% interval."""
+    """How well centroid sizes agree.
+
+    `ratio` is the geometric mean of predicted over manual centroid size, and `interval` its 95% interval.
+    """
 
     repeatability: float | None
     ratio: float

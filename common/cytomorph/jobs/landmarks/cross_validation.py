@@ -13,8 +13,8 @@ from cytomorph.jobs.landmarks.settings import EvaluateSettings
 from cytomorph.jobs.landmarks.training_set import check_folds, fit_detector, read_annotated_image
 from cytomorph.landmarks.cropping import Crop, plan_crops
 from cytomorph.landmarks.detectors import Detector
-from cytomorph.landmarks.folds import assign_folds
 from cytomorph.landmarks.prediction import Prediction
+from cytomorph.landmarks.training_data import assign_folds
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.several import match_specimens
 from cytomorph.workspace.protocols import ImageRef, Workspace

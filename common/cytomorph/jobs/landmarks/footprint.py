@@ -2,22 +2,17 @@
 
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.limits import MAX_MODEL_BYTES, MEGABYTE
-from cytomorph.landmarks.cascade.settings import CascadeSettings
+from cytomorph.landmarks.detectors import Detector
 from cytomorph.workspace.protocols import Progress
 
-# Fitted to the benchmarks' models: stored bytes for each leaf that a tree has room for, and peak memory.
-_BYTES_PER_LEAF = 5.8
+# Fitted to the benchmarks' models: peak memory.
 _BASE_MEMORY, _MEMORY_PER_MODEL_BYTE = 450 * MEGABYTE, 8
 _NOTABLE_MEMORY = 2_000 * MEGABYTE
 
 
-def model_bytes(settings: CascadeSettings, n_landmarks: int) -> float:
-    return _BYTES_PER_LEAF * n_landmarks * sum(one.trees * one.samples / one.min_leaf for one in settings.stages)
-
-
-def announce_footprint(settings: CascadeSettings, n_landmarks: int, progress: Progress) -> None:
-    """Neither the model nor the memory grows with the number of images."""
-    size = model_bytes(settings, n_landmarks)
+def announce_footprint(detector: Detector, n_landmarks: int, progress: Progress) -> None:
+    """Refuse a model that would be too large to store, and note one that needs much memory."""
+    size = detector.expected_bytes(n_landmarks)
     if size > MAX_MODEL_BYTES:
         raise TrainingDataError(
             f"a model of {n_landmarks:,} landmarks would take about {size / MEGABYTE:,.0f} MB, over the limit of "

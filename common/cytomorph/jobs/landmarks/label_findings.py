@@ -10,9 +10,8 @@ from cytomorph.dataset import Dataset, Specimen
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.errors import FileError
 from cytomorph.files.names import some_of
+from cytomorph.landmarks.coordinate_checks import UPSIDE_DOWN, Sample, better_frame, find_upside_down, spread_over
 from cytomorph.landmarks.label_checks import find_slips
-from cytomorph.landmarks.placement import UPSIDE_DOWN, Sample, better_frame, spread_over
-from cytomorph.landmarks.upside_down import find_upside_down
 from cytomorph.shapes.curves import on_curves
 from cytomorph.workspace.protocols import ImageSource
 

@@ -10,10 +10,9 @@ from cytomorph.errors import TrainingDataError
 from cytomorph.jobs.batch import Step
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings
 from cytomorph.jobs.landmarks.training_set import fit_detector, specimen_images
-from cytomorph.landmarks.detectors import Detector
-from cytomorph.landmarks.folds import assign_folds
+from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.scoring import score_landmarks
-from cytomorph.landmarks.training_data import MIN_IMAGES
+from cytomorph.landmarks.training_data import assign_folds
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.protocols import Workspace
 
@@ -27,7 +26,7 @@ def learning_curve(
     is_tested = assign_folds(len(dataset), 4, settings.seed, dataset.individuals_of()) == 0
     tested, dataset = dataset.select(is_tested), dataset.select(~is_tested)
     ranks = np.random.default_rng(settings.seed).permutation(len(dataset))
-    least = 1 if settings.method == "cascade" else MIN_IMAGES
+    least = detector_class(settings.method).min_images
     counts = [count for halving in reversed(range(_HALVINGS)) if (count := len(dataset) >> halving) >= least]
     errors = {}
     for number, count in enumerate(counts):

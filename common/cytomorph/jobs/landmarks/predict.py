@@ -18,9 +18,9 @@ from cytomorph.jobs.landmarks.image_sizes import size_notes
 from cytomorph.jobs.landmarks.reporting import absences, counted_landmarks, counted_specimens, write_report
 from cytomorph.jobs.landmarks.rotation_tags import follow_rotation_tags
 from cytomorph.jobs.landmarks.settings import PredictSettings
+from cytomorph.landmarks.active_learning import named_to_label
 from cytomorph.landmarks.detectors import ONLY_ONE, Detector
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.teaching import named_to_label
 from cytomorph.parallel import worker_count
 from cytomorph.workspace.protocols import ImageRef, ImageSource, SavePrediction, Workspace
 

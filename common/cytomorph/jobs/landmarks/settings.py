@@ -7,8 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from cytomorph.files.choices import SEMILANDMARKS_HELP, check_semilandmarks
 from cytomorph.jobs.settings import Scheduler, Seed, Settings, Workers
-from cytomorph.landmarks.parameters import Method, parse_choice
-from cytomorph.landmarks.presets import Preset
+from cytomorph.landmarks.parameters import Method, Preset, parse_choice
 
 MethodField = Annotated[Method, Field(title="Method", description="The kind of detector to train.")]
 PresetField = Annotated[Preset, Field(title="Preset", description="How much time to spend for accuracy.")]

@@ -24,11 +24,11 @@ from cytomorph.jobs.landmarks.training_set import (
     unlabelled_images,
 )
 from cytomorph.jobs.parts import Parts
-from cytomorph.landmarks.detectors import Detector
+from cytomorph.landmarks.active_learning import NAMED_TO_LABEL, UNMEASURED
+from cytomorph.landmarks.coordinate_checks import spread_over
+from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice
-from cytomorph.landmarks.placement import spread_over
 from cytomorph.landmarks.scoring import Scores, score_landmarks
-from cytomorph.landmarks.teaching import NAMED_TO_LABEL, UNMEASURED
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.overlay import contact_sheet, draw_overlay, encode_picture
 from cytomorph.report.scores import error_sentence, score_table
@@ -102,8 +102,8 @@ def train(
     sizes = SizeRange.of(workspace.images, dataset.images)
     trained = TRAINED / 4 if settings.learning_curve else TRAINED
     gathering = Step(progress, "Reading unlabelled images", CHECKED, GATHERED)
-    is_cascade = settings.method == "cascade"
-    unlabelled = unlabelled_images(workspace, dataset, failures, gathering, settings.jobs) if is_cascade else []
+    self_trains = detector_class(settings.method).learns_from_unlabelled
+    unlabelled = unlabelled_images(workspace, dataset, failures, gathering, settings.jobs) if self_trains else []
     training = Step(progress, "Training", GATHERED, trained)
     model = fit_detector(workspace, dataset, training, settings, per_landmark, unlabelled)
     label_next = [unlabelled[index - len(dataset)] for index in model.label_next_[:NAMED_TO_LABEL]]

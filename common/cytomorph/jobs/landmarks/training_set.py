@@ -19,13 +19,12 @@ from cytomorph.jobs.batch import Failure, Step, attempt, for_each_image
 from cytomorph.jobs.landmarks.footprint import announce_footprint
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
-from cytomorph.landmarks.cascade.settings import MOST_UNLABELLED, PRESETS
+from cytomorph.landmarks.cascade.settings import MOST_UNLABELLED
+from cytomorph.landmarks.coordinate_checks import Sample, looks_both_ways, specimen_poses, spread_over
 from cytomorph.landmarks.cropping import Crop, plan_crops
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice, parse_choice
-from cytomorph.landmarks.placement import Sample, spread_over
 from cytomorph.landmarks.pyramid import mostly_in_colour
-from cytomorph.landmarks.upside_down import looks_both_ways, specimen_poses
 from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.protocols import ImageRef, ImageSource, Workspace
 
@@ -178,7 +177,7 @@ def fit_detector(
     per_landmark: Mapping[str, Choice] | None = None,
     unlabelled: Sequence[ImageRef] = (),
 ) -> Detector:
-    """Train on the dataset's images and then the `unlabelled` ones, which only the cascade can use."""
+    """Train on the dataset's images and then the `unlabelled` ones, which not every method can use."""
     options: dict[str, Any] = {"preset": settings.preset, "seed": settings.seed}
     options |= parse_choice(settings.method, settings.parameters)
     if per_landmark:
@@ -187,12 +186,11 @@ def fit_detector(
         options["symmetric_pairs"] = split_pairs(settings.pairs)
     detector = detector_class(settings.method)(**options)
     images, corners = specimen_images(workspace.images, dataset, unlabelled)
-    images = replace(images, colour=settings.method == "cascade" and mostly_in_colour(images, range(len(dataset))))
+    images = replace(images, colour=detector.reads_colour and mostly_in_colour(images, range(len(dataset))))
     points = np.concatenate([dataset.points, np.full((len(unlabelled), len(dataset.names), 2), np.nan)]) - corners
     step(0.0)
     try:
-        if settings.method == "cascade":
-            announce_footprint(PRESETS[settings.preset], len(dataset.names), workspace.progress)
+        announce_footprint(detector, len(dataset.names), workspace.progress)
         groups = dataset.individuals_of(unlabelled)
         detector.fit(images, points, dataset.names, groups=groups, n_jobs=settings.jobs, progress=step)
     except TrainingDataError as error:

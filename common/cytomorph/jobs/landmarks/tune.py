@@ -21,9 +21,8 @@ from cytomorph.jobs.landmarks.training_set import check_folds, check_images, rea
 from cytomorph.jobs.landmarks.trial_record import SUFFIX, TrialRecord
 from cytomorph.jobs.landmarks.tune_settings import TuneSettings
 from cytomorph.jobs.parts import Parts
-from cytomorph.landmarks.folds import assign_folds
 from cytomorph.landmarks.parameters import Choice, Winner, format_choice, parse_choice, parse_grid
-from cytomorph.landmarks.training_data import checked_points
+from cytomorph.landmarks.training_data import assign_folds, checked_points
 from cytomorph.landmarks.tuning import Study, Trial, best_of_sweep, halve, round_sizes, sweep
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.methods import Sweep, sweep_table, tuning_page, winner_table

@@ -1,4 +1,4 @@
-"""Blend the stages' votes into one point per landmark, with weights learned on held-out images."""
+"""Run the fine stages, and blend all stages' votes into one point per landmark, with weights learned out of bag."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cytomorph.arrays import Array, FloatArray
-from cytomorph.landmarks.cascade.refining import Evidence
+from cytomorph.landmarks.cascade.placing import Estimate, Placer
 from cytomorph.landmarks.cascade.settings import CascadeSettings
+from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.model import ShapeModel
-from cytomorph.shapes.pose import as_complex, as_pairs
+from cytomorph.shapes.pose import Pose, as_complex, as_pairs
 
 # A landmark's own stage weights count as much as those of all landmarks once it has this many held-out images.
 _POOLED_IMAGES = 40
@@ -22,6 +23,37 @@ _INTACT_QUANTILE = 0.3
 # What most collections lead to, which counts as much as this many held-out images.
 _USUAL_IMAGES = 8
 _FINE_RESOLUTION, _CORRECTED_WEIGHT, _ERROR_PER_DISAGREEMENT = 150, 2.0, 1.5
+
+
+class Evidence(NamedTuple):
+    """All stages' votes on one image. The corrected peaks follow, as if they were further stages.
+
+    Attributes
+    ----------
+    points : (n_stages, n_landmarks) complex array
+        In the mean shape's frame.
+    strengths : (n_stages, n_landmarks) array
+    spreads : (n_stages, n_landmarks, 2, 2) array
+    """
+
+    pose: Pose
+    match: float
+    likeness: float
+    points: Array
+    strengths: FloatArray
+    spreads: FloatArray
+
+
+def gather_evidence(placer: Placer, pyramid: Pyramid, placed: Estimate) -> Evidence:
+    """Run the fine stages on a placed specimen, and collect the votes of all stages."""
+    votes, start = list(placed.votes), placed.points
+    for stage in placer.stages[len(votes) :]:
+        votes.append(stage.vote(pyramid, placed.pose, start))
+        start = (start + votes[-1].points) / 2
+    votes += [one._replace(points=one.corrected) for one in votes if one.corrected is not None]
+    points, strengths, spreads = (np.array([one[field] for one in votes]) for field in range(3))
+    likeness = placer.template.likeness(pyramid, placed.pose)
+    return Evidence(placed.pose, placer.match(placed), likeness, placed.pose.inverse(points), strengths, spreads)
 
 
 class Blended(NamedTuple):
@@ -38,7 +70,7 @@ def usual_cue_slopes(n_stages: int) -> FloatArray:
 
 @dataclass(frozen=True)
 class Blend:
-    """Each stage counts most in the direction in which its votes agree best.
+    """A weighted mean of the stages' points. Each stage counts most in the direction in which its votes agree best.
 
     Attributes
     ----------
@@ -108,6 +140,7 @@ class Blend:
         return blended, 1.7 * np.einsum("sl,slij,l->lij", self.weights, spreads, self.errors)
 
     def apply(self, evidence: Evidence, shape: ShapeModel) -> Blended:
+        """Blend the votes on one image, and check the result against the shape model."""
         blended, deviations = self._combined(evidence)
         points, surprise = shape.reconcile(blended, deviations @ deviations, trust=self.trust)
         disagreement = (self.weights * np.abs(evidence.points - blended)).sum(axis=0) / self.errors
@@ -122,10 +155,12 @@ class Blend:
         return Blended(points, np.transpose(cues))
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the arrays that are stored."""
         return {name: np.asarray(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_stages: int, n_landmarks: int) -> Self:
+        """Rebuild it from stored arrays, or raise ModelError."""
         return cls(
             checked(arrays, "weights", (n_stages, n_landmarks), 1e-12, 1),
             checked(arrays, "usual_strengths", (n_stages, n_landmarks), -30, 0),
@@ -145,7 +180,7 @@ def _against_truth(
     evidence: Sequence[Evidence], truth: Array, usual_spreads: FloatArray
 ) -> tuple[Array, FloatArray, FloatArray]:
     """Give the true points in the mean shape's frame, and each stage's misses and their precisions."""
-    truth = np.array([seen.pose.undo(points) for seen, points in zip(evidence, truth, strict=True)])
+    truth = np.array([seen.pose.inverse(points) for seen, points in zip(evidence, truth, strict=True)])
     misses = as_pairs(np.nan_to_num([seen.points for seen in evidence] - truth[:, None]))
     return truth, misses, _precisions(np.array([seen.spreads for seen in evidence]) / usual_spreads[..., None, None])
 

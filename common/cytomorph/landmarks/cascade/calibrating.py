@@ -9,16 +9,14 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
-from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
+from cytomorph.landmarks.cascade.blending import Blend, Evidence, gather_evidence, usual_cue_slopes
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import Voters
 from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
-from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings
-from cytomorph.landmarks.cascade.specimens import Specimens
+from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.landmarks.cascade.tracing import Tracer
-from cytomorph.landmarks.confidence import Calibration
-from cytomorph.landmarks.flagging import LOST, LossRisk
+from cytomorph.landmarks.confidence import LOST, Calibration, LossRisk
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.curves import slid_to
 from cytomorph.shapes.model import ShapeModel
@@ -33,8 +31,8 @@ _MIN_STRENGTH_GAP = 0.2
 _UNSEEN_STRENGTH, _UNSEEN_NOISE = 0.6, 0.1
 # A true error is about this many times the distance between two self-taught models' points.
 _ERROR_PER_DISAGREEMENT = 7.0
-# A label weighs more on the self-labelled images that resemble its own, and those decide its held-out point.
-_SELF_LABELLING_GAIN = 1.3
+# A label weighs more on the pseudo-labelled images that resemble its own, and those decide its held-out point.
+_SELF_TRAINING_GAIN = 1.3
 # In radii: the median error that is assumed where nothing can be measured.
 _UNMEASURED_ERROR = 0.03
 # In radii: what covers the unseen slips in a few labels, and how many labels halve that.
@@ -75,7 +73,8 @@ class Calibrated(NamedTuple):
     unlabelled: dict[int, Evidence]
 
 
-def fit_placer(specimens: Specimens, voters: Voters, n_jobs: int | None) -> Placer:
+def fit_placer(specimens: TrainingSpecimens, voters: Voters, n_jobs: int | None) -> Placer:
+    """Add to the voters a shape model, the usual framing and the usual strength of a match."""
     mean, poses, aligned = specimens.alignment
     views = _spread(np.arange(specimens.n_originals), _MAX_IMAGES)
     sizes = [specimens.images.size(int(index)) for index in specimens.image_indices[views]]
@@ -88,18 +87,18 @@ def fit_placer(specimens: Specimens, voters: Voters, n_jobs: int | None) -> Plac
 
 
 def calibrate(
-    specimens: Specimens,
+    specimens: TrainingSpecimens,
     placer: Placer,
     tracer: Tracer | None,
     settings: CascadeSettings,
-    guesses: FloatArray,
+    pseudo_labels: FloatArray,
     folds: IntArray,
     pool: IntArray,
     n_jobs: int | None,
     progress: Callable[[float], None],
 ) -> Calibrated:
-    """`guesses` and `folds` have a row for each image, and `pool` lists the unlabelled ones."""
-    views = _spread(np.flatnonzero(~specimens.guessed[: specimens.n_originals]), _MAX_IMAGES)
+    """`pseudo_labels` and `folds` have a row for each image, and `pool` lists the unlabelled ones."""
+    views = _spread(np.flatnonzero(~specimens.pseudo_labelled[: specimens.n_originals]), _MAX_IMAGES)
     indices = np.concatenate([specimens.image_indices[views], pool])
     parts = _out_of_bag(placer, specimens)
 
@@ -120,12 +119,12 @@ def calibrate(
         blends[fold].apply(seen, shape) for seen, fold, shape in zip(evidence, folds[indices], shapes, strict=True)
     ]
     points = np.array([seen.pose.apply(result.points) for seen, result in zip(evidence, blended, strict=True)])
-    others = as_complex(guesses[indices])
+    others = as_complex(pseudo_labels[indices])
     if tracer:
 
         def trace(row: int) -> Array:
             pyramid = specimens.images.pyramid(int(indices[row]))
-            return tracer.held_out(int(folds[indices[row]])).trace(pyramid, evidence[row].pose, points[row])
+            return tracer.out_of_bag(int(folds[indices[row]])).trace(pyramid, evidence[row].pose, points[row])
 
         points = np.array(list(map_in_threads(trace, range(len(points)), n_jobs)))
         truth, others = slid_to(truth, points, tracer.curves), slid_to(others, points, tracer.curves)
@@ -139,7 +138,7 @@ def calibrate(
         tested = ~np.isnan(errors).all(axis=1)
         calibration = Calibration.fit(cues, errors, slopes)
         risk = LossRisk.fit(calibration.radius(cues[tested], HELD_OUT_COVERAGE), errors[tested])
-    held_out = np.full(guesses.shape[:2], complex(np.nan, np.nan))
+    held_out = np.full(pseudo_labels.shape[:2], complex(np.nan, np.nan))
     held_out[indices] = np.where(np.isnan(misses), held_out[indices], truth + misses)
     unlabelled = dict(zip(pool.tolist(), evidence[len(views) :], strict=True))
     limits = Limits(
@@ -159,26 +158,26 @@ def _shortfall_limit(blend: Blend, evidence: Sequence[Evidence]) -> float:
     return max(_LEAST_SHORTFALL, float(middle + _SHORTFALL_REACH * (high - middle)))
 
 
-def _out_of_bag(placer: Placer, specimens: Specimens) -> list[Placer]:
+def _out_of_bag(placer: Placer, specimens: TrainingSpecimens) -> list[Placer]:
     """Give the part of a placer that never saw each fold, and last the whole, for the images that no tree left out."""
     mean, _, aligned = specimens.alignment
     return [
-        *(placer.held_out(fold, ShapeModel.fit(mean, aligned[specimens.folds != fold])) for fold in range(FOLDS)),
+        *(placer.out_of_bag(fold, ShapeModel.fit(mean, aligned[specimens.folds != fold])) for fold in range(FOLDS)),
         placer,
     ]
 
 
-def _can_be_tested(specimens: Specimens) -> BoolArray:
+def _can_be_tested(specimens: TrainingSpecimens) -> BoolArray:
     """Tell for each view's landmarks whether a person also marked them in another fold."""
-    marked = ~np.isnan(specimens.shapes) & ~specimens.guessed[:, None]
+    marked = ~np.isnan(specimens.shapes) & ~specimens.pseudo_labelled[:, None]
     elsewhere = np.array([marked[specimens.folds != fold].any(axis=0) for fold in range(FOLDS + 1)])
     return elsewhere[specimens.folds]
 
 
-def _leverages(specimens: Specimens) -> FloatArray:
-    """Give the share of a held-out point that comes from its own label, by way of the self-labelled images."""
-    counts = np.count_nonzero(~np.isnan(specimens.shapes[~specimens.guessed]), axis=0)
-    return _SELF_LABELLING_GAIN * specimens.guessed_share / counts.clip(2, None)
+def _leverages(specimens: TrainingSpecimens) -> FloatArray:
+    """Give the share of a held-out point that comes from its own label, by way of the pseudo-labelled images."""
+    counts = np.count_nonzero(~np.isnan(specimens.shapes[~specimens.pseudo_labelled]), axis=0)
+    return _SELF_TRAINING_GAIN * specimens.pseudo_labelled_share / counts.clip(2, None)
 
 
 def _with_stand_ins(errors: FloatArray, disagreements: FloatArray) -> FloatArray:
@@ -197,9 +196,9 @@ def _with_stand_ins(errors: FloatArray, disagreements: FloatArray) -> FloatArray
     return stand_ins
 
 
-def _least_radius(specimens: Specimens, radii: FloatArray) -> float:
+def _least_radius(specimens: TrainingSpecimens, radii: FloatArray) -> float:
     """A model is surer of the images that it labelled itself, but no more right. `radii` are held-out ones."""
-    if not specimens.guessed.any():
+    if not specimens.pseudo_labelled.any():
         return 0.0
     return max(float(np.median(radii)), _LABEL_RADIUS / (1 + specimens.n_labelled / _LABEL_RADIUS_HALVED_AT))
 
@@ -208,7 +207,7 @@ def _spread(views: IntArray, most: int) -> IntArray:
     return views[np.linspace(0, len(views) - 1, min(most, len(views))).round().astype(int)]
 
 
-def _with_strengths(placer: Placer, specimens: Specimens, n_jobs: int | None) -> Placer:
+def _with_strengths(placer: Placer, specimens: TrainingSpecimens, n_jobs: int | None) -> Placer:
     """Measure how strong votes are from a specimen's true pose, and from that pose turned well away."""
     parts = _out_of_bag(placer, specimens)
 
@@ -241,7 +240,7 @@ def _fit_blends(
     usual, tested = Blend.without_labels(evidence, settings), np.flatnonzero(~np.isnan(truth).all(axis=1))
     if not len(tested):
         return [usual] * (FOLDS + 1)
-    misses = [np.nanmedian(np.abs(evidence[row].points[1] - evidence[row].pose.undo(truth[row]))) for row in tested]
+    misses = [np.nanmedian(np.abs(evidence[row].points[1] - evidence[row].pose.inverse(truth[row]))) for row in tested]
     in_place = tested[misses <= np.maximum(LOST, np.quantile(misses, 0.25))]
     blend = usual.fitted([evidence[row] for row in in_place], truth[in_place], [shapes[row] for row in in_place])
 

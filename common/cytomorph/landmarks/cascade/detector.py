@@ -9,14 +9,13 @@ import numpy as np
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, Image, IntArray
 from cytomorph.errors import ModelError, TrainingDataError
-from cytomorph.landmarks.cascade.blending import Blend, usual_cue_slopes
+from cytomorph.landmarks.active_learning import labelling_order
+from cytomorph.landmarks.cascade.blending import Blend, Evidence, gather_evidence, usual_cue_slopes
 from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, Limits, calibrate, fit_placer
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import grow_voters
 from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
-from cytomorph.landmarks.cascade.posing import check_one_specimen, check_symmetry, without_pose
-from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
-from cytomorph.landmarks.cascade.self_labelling import self_label
+from cytomorph.landmarks.cascade.self_training import self_train
 from cytomorph.landmarks.cascade.settings import (
     ENOUGH_LABELLED,
     FOLDS,
@@ -26,40 +25,45 @@ from cytomorph.landmarks.cascade.settings import (
     VoterSettings,
 )
 from cytomorph.landmarks.cascade.several import find_specimens, has_company
-from cytomorph.landmarks.cascade.specimens import Specimens, TrainingImages
+from cytomorph.landmarks.cascade.specimens import (
+    TrainingImages,
+    TrainingSpecimens,
+    check_one_specimen,
+    check_symmetry,
+    without_pose,
+)
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.cascade.tracing import Tracer
-from cytomorph.landmarks.confidence import Calibration
+from cytomorph.landmarks.confidence import Calibration, LossRisk
+from cytomorph.landmarks.coordinate_checks import spread_over
 from cytomorph.landmarks.detectors import Detector
-from cytomorph.landmarks.flagging import LossRisk
-from cytomorph.landmarks.folds import checked_groups, deal_folds
-from cytomorph.landmarks.placement import spread_over
+from cytomorph.landmarks.parameters import Preset
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.presets import Preset
 from cytomorph.landmarks.pyramid import Pyramid, lie_on, mostly_in_colour
 from cytomorph.landmarks.stored import Arrays, Description, Meta, checked, nested, part, validated
-from cytomorph.landmarks.teaching import teaching_order
-from cytomorph.landmarks.training_data import checked_points, swapped_order
+from cytomorph.landmarks.training_data import checked_groups, checked_points, deal_folds, swapped_order
 from cytomorph.parallel import map_in_threads, one_thread_each
 from cytomorph.shapes.curves import on_curves
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import as_complex, as_pairs
 
-# The shares of the work that are done after self-labelling, and when the trees have grown.
-_SELF_LABELLING_SHARE, _GROWN = 0.4, 0.9
+# The shares of the work that are done after self-training, and when the trees have grown.
+_SELF_TRAINING_SHARE, _GROWN = 0.4, 0.9
 _TRACING_SHARE = 0.1
-# Self-labelling comes back to each image many times.
+# Self-training comes back to each image many times.
 _KEPT_IMAGE_BYTES = 350e6
 # An image is flagged above this chance that the specimen is lost.
 _MOST_RISK = 0.05
 # A shape this many times as far from the mean as a usual one halves its image's score.
 _ODD_DISTANCE = 3.0
+# Stored bytes for each leaf that a tree has room for, as fitted to the benchmarks' models.
+_BYTES_PER_LEAF = 5.8
 # In pixels.
 _EDGE_SLACK = 1.0
 
 
-class _Stored(Description):
+class _StoredCascade(Description):
     settings: CascadeSettings
     symmetric_pairs: tuple[tuple[str, str], ...]
     colour: bool
@@ -101,6 +105,9 @@ class VotingCascade(Detector):
 
     method: ClassVar[str] = "cascade"
     finds_several: ClassVar[bool] = True
+    reads_colour: ClassVar[bool] = True
+    learns_from_unlabelled: ClassVar[bool] = True
+    min_images: ClassVar[int] = 1
     settings_: CascadeSettings
 
     def __init__(
@@ -119,6 +126,11 @@ class VotingCascade(Detector):
     @classmethod
     def _param_names(cls) -> tuple[str, ...]:
         return (*super()._param_names(), "settings")
+
+    def expected_bytes(self, n_landmarks: int) -> float:
+        """Estimate the size of the fitted model, which does not grow with the number of images."""
+        stages = (self.settings or PRESETS[self.preset]).stages
+        return _BYTES_PER_LEAF * n_landmarks * sum(one.trees * one.samples / one.min_leaf for one in stages)
 
     def fit(
         self,
@@ -168,17 +180,17 @@ class VotingCascade(Detector):
         training_images = TrainingImages(images, colour=colour, kept_bytes=teaches_itself * _KEPT_IMAGE_BYTES)
         completed, folds = self._completed(images, points, n_jobs), _folds(labelled, groups)
 
-        def gather(guesses: FloatArray) -> Specimens:
+        def gather(guesses: FloatArray) -> TrainingSpecimens:
             known, posed = (np.where(labelled[:, None, None], given, guesses) for given in (points, completed))
-            return Specimens.gather(training_images, known, posed, folds, ~labelled, swapped)
+            return TrainingSpecimens.gather(training_images, known, posed, folds, ~labelled, swapped)
 
         def between(start: float, end: float) -> Callable[[float], None]:
             return lambda done: report(start + (end - start) * done)
 
-        guesses, kept, start = np.full_like(points, np.nan), ~labelled, teaches_itself * _SELF_LABELLING_SHARE
+        guesses, kept, start = np.full_like(points, np.nan), ~labelled, teaches_itself * _SELF_TRAINING_SHARE
         with one_thread_each():
             if teaches_itself:
-                guesses, kept = self_label(gather, points.shape, pool, n_labelled, self.seed, n_jobs, between(0, start))
+                guesses, kept = self_train(gather, points.shape, pool, n_labelled, self.seed, n_jobs, between(0, start))
             specimens = gather(np.where(kept[:, None, None], guesses, np.nan))
             voted = _GROWN - _TRACING_SHARE * on_curves(names).mean()
             voters = grow_voters(specimens, settings, self.seed, n_jobs, between(start, voted))
@@ -192,7 +204,7 @@ class VotingCascade(Detector):
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
         self.held_out_points_ = as_pairs(held_out)
         doubts = [self._judged(seen, *training_images.size(index)) for index, seen in unlabelled.items()]
-        self.label_next_ = tuple(pool[teaching_order(doubts)].tolist())
+        self.label_next_ = tuple(pool[labelling_order(doubts)].tolist())
         self.settings_, self._fitted_params = settings, self.get_params()
         return self
 
@@ -265,9 +277,10 @@ class VotingCascade(Detector):
         )
 
     def to_arrays(self) -> tuple[Meta, dict[str, Array]]:
+        """Give the fitted model as JSON and plain arrays."""
         self._check_fitted()
         placer = self._placer
-        stored = _Stored(
+        stored = _StoredCascade(
             names=self.names_,
             image_counts=self.image_counts_,
             preset=self._fitted_params["preset"],
@@ -299,7 +312,7 @@ class VotingCascade(Detector):
     @classmethod
     def from_arrays(cls, meta: Meta, arrays: Arrays) -> Self:
         """Undo `to_arrays`, or raise ModelError."""
-        stored = validated(_Stored, meta)
+        stored = validated(_StoredCascade, meta)
         own_settings = None if stored.settings == PRESETS[stored.preset] else stored.settings
         model = cls(stored.preset, seed=stored.seed, symmetric_pairs=stored.symmetric_pairs, settings=own_settings)
         model.settings_, model._fitted_params = stored.settings, model.get_params()
@@ -332,7 +345,7 @@ def _folds(labelled: BoolArray, groups: Sequence[Hashable] | None) -> IntArray:
     return np.array([fold_of[group] for group in groups])
 
 
-def _placer_from_arrays(stored: _Stored, arrays: Arrays) -> Placer:
+def _placer_from_arrays(stored: _StoredCascade, arrays: Arrays) -> Placer:
     n_landmarks, depth = len(stored.names), 3 if stored.colour else 1
     finder = Stage.from_arrays(stored.settings.finder, part("finder", arrays), 1, depth)
     stages = [

@@ -84,7 +84,7 @@ def _canvas(finder: Stage, pyramid: Pyramid, bearing: Pose) -> tuple[Pose, IntAr
     """Give the finder's pixels around the image's centre, and how many of them the image reaches along x and y."""
     far_corner = complex(pyramid.width - 1, pyramid.height - 1)
     canvas = Pose(bearing.factor / finder.settings.resolution, far_corner / 2, bearing.mirrored)
-    return canvas, np.abs(as_pairs(canvas.undo(np.array([0, far_corner.real])))).max(axis=0).astype(int)
+    return canvas, np.abs(as_pairs(canvas.inverse(np.array([0, far_corner.real])))).max(axis=0).astype(int)
 
 
 def _tally(finder: Stage, roots: IntArray, pyramid: Pyramid, canvas: Pose, reach: IntArray) -> FloatArray:

@@ -11,11 +11,11 @@ from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
 from cytomorph.forest.growing import TreeSettings, grow_tree
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.cascade import patch
+from cytomorph.landmarks.cascade.augmentation import PatchPlan, batches, cut_patches, plan_patches
 from cytomorph.landmarks.cascade.channels import channel_count, make_channels
-from cytomorph.landmarks.cascade.correcting import fit_corrections
-from cytomorph.landmarks.cascade.sampling import PatchPlan, batches, cut_patches, plan_patches
+from cytomorph.landmarks.cascade.ridge import fit_corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings, VoterSettings
-from cytomorph.landmarks.cascade.specimens import Specimens
+from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.template import Template, plan_poses
 from cytomorph.landmarks.cascade.voting import leaves_as_votes
@@ -26,7 +26,7 @@ from cytomorph.shapes.pose import as_pairs
 _SCORED_SAMPLES = 64
 
 
-class _Task(NamedTuple):
+class _ForestTask(NamedTuple):
     """One forest. It has a random generator of its own, so that the number of workers cannot change it.
 
     With `arms`, its samples vote for the nearest place on two lines from their target: (n_patches, 2) complex steps.
@@ -54,15 +54,20 @@ class Voters(NamedTuple):
 
 
 def grow_voters(
-    specimens: Specimens, settings: CascadeSettings, seed: int, n_jobs: int | None, progress: Callable[[float], None]
+    specimens: TrainingSpecimens,
+    settings: CascadeSettings,
+    seed: int,
+    n_jobs: int | None,
+    progress: Callable[[float], None],
 ) -> Voters:
+    """Fit the finder, the template and a forest for each landmark and stage."""
     rng = np.random.default_rng(seed)
     n_channels = channel_count(3 if specimens.colour else 1)
     pools = {voters: patch.draw_comparisons(rng, voters, n_channels) for voters in (settings.finder, *settings.stages)}
     wanted = [(settings.finder, specimens.centres)]
     wanted += [(stage, places) for stage in settings.stages for places in specimens.shapes.T]
     tasks = [
-        _Task(voters, pools[voters], *plan_patches(specimens, places, voters, own_rng), own_rng)
+        _ForestTask(voters, pools[voters], *plan_patches(specimens, places, voters, own_rng), own_rng)
         for (voters, places), own_rng in zip(wanted, rng.spawn(len(wanted)), strict=True)
     ]
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
@@ -78,7 +83,7 @@ def grow_voters(
 
 
 def grow_edge_stage(
-    specimens: Specimens,
+    specimens: TrainingSpecimens,
     settings: VoterSettings,
     edges: Array,
     seed: int,
@@ -93,14 +98,14 @@ def grow_edge_stage(
         plan, targets = plan_patches(specimens, stretches[:, 1], settings, own_rng, rows)
         steps = (stretches[:, ::2] - stretches[:, 1:2])[plan.views] / plan.x_steps[:, None]
         arms = np.where(specimens.mirrored[plan.views, None], steps.conj(), steps)
-        tasks.append(_Task(settings, pool, plan, targets, own_rng, arms))
+        tasks.append(_ForestTask(settings, pool, plan, targets, own_rng, arms))
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
     grown = _learn_from_patches(specimens, [task.plan for task in tasks], learners, n_jobs, progress)
     return Stage(settings, Forest.join([one.forest for one in grown]), pool)
 
 
 def _learn_from_patches(
-    specimens: Specimens,
+    specimens: TrainingSpecimens,
     plans: list[PatchPlan],
     learners: list[Callable[[ByteArray], Any]],
     n_jobs: int | None,
@@ -109,22 +114,22 @@ def _learn_from_patches(
     """Give each learner the patches of its plan."""
     learned: list[Any] = []
     for batch in batches(specimens, plans):
-        lessons = zip(batch, cut_patches(specimens, [plans[index] for index in batch], n_jobs), strict=True)
-        for result in map_in_threads(lambda lesson: learners[lesson[0]](lesson[1]), lessons, n_jobs):
+        cut = zip(batch, cut_patches(specimens, [plans[index] for index in batch], n_jobs), strict=True)
+        for result in map_in_threads(lambda numbered: learners[numbered[0]](numbered[1]), cut, n_jobs):
             learned.append(result)
             progress(len(learned) / len(plans))
-        del lessons
+        del cut
     return learned
 
 
-def _grow_forest(task: _Task, patches: ByteArray) -> _Grown:
+def _grow_forest(task: _ForestTask, patches: ByteArray) -> _Grown:
     channels, plan = make_channels(patches, unsigned=task.settings.unsigned), task.plan
     forest = Forest.join([_grow_tree(task, channels, tree % FOLDS) for tree in range(task.settings.trees)])
     correctors = fit_corrections(channels, task.targets, plan.folds, task.rng) if task.settings.corrected else None
     return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves)), correctors)
 
 
-def _grow_tree(task: _Task, channels: ByteArray, fold: int) -> Forest:
+def _grow_tree(task: _ForestTask, channels: ByteArray, fold: int) -> Forest:
     settings, plan, rng = task.settings, task.plan, task.rng
     usable = np.flatnonzero(plan.folds != fold)
     if len(usable) == 0:

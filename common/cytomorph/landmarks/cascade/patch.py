@@ -44,6 +44,7 @@ def draw_comparisons(rng: np.random.Generator, settings: VoterSettings, n_channe
 
 
 def features_for(comparisons: IntArray, shape: tuple[int, int] = SHAPE) -> Features:
+    """Turn comparisons into features for the tree engine, on channels of this shape."""
     return pixel_differences(comparisons, (1, *shape))
 
 
@@ -60,7 +61,7 @@ def channels_around(pyramid: Pyramid, pixel: Pose, points: Array, settings: Vote
 
     Coarse patches overlap, and are taken from one canvas. Not so corrected ones: correctors also read a patch's rim.
     """
-    places = np.rint(as_pairs(pixel.undo(points)))
+    places = np.rint(as_pairs(pixel.inverse(points)))
     corner, size = places.min(axis=0), np.ptp(places, axis=0) + SIDE
     if settings.corrected or not size.prod() < len(points) * SIDE**2 / 2:
         return points, make_channels(pyramid.cut(points, *pixel.axes(), SHAPE), unsigned=settings.unsigned)

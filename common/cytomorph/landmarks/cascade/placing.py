@@ -71,9 +71,9 @@ class Placer:
     match_noise: float = 0.0
     spares_outside: bool = False
 
-    def held_out(self, fold: int, shape: ShapeModel) -> Self:
-        stages = [stage.held_out(fold) for stage in self.stages]
-        finder, template = self.finder.held_out(fold), self.template.held_out(fold)
+    def out_of_bag(self, fold: int, shape: ShapeModel) -> Self:
+        stages = [stage.out_of_bag(fold) for stage in self.stages]
+        finder, template = self.finder.out_of_bag(fold), self.template.out_of_bag(fold)
         return replace(self, finder=finder, stages=stages, template=template, shape=shape)
 
     def place(self, pyramid: Pyramid) -> Estimate:
@@ -122,7 +122,7 @@ class Placer:
         weights = np.exp(votes.strengths)
         pose = estimate.pose.refitted_robustly(self.shape.mean, votes.points, weights, stiffness=0.01)
         noise = _VOTE_NOISE * votes.spreads @ votes.spreads / stage.settings.resolution**2
-        points = pose.apply(self.shape.reconcile(pose.undo(votes.points), noise).points)
+        points = pose.apply(self.shape.reconcile(pose.inverse(votes.points), noise).points)
         return Estimate(pose, points, (*estimate.votes, votes))
 
     def _merit(self, estimate: Estimate, pyramid: Pyramid) -> float:

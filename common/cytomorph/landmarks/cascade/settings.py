@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cytomorph.landmarks.presets import Preset
+from cytomorph.landmarks.parameters import Preset
 
 # Each tree leaves out one of this many groups of images, which gives held-out errors with no second training.
 FOLDS = 4
@@ -45,7 +45,10 @@ class VoterSettings(BaseModel):
 
 
 class CascadeSettings(BaseModel):
-    """`finder` locates the specimen; the first of the `stages` places it, and the others are blended."""
+    """The sizes of a whole cascade.
+
+    `finder` locates the specimen; the first of the `stages` places it, and the others are blended.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -73,7 +76,7 @@ def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
 
 
 # The model that labels the unlabelled images, several times over.
-SELF_LABELLING = _cascade((160,), patches=100, trees=8, samples=4_000, candidates=16)
+SELF_TRAINING = _cascade((160,), patches=100, trees=8, samples=4_000, candidates=16)
 
 PRESETS: dict[Preset, CascadeSettings] = {
     "fast": _cascade((160,), patches=150, trees=8, samples=6_000, candidates=16),

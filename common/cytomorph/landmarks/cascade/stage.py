@@ -13,7 +13,7 @@ from cytomorph.forest.trees import Forest
 from cytomorph.forest.walking import find_leaves
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import channel_count
-from cytomorph.landmarks.cascade.correcting import N_CELLS, corrections
+from cytomorph.landmarks.cascade.ridge import N_CELLS, corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, VoterSettings
 from cytomorph.landmarks.cascade.voting import smooth_tally, tally_votes, vote_on_patches
 from cytomorph.landmarks.pyramid import Pyramid
@@ -38,7 +38,8 @@ class Votes(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """
+    """A voting forest for each landmark, at one resolution.
+
     Attributes
     ----------
     forest
@@ -59,6 +60,7 @@ class Stage:
 
     @cached_property
     def roots(self) -> IntArray:
+        """The (n_landmarks, n_trees) roots of the trees that vote."""
         roots = self.forest.roots.reshape(-1, self.settings.trees)
         return roots if self.fold is None else np.ascontiguousarray(roots[:, self.fold :: FOLDS])
 
@@ -68,10 +70,12 @@ class Stage:
 
     @property
     def voter_spacing(self) -> int:
+        """Patch pixels between the pixels that vote."""
         # More voters make up for fewer trees, so that held-out errors resemble the whole forest's.
         return self.settings.voter_spacing if self.fold is None else max(2, self.settings.voter_spacing - 1)
 
-    def held_out(self, fold: int) -> Self:
+    def out_of_bag(self, fold: int) -> Self:
+        """Keep only the trees and correctors that never saw this fold."""
         return replace(self, fold=fold)
 
     def vote(self, pyramid: Pyramid, pose: Pose, points: Array) -> Votes:
@@ -100,11 +104,13 @@ class Stage:
         return tallies
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the arrays that are stored."""
         arrays = {"comparisons": self.comparisons, **self.forest.to_arrays(whole_valued=True)}
         return arrays if self.correctors is None else arrays | {"correctors": self.correctors[:1]}
 
     @classmethod
     def from_arrays(cls, settings: VoterSettings, arrays: Arrays, n_landmarks: int, depth: int) -> Self:
+        """Rebuild it from stored arrays, or raise ModelError."""
         comparisons = checked(arrays, "comparisons", (None, 2, 3), -127, 127)
         too_far = np.abs(comparisons[..., 1:]).max() > patch.FEATURE_REACH
         if too_far or not np.isin(comparisons[..., 0], range(channel_count(depth))).all():

@@ -10,10 +10,10 @@ import numpy as np
 
 from cytomorph.arrays import Array, ByteArray, FloatArray
 from cytomorph.landmarks.cascade import patch
+from cytomorph.landmarks.cascade.augmentation import PatchPlan, draw_views
 from cytomorph.landmarks.cascade.channels import UNSIGNED_CHANNELS, make_channels
 from cytomorph.landmarks.cascade.ridge import apply_ridge, fit_ridge, pool
-from cytomorph.landmarks.cascade.sampling import PatchPlan, draw_views
-from cytomorph.landmarks.cascade.specimens import Specimens
+from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.pose import Pose
@@ -26,10 +26,13 @@ _STRAYS, _TOLERANCE = (0.05, 0.15, 0.3, 0.3, 0.6, 1.2), 0.3
 _MOST_POSES = 1600
 
 
-def plan_poses(specimens: Specimens, count: int, rng: np.random.Generator) -> tuple[PatchPlan, FloatArray]:
+def plan_poses(specimens: TrainingSpecimens, count: int, rng: np.random.Generator) -> tuple[PatchPlan, FloatArray]:
     """Draw poses near and far from the true ones, and give their likenesses."""
     count = min(count, _MOST_POSES)
-    views, strays = draw_views(specimens, np.ones_like(specimens.guessed), count, rng), rng.choice(_STRAYS, count)
+    views, strays = (
+        draw_views(specimens, np.ones_like(specimens.pseudo_labelled), count, rng),
+        rng.choice(_STRAYS, count),
+    )
     turns = np.exp(rng.normal(0, strays.clip(0, 0.5)) + 1j * rng.normal(0, (strays / 2).clip(0, 0.2)))
     shifts = rng.normal(0, strays) + 1j * rng.normal(0, strays)
     centres = specimens.centres[views] + specimens.factors[views] * shifts
@@ -47,7 +50,7 @@ class Template:
     def fit(cls, plan: PatchPlan, likenesses: FloatArray, patches: ByteArray) -> Self:
         return cls(fit_ridge(_cells(patches), 1.0, likenesses[:, None], plan.folds))
 
-    def held_out(self, fold: int) -> Self:
+    def out_of_bag(self, fold: int) -> Self:
         return replace(self, weights=self.weights[1 + fold :])
 
     def likeness(self, pyramid: Pyramid, pose: Pose) -> float:

@@ -16,7 +16,7 @@ from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import make_channels
 from cytomorph.landmarks.cascade.growing import grow_edge_stage
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings, VoterSettings
-from cytomorph.landmarks.cascade.specimens import Specimens
+from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.pyramid import Pyramid
@@ -41,7 +41,8 @@ _PRIOR_SHAPES, _PRIOR_BEND = 3, 0.02
 
 @dataclass(frozen=True)
 class Tracer:
-    """
+    """The last stage for curves: forests that vote across the edge, and what is known of its bends.
+
     Attributes
     ----------
     stage
@@ -69,7 +70,7 @@ class Tracer:
     @classmethod
     def fit(
         cls,
-        specimens: Specimens,
+        specimens: TrainingSpecimens,
         names: Sequence[str],
         settings: CascadeSettings,
         seed: int,
@@ -80,14 +81,14 @@ class Tracer:
         curves, (mean, poses, _) = find_curves(names), specimens.alignment
         if not curves:
             return None
-        aligned = np.array([pose.undo(shape) for pose, shape in zip(poses, specimens.shapes, strict=True)])
+        aligned = np.array([pose.inverse(shape) for pose, shape in zip(poses, specimens.shapes, strict=True)])
         # A neighbour that nobody marked still gives a direction.
         filled = np.array([pose.apply(shape) for pose, shape in zip(poses, _filled(aligned, mean), strict=True)])
         edges = [_edges(specimens.shapes[:, at], filled[:, at], closed) for _, at, closed in curves]
         stage = grow_edge_stage(specimens, _settings(settings), np.hstack(edges), seed, n_jobs, progress)
         shares = np.full(len(mean), -1.0)
         for curve in curves:
-            shares[curve.indices] = _steady_shares(aligned[~specimens.guessed][:, curve.indices], curve.closed)
+            shares[curve.indices] = _steady_shares(aligned[~specimens.pseudo_labelled][:, curve.indices], curve.closed)
         triples, limits = sliders(curves), np.full(len(mean), _LEAST_KINK)
         limits[triples[:, 1]] += _KINK_DEVIATIONS * np.sqrt(
             np.mean(np.abs(_kinks(_filled(aligned, mean) - mean, triples)) ** 2, axis=0)
@@ -96,8 +97,9 @@ class Tracer:
             curves, stage, _anchors(mean, curves), shares, *_bend_statistics(aligned, mean, curves), mean, limits
         )
 
-    def held_out(self, fold: int) -> Self:
-        return self if fold == FOLDS else replace(self, stage=self.stage.held_out(fold))
+    def out_of_bag(self, fold: int) -> Self:
+        """Keep only the trees that never saw this fold."""
+        return self if fold == FOLDS else replace(self, stage=self.stage.out_of_bag(fold))
 
     def improved(self, prediction: Prediction, pyramid: Pyramid, pose: Pose) -> Prediction:
         """Trace a prediction's curves. An end that lies on a landmark takes its ratings too."""
@@ -128,7 +130,7 @@ class Tracer:
 
     def trace(self, pyramid: Pyramid, pose: Pose, points: Array) -> Array:
         """Improve the curves among the complex points of a specimen in this pose."""
-        shape = self._without_strays(pose.undo(points)[self.anchors])
+        shape = self._without_strays(pose.inverse(points)[self.anchors])
         at = np.concatenate([curve.indices for curve in self.curves])
         is_tied = self.anchors != np.arange(len(shape))
         # Points slide to their usual spacing in short steps, after each of which they are still in sight of the edge.
@@ -189,11 +191,13 @@ class Tracer:
         return np.linalg.solve(np.diag(precisions) + weighted @ effects, pulls)
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the arrays that are stored."""
         own = {name: getattr(self, name) for name in ("anchors", "shares", "bends", "bend_variances", "kink_limits")}
         return own | {"mean": as_pairs(self.mean)} | nested("stage", self.stage.to_arrays())
 
     @classmethod
     def from_arrays(cls, settings: VoterSettings, arrays: Arrays, names: Sequence[str], depth: int) -> Self:
+        """Rebuild it from stored arrays, or raise ModelError."""
         curves, shape = find_curves(names), (len(names),)
         if not curves:
             raise ModelError("it traces curves, but names none")

@@ -11,15 +11,13 @@ import numpy as np
 from cytomorph.arrays import Array, FloatArray, Image
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.detectors import Detector
-from cytomorph.landmarks.folds import checked_groups, deal_folds
-from cytomorph.landmarks.parameters import PARAMETERS_OF, Choice, Parameters, parameters_for, works_per_landmark
+from cytomorph.landmarks.parameters import PARAMETERS_OF, Choice, Parameters, Preset, parameters_for, works_per_landmark
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.presets import Preset
 from cytomorph.landmarks.published.judging import Judge, Locator
 from cytomorph.landmarks.published.lesson import Lesson, Pyramids, Share
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, Description, Meta, nested, part, validated
-from cytomorph.landmarks.training_data import checked_points
+from cytomorph.landmarks.training_data import checked_groups, checked_points, deal_folds
 from cytomorph.shapes.pose import as_complex, as_pairs
 
 # The model sees every image, as published. Smaller forests, each blind to one fold, give the held-out errors.

@@ -45,7 +45,7 @@ class LcLocator:
             freedom = _LAST_FREEDOM if stage is self.stages[-1] else _FREEDOM
             frame_radius = share * self.parameters.frame_radius
             frame = pose._replace(factor=self._held_near_typical(pose.factor) / frame_radius)
-            centres = np.rint(frame.undo(points))
+            centres = np.rint(frame.inverse(points))
             voters = list(centres[:, None] + self._square(self.parameters.vote_spacing))
             votes = np.array(stage.point(pyramid, frame, voters))
             points, pose, support = self._match(votes, centres, frame, Pose(complex(frame_radius), 0j), freedom)

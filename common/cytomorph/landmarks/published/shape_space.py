@@ -43,7 +43,7 @@ class ShapeSpace:
         limit, shape = np.sqrt(chdtri(len(self.modes), _IMPLAUSIBLE_SHARE)), self.mean
         for _ in range(2):
             pose = pose.refitted(shape, points, np.ones(len(points)), stiffness=1e-3)
-            weights = self.modes @ as_pairs(pose.undo(points) - self.mean).ravel()
+            weights = self.modes @ as_pairs(pose.inverse(points) - self.mean).ravel()
             weights *= limit / max(limit, np.linalg.norm(weights / self.deviations))
             shape = self.mean + as_complex((weights @ self.modes).reshape(-1, 2))
         return pose.apply(shape), pose

@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.errors import MEMORY_ADVICE, CytomorphError
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
+from cytomorph.landmarks.active_learning import named_to_label
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.teaching import named_to_label
 from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.folder import FolderArtefacts, FolderImages
 from cytomorph.workspace.protocols import SavePrediction, Unheard, Workspace

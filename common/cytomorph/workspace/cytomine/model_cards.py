@@ -6,7 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from cytomorph.errors import ModelError
 from cytomorph.files.names import counted, some_of
-from cytomorph.landmarks.teaching import UNMEASURED
+from cytomorph.landmarks.active_learning import UNMEASURED
 from cytomorph.workspace.cytomine.artefacts import StoredFile
 
 

@@ -16,7 +16,7 @@ from cytomorph.workspace.folder.images import FolderImages
 from cytomorph.workspace.pairing import lies_outside, paired
 
 if TYPE_CHECKING:
-    from cytomorph.landmarks.placement import Sample
+    from cytomorph.landmarks.coordinate_checks import Sample
 
 # The likeness that the right reading must have, and how many times that of the wrong one.
 _LEAST_LIKENESS, _LEAD = 0.15, 1.5
@@ -69,7 +69,7 @@ def _evident(tables: Sequence[LandmarkTable], images: FolderImages, tagged: set[
 
 
 def _by_looks(stored: Dataset, displayed: Dataset, images: FolderImages, tagged: set[ImageRef]) -> set[bool | None]:
-    from cytomorph.landmarks.placement import likeness
+    from cytomorph.landmarks.coordinate_checks import likeness
 
     samples, is_tagged = _samples(stored, displayed, images, tagged)
     for reading in (False, True) if len(is_tagged) > 1 and any(is_tagged) else ():
@@ -88,7 +88,7 @@ def _samples(
     stored: Dataset, displayed: Dataset, images: FolderImages, tagged: set[ImageRef]
 ) -> tuple[dict[bool, list["Sample"]], list[bool]]:
     """Sample both readings. Images without a tag, which are right either way, serve as references."""
-    from cytomorph.landmarks.placement import MOST_IMAGES, Sample, spread_over
+    from cytomorph.landmarks.coordinate_checks import MOST_IMAGES, Sample, spread_over
 
     samples: dict[bool, list[Sample]] = {False: [], True: []}
     is_tagged = []

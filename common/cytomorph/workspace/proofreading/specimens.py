@@ -14,8 +14,7 @@ import numpy as np
 import shapely
 
 from cytomorph.arrays import Array
-from cytomorph.shapes.grouping import group_by_shape
-from cytomorph.shapes.several import SAME_SPECIMEN, match_specimens, number_specimens, radius_of
+from cytomorph.shapes.several import SAME_SPECIMEN, group_by_shape, match_specimens, number_specimens, radius_of
 from cytomorph.workspace.proofreading.ledger import Ledger, Planned
 from cytomorph.workspace.proofreading.marks import SPECIMEN_KEY, Mark, Slot
 

@@ -1,17 +1,19 @@
-"""Plan jittered training patches, and cut them in one pass over the images."""
+"""Augment the training set: plan turned, scaled and warped patches, and cut them in one pass over the images."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple, Self
 
+import cv2
 import numpy as np
 
-from cytomorph.arrays import Array, BoolArray, ByteArray, IntArray
+from cytomorph.arrays import Array, BoolArray, ByteArray, FloatArray, IntArray
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.settings import VoterSettings
-from cytomorph.landmarks.cascade.specimens import Specimens
-from cytomorph.landmarks.cascade.warping import cut_warped, draw_warps, warp_at
-from cytomorph.landmarks.pyramid import without_colour
+from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
+from cytomorph.landmarks.pyramid import Pyramid, level_for, without_colour
 from cytomorph.parallel import map_in_threads
+from cytomorph.shapes.pose import as_pairs
 
 # Patches held at once. Beyond it the images are read again, so memory grows with neither images nor landmarks.
 _BATCH_BYTES = 320e6
@@ -19,6 +21,9 @@ _BATCH_BYTES = 320e6
 _GREY_SHARE = 0.2
 # Warps stand in for the specimens that nobody has labelled, so they fade with the number of labelled images.
 _MOST_STRAIN, _STRAIN_HALVED_AT = 0.07, 30
+# In patch pixels, so that every stage sees the same strain.
+_KNOTS = (np.linspace(-36, 36, 4) + 1j * np.linspace(-36, 36, 4)[:, None]).ravel()
+_BUMP_WIDTH, _BUMP_HEIGHT = 16.0, 20.0
 
 
 class PatchPlan(NamedTuple):
@@ -35,7 +40,7 @@ class PatchPlan(NamedTuple):
 
     @classmethod
     def around(
-        cls, specimens: Specimens, views: IntArray, centres: Array, pixels: Array, rng: np.random.Generator
+        cls, specimens: TrainingSpecimens, views: IntArray, centres: Array, pixels: Array, rng: np.random.Generator
     ) -> Self:
         """Plan a patch on each of these views. `pixels` are the steps along its rows, in the mean shape's radii."""
         x_steps = specimens.factors[views] * pixels
@@ -49,16 +54,26 @@ def _strain(n_labelled: int) -> float:
     return _MOST_STRAIN * _STRAIN_HALVED_AT / (_STRAIN_HALVED_AT + n_labelled)
 
 
-def draw_views(specimens: Specimens, usable: BoolArray, count: int, rng: np.random.Generator) -> IntArray:
-    """Use each of people's views about equally often, and so too each self-labelled one."""
-    labelled, guessed = np.flatnonzero(usable & ~specimens.guessed), np.flatnonzero(usable & specimens.guessed)
-    n_guessed = round(count * specimens.guessed_share) if len(guessed) else 0
-    drawn = np.resize(rng.permutation(labelled), count - n_guessed), np.resize(rng.permutation(guessed), n_guessed)
+def draw_views(specimens: TrainingSpecimens, usable: BoolArray, count: int, rng: np.random.Generator) -> IntArray:
+    """Use each of people's views about equally often, and so too each pseudo-labelled one."""
+    labelled, pseudo_labelled = (
+        np.flatnonzero(usable & ~specimens.pseudo_labelled),
+        np.flatnonzero(usable & specimens.pseudo_labelled),
+    )
+    n_pseudo = round(count * specimens.pseudo_labelled_share) if len(pseudo_labelled) else 0
+    drawn = (
+        np.resize(rng.permutation(labelled), count - n_pseudo),
+        np.resize(rng.permutation(pseudo_labelled), n_pseudo),
+    )
     return np.sort(np.concatenate(drawn))
 
 
 def plan_patches(
-    specimens: Specimens, places: Array, settings: VoterSettings, rng: np.random.Generator, rows: Array | None = None
+    specimens: TrainingSpecimens,
+    places: Array,
+    settings: VoterSettings,
+    rng: np.random.Generator,
+    rows: Array | None = None,
 ) -> tuple[PatchPlan, Array]:
     """Plan patches on the views whose entry in `places` is not NaN, and give that place in each, from its centre.
 
@@ -78,14 +93,15 @@ def plan_patches(
     return plan._replace(centres=centres, in_grey=in_grey), right + 1j * down
 
 
-def batches(specimens: Specimens, plans: Sequence[PatchPlan]) -> Iterator[list[int]]:
+def batches(specimens: TrainingSpecimens, plans: Sequence[PatchPlan]) -> Iterator[list[int]]:
     """Split the plans into equal runs whose patches fit in memory together."""
     n_bytes = sum(len(plan.centres) for plan in plans) * patch.SIDE**2 * (3 if specimens.colour else 1)
     for batch in np.array_split(np.arange(len(plans)), min(int(np.ceil(n_bytes / _BATCH_BYTES)), len(plans))):
         yield batch.tolist()
 
 
-def cut_patches(specimens: Specimens, plans: Sequence[PatchPlan], n_jobs: int | None) -> list[ByteArray]:
+def cut_patches(specimens: TrainingSpecimens, plans: Sequence[PatchPlan], n_jobs: int | None) -> list[ByteArray]:
+    """Cut the patches of each plan, reading each image once."""
     merged = PatchPlan(*map(np.concatenate, zip(*plans, strict=True)))
     patches = np.empty((len(merged.centres), *patch.SHAPE, 3 if specimens.colour else 1), np.uint8)
 
@@ -100,3 +116,39 @@ def cut_patches(specimens: Specimens, plans: Sequence[PatchPlan], n_jobs: int | 
 
     list(map_in_threads(cut_from, np.unique(merged.image_indices).tolist(), n_jobs))
     return np.split(patches, np.cumsum([len(plan.centres) for plan in plans])[:-1])
+
+
+def draw_warps(count: int, strain: float, rng: np.random.Generator) -> Array:
+    """Give the complex weights of each patch's two shears and smooth bumps."""
+    return strain * rng.normal(size=(count, 2 + len(_KNOTS), 2)).view(complex)[..., 0]
+
+
+def warp_at(places: Array, warps: Array) -> Array:
+    """Give how far each warp moves its place. Both are in patch pixels, and places count from the centre."""
+    return (_modes(places) * warps).sum(axis=1)
+
+
+def cut_warped(pyramid: Pyramid, centres: Array, x_steps: Array, y_steps: Array, warps: Array) -> ByteArray:
+    """Do as `Pyramid.cut`, but read each pixel from where its patch's warp moves it."""
+    weights = np.column_stack([centres, warps.real * x_steps[:, None] + warps.imag * y_steps[:, None]])
+    weights[:, 1] += x_steps
+    weights[:, 2] += y_steps
+    levels = level_for(x_steps, y_steps)
+    weights = as_pairs(weights / 2.0 ** levels[:, None]).astype(np.float32)
+    patches = np.empty((len(centres), *patch.SHAPE, pyramid.depth), np.uint8)
+    for one, level, own in zip(patches, levels.tolist(), weights, strict=True):
+        sources = (_pixel_modes() @ own).reshape(*patch.SHAPE, 2)
+        cv2.remap(pyramid.level(level), sources, None, cv2.INTER_LINEAR, one, cv2.BORDER_REPLICATE)
+    return patches
+
+
+def _modes(places: Array) -> FloatArray:
+    bumps = _BUMP_HEIGHT * np.exp(-((np.abs(places[:, None] - _KNOTS) / _BUMP_WIDTH) ** 2) / 2)
+    return np.column_stack([places.real, places.imag, bumps])
+
+
+@cache
+def _pixel_modes() -> FloatArray:
+    steps = np.arange(patch.SIDE) - patch.CENTRE
+    places = (steps + 1j * steps[:, None]).ravel()
+    return np.column_stack([np.ones(len(places)), _modes(places)]).astype(np.float32)

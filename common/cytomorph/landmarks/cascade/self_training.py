@@ -1,4 +1,4 @@
-"""Let quick models label the unlabelled images, so that the real one learns how specimens vary."""
+"""Self-training: quick models give the unlabelled images pseudo-labels, which show the real one how specimens vary."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,28 +7,27 @@ from math import ceil
 import numpy as np
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
-from cytomorph.landmarks.cascade.blending import Blend
+from cytomorph.landmarks.cascade.blending import Blend, Evidence, gather_evidence
 from cytomorph.landmarks.cascade.calibrating import fit_placer
 from cytomorph.landmarks.cascade.growing import grow_voters
-from cytomorph.landmarks.cascade.refining import Evidence, gather_evidence
-from cytomorph.landmarks.cascade.settings import SELF_LABELLING
-from cytomorph.landmarks.cascade.specimens import Specimens
+from cytomorph.landmarks.cascade.settings import SELF_TRAINING
+from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import as_pairs
 
 # Each round reaches specimens that are less like the labelled ones. The more of those there are, the fewer it takes.
 _MOST_ROUNDS = 5
-# The share of its guesses that a round passes on.
+# The share of its pseudo-labels that a round passes on.
 _FIRST_SHARE, _MIDDLE_SHARE, _LAST_SHARE = 0.5, 0.7, 0.8
 # An image that matches worse than this, or this much worse than the round's best quarter, may hold no specimen.
 _LEAST_MATCH, _LEAST_RELATIVE_MATCH = 0.3, 0.5
 # In the shape model, which steadies a quick model's votes.
 _TRUST = 0.3
 
-Gather = Callable[[FloatArray], Specimens]
+Gather = Callable[[FloatArray], TrainingSpecimens]
 
 
-def self_label(
+def self_train(
     gather: Gather,
     shape: tuple[int, ...],
     pool: IntArray,
@@ -37,36 +36,38 @@ def self_label(
     n_jobs: int | None,
     progress: Callable[[float], None],
 ) -> tuple[FloatArray, BoolArray]:
-    """Guess the points of the images at `pool`. Give all guesses, and which images' are good enough to learn from.
+    """Give pseudo-labels to the images at `pool`, and say which images' are good enough to learn from.
 
-    `gather` gives the specimens of people's points together with some guesses, which have their `shape`. A model
-    would only repeat the points that it learned, so each round labels the images that it did not learn from.
+    `gather` gives the specimens of people's points together with some pseudo-labels, which have their `shape`. A
+    model would only repeat the points that it learned, so each round labels the images that it did not learn from.
     """
-    guesses, taught, kept = np.full(shape, np.nan), np.zeros(shape[0], bool), np.zeros(shape[0], bool)
+    pseudo_labels, taught, kept = np.full(shape, np.nan), np.zeros(shape[0], bool), np.zeros(shape[0], bool)
     n_rounds = max(1, round(_MOST_ROUNDS / n_labelled**0.5))
     shares = [*[_FIRST_SHARE, *[_MIDDLE_SHARE] * n_rounds][: n_rounds - 1], _LAST_SHARE]
     for number, share in enumerate(shares):
         taught, asked = kept, pool[~kept[pool]]
         if not len(asked):
             break
-        specimens = gather(np.where(taught[:, None, None], guesses, np.nan))
-        guesses[asked], matches = _guess(specimens, asked, seed + number, n_jobs)
+        specimens = gather(np.where(taught[:, None, None], pseudo_labels, np.nan))
+        pseudo_labels[asked], matches = _guess(specimens, asked, seed + number, n_jobs)
         best = np.argsort(-matches, kind="stable")[: ceil(share * len(asked))]
         least = max(_LEAST_RELATIVE_MATCH * float(np.quantile(matches, 0.75)), _LEAST_MATCH)
         kept = np.isin(np.arange(len(kept)), asked[best[matches[best] >= least]])
         progress((number + 1) / n_rounds)
-    return guesses, taught | kept
+    return pseudo_labels, taught | kept
 
 
-def _guess(specimens: Specimens, asked: IntArray, seed: int, n_jobs: int | None) -> tuple[FloatArray, FloatArray]:
-    placer = fit_placer(specimens, grow_voters(specimens, SELF_LABELLING, seed, n_jobs, lambda _: None), n_jobs)
+def _guess(
+    specimens: TrainingSpecimens, asked: IntArray, seed: int, n_jobs: int | None
+) -> tuple[FloatArray, FloatArray]:
+    placer = fit_placer(specimens, grow_voters(specimens, SELF_TRAINING, seed, n_jobs, lambda _: None), n_jobs)
 
     def examine(index: int) -> Evidence:
         pyramid = specimens.images.pyramid(index)
         return gather_evidence(placer, pyramid, placer.place(pyramid))
 
     evidence = list(map_in_threads(examine, asked.tolist(), n_jobs))
-    blend = replace(Blend.without_labels(evidence, SELF_LABELLING), trust=_TRUST)
+    blend = replace(Blend.without_labels(evidence, SELF_TRAINING), trust=_TRUST)
     points = np.array([seen.pose.apply(blend.apply(seen, placer.shape).points) for seen in evidence])
     inside = np.array([specimens.images.contains(index, row) for index, row in zip(asked, points, strict=True)])
     return np.where(inside[..., None], as_pairs(points), np.nan), np.array([seen.match for seen in evidence])

@@ -1,4 +1,4 @@
-"""Which images would teach a model most, if a person labelled or checked them next."""
+"""Active learning: which images would teach a model most, if a person labelled or checked them next."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,7 +20,7 @@ def named_to_label(summary: Mapping[str, object]) -> list[str]:
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
 
-def teaching_order(predictions: Sequence[Prediction]) -> list[int]:
+def labelling_order(predictions: Sequence[Prediction]) -> list[int]:
     """Give the indices of one model's predictions, with the image that would teach it most first.
 
     Those are the images with the lowest scores. An image whose shape is like an earlier one's moves back, since
