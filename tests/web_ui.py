@@ -22,7 +22,7 @@ TOOLS = {"Move": "fa-arrows-alt", "Delete": "fa-trash-alt", "Point": "fa-map-pin
 
 def picture(view, name, **options):
     if folder := os.environ.get(PICTURES):
-        view.screenshot(path=Path(folder, f"{name}.png"), **options)
+        view.screenshot(path=Path(folder, f"cytomine-{name}.png"), **options)
 
 
 class Person:

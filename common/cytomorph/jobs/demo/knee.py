@@ -1,5 +1,6 @@
 """Draw a knee, simulate its scan, and take that through the same jobs as a user's own."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +12,32 @@ from cytomorph.jobs.demo.settings import DemoSettings
 from cytomorph.jobs.knee.segment import segment
 from cytomorph.jobs.knee.settings import SegmentSettings
 from cytomorph.knee.drawing import draw_labels
-from cytomorph.knee.labels import NAMES
+from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES
 from cytomorph.knee.scoring import score_labels
 from cytomorph.knee.simulation import simulate_scan
+from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.knee_results import NewResults
 from cytomorph.workspace.knees import LABELS_FILE, REPORT_FILE, KneeWorkspace
 from cytomorph.workspace.protocols import Progress
 
+_DEFECT_RADIUS_MM = 7.0
+
 
 def demonstrate_knee(settings: DemoSettings, progress: Progress) -> str:
     out = Path(settings.out, "knee")
     scan, result = out / "scan.nii.gz", out / "result"
-    progress.update("Simulating the scan of a synthetic knee", 0.0)
+    progress.update("Simulating two scans of a synthetic knee", 0.0)
     rng = np.random.default_rng(settings.seed)
     model = load_knee_model()
     labels = draw_labels(model.shapes, model.detector.centres, rng, voxel=0.5)
-    knee = simulate_scan(labels, rng, slice_thickness=1.0, pixel_size=0.5)
+    # With the same random numbers, the two visits differ only in the defect.
+    knee, later = (
+        simulate_scan(visit, deepcopy(rng), slice_thickness=1.0, pixel_size=0.5)
+        for visit in (labels, _with_defect(labels))
+    )
     write_volume(knee.scan, scan)
+    write_volume(later.scan, out / "later-scan.nii.gz")
     write_volume(knee.labels, out / "true-labels.nii.gz")
 
     results = NewResults({"synthetic": scan}, result, is_single=True, overwrite=True)
@@ -47,3 +56,14 @@ def demonstrate_knee(settings: DemoSettings, progress: Progress) -> str:
             f"Open {result / REPORT_FILE} to see the outlines, the thickness maps and the measurements.",
         ]
     )
+
+
+def _with_defect(labels: Volume) -> Volume:
+    """Remove a round patch of cartilage from the lowest part of a right knee's medial condyle."""
+    voxels = np.argwhere(labels.values == CARTILAGE_OF[FEMUR])
+    points = labels.to_points(voxels)
+    medial = points[points[:, 0] > points[:, 0].mean()]
+    centre = medial[medial[:, 2] < medial[:, 2].min() + 2].mean(axis=0)
+    values = labels.values.copy()
+    values[tuple(voxels[np.linalg.norm(points - centre, axis=1) < _DEFECT_RADIUS_MM].T)] = 0
+    return Volume(values, labels.affine)

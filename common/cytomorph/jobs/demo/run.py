@@ -46,6 +46,7 @@ def _wings(settings: DemoSettings, progress: Progress) -> str:
     save_wings(wings[:N_TRAINING], out / "train")
     save_wings(wings[N_TRAINING:], out / "test", first_number=N_TRAINING + 1)
     write_landmarks(Dataset("demo", NAMES, [Specimen("wing-01.jpg", wings[0].points.round(2))]), out / "one.csv")
+    write_file(out / "names.txt", "".join(f"{name}\n" for name in NAMES).encode())
 
     trained = TrainSettings(model=model, preset="fast", seed=settings.seed, jobs=settings.jobs)
     train(workspace("train", 0.05, 0.9), trained)
