@@ -40,11 +40,11 @@ def timed(work):
 def measure_cascade(preset, train, test):
     """Run the jobs behind the commands, so that checks, the model file and the CSV all count."""
     from cytomorph import VotingCascade
-    from cytomorph.jobs.cluster import Unheard
     from cytomorph.jobs.landmarks.predict import predict
     from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
     from cytomorph.jobs.landmarks.train import train as train_model
     from cytomorph.workspace.folder import folder_workspace
+    from cytomorph.workspace.progress import SilentProgress
 
     # Compile or load the kernels first. The whole processes are timed too, below.
     VotingCascade("fast").fit(train.first(8), train.points[:8, :2]).predict(train[0])
@@ -52,9 +52,9 @@ def measure_cascade(preset, train, test):
         work = Path(folder)
         train.lay_out(work / "train")
         model, images = str(work / "model"), test.paths[0].parent
-        annotated = folder_workspace(work / "train", work / "train.csv", progress=Unheard())
+        annotated = folder_workspace(work / "train", work / "train.csv", progress=SilentProgress())
         _, training = timed(lambda: train_model(annotated, TrainSettings(model=model, preset=preset)))
-        new = folder_workspace(images, out=work / "points.csv", resume_with=model, progress=Unheard())
+        new = folder_workspace(images, out=work / "points.csv", resume_with=model, progress=SilentProgress())
         result, predicting = timed(lambda: predict(new, PredictSettings(model=model)))
         whole = timed_command("landmarks", "predict", f"--images={images}", f"--model={model}", f"--out={work}/2.csv")
         megabytes = Path(model).stat().st_size / 1e6

@@ -15,8 +15,8 @@ from rich.table import Table
 
 from cytomorph.landmarks.detectors import detector_class
 from cytomorph.landmarks.parameters import parameters_for, parse_choice, works_per_landmark
-from cytomorph.landmarks.published.judging import locate_on_image
-from cytomorph.landmarks.published.lesson import Lesson, Pyramids, Share
+from cytomorph.landmarks.published.confidence import locate_on_image
+from cytomorph.landmarks.published.training import Fold, Pyramids, TrainingSet
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.methods import margin
 from cytomorph.report.scores import plain_text
@@ -71,9 +71,9 @@ class DataSet:
             given, landmarks = given | {"rotations": 0}, self.chosen
         shapes = as_complex(self.train.points[:, landmarks])
         side = train.typical_side(np.arange(len(shapes)), self.jobs)
-        lesson = Lesson(train, shapes, [Share(np.ones(len(shapes), bool))], 0, self.jobs)
+        training_set = TrainingSet(train, shapes, [Fold(np.ones(len(shapes), bool))], 0, self.jobs)
         parameters = [parameters_for(method, "balanced", given).scaled_to(side)] * shapes.shape[1]
-        (locator,) = detector_class(method).learn(lesson, parameters)
+        (locator,) = detector_class(method).fit_locators(training_set, parameters)
         points = map_in_threads(lambda i: locate_on_image(locator, test[i]).points, range(len(self.test)), self.jobs)
         return np.abs(list(points) - as_complex(self.test.points[:, landmarks]))
 

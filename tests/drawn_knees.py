@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from cytomorph.cli import main
-from cytomorph.knee.drawing import draw_labels
+from cytomorph.knee.atlas.shape import draw_labels
 from cytomorph.knee.simulation import simulate_scan
 from cytomorph.surfaces.volume import Volume
 from held_out_shapes import held_out_shapes

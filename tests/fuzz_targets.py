@@ -15,12 +15,11 @@ from PIL import Image
 
 import sample_files as samples
 from cytomorph.errors import CytomorphError, ModelError
-from cytomorph.files.disk import files_below
+from cytomorph.files.disk import MAX_VOLUME_VOXELS, files_below
 from cytomorph.files.images import decode_image
 from cytomorph.files.knee_models import load_knee_model
 from cytomorph.files.landmarks import read_landmarks, write_landmarks
 from cytomorph.files.landmarks.matching import match_images
-from cytomorph.files.limits import MAX_VOLUME_VOXELS
 from cytomorph.files.models import model_from_bytes, model_from_container, model_to_bytes, model_to_container
 from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import read_scan, volume_to_bytes

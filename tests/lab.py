@@ -10,16 +10,15 @@ import pytest
 import shapely
 from bs4 import BeautifulSoup
 
-from cytomorph.workspace.cytomine.connection import Connection, Patience
+from cytomorph.workspace.cytomine.connection import Connection, Keys, RetryPolicy
 from cytomorph.workspace.cytomine.images import file_name
 from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.transport import Keys
 
 REAL_SERVER = "CYTOMORPH_TEST_SERVER"
 # The worker and the manager manage every project.
 ACCOUNTS = ("worker", "manager", "contributor")
-QUICK = Patience(timeout=30, first_pause=0.002)
+QUICK = RetryPolicy(timeout=30, first_pause=0.002)
 
 
 def png(pixels):
@@ -47,8 +46,8 @@ class Lab:
     short_timeout = 0.4
     hangs_on_accepting = False
 
-    def connect(self, account="worker", patience=QUICK):
-        return Connection(self.url, self.keys[account], patience)
+    def connect(self, account="worker", retry_policy=QUICK):
+        return Connection(self.url, self.keys[account], retry_policy)
 
     def environment(self, account="worker"):
         keys = self.keys[account]
@@ -133,8 +132,8 @@ class Study:
     def links(self):
         return [(link.text, link["href"]) for link in BeautifulSoup(self.description(), "html.parser").find_all("a")]
 
-    def open(self, account="worker", patience=QUICK):
-        return Project(self.lab.connect(account, patience), self.id)
+    def open(self, account="worker", retry_policy=QUICK):
+        return Project(self.lab.connect(account, retry_policy), self.id)
 
     def metadata(self, image=None):
         return Metadata(self.person, self.images[image] if image else self.person.get(f"project/{self.id}.json"))

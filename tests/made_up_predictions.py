@@ -6,8 +6,8 @@ from cytomorph.landmarks.prediction import Prediction
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
 from cytomorph.workspace.cytomine.images import choose_images
+from cytomorph.workspace.cytomine.landmarks import predicting_workspace, training_workspace
 from cytomorph.workspace.cytomine.points import read_points
-from cytomorph.workspace.cytomine.workspaces import predicting_workspace, training_workspace
 from lab import Silent
 
 NAMES = ("a", "b", "c")

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import requests
 
-from cytomorph.workspace.cytomine.connection import Connection
-from cytomorph.workspace.cytomine.transport import Keys, Signature
+from cytomorph.workspace.cytomine.connection import Connection, Keys, Signature
 from lab import ACCOUNTS, Lab
 from standin import StandIn
 from standin.routing import Reply

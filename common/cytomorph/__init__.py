@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cytomorph.files.landmarks import read_landmarks, write_landmarks
     from cytomorph.files.models import load_model, save_model
     from cytomorph.files.volumes import read_scan, write_volume
-    from cytomorph.jobs.landmarks.loading import load_dataset
+    from cytomorph.jobs.landmarks.training_set import load_dataset
     from cytomorph.knee.nudges import Nudge
     from cytomorph.knee.pipeline import segment_knee
     from cytomorph.landmarks.cascade import VotingCascade
@@ -70,7 +70,7 @@ _MODULES = {
     "VotingCascade": "cytomorph.landmarks.cascade",
     "crop_specimens": "cytomorph.landmarks.cropping",
     "find_curves": "cytomorph.shapes.curves",
-    "load_dataset": "cytomorph.jobs.landmarks.loading",
+    "load_dataset": "cytomorph.jobs.landmarks.training_set",
     "load_knee": "cytomorph.files.knee_models",
     "load_knee_model": "cytomorph.files.knee_models",
     "load_model": "cytomorph.files.models",

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import cytomorph
-from cytomorph.files import limits
+from cytomorph.files import disk
 from cytomorph.jobs.demo.wings import NAMES
 from parameter_tables import PAGES, with_current_tables
 
@@ -20,12 +20,12 @@ def test_option_tables_are_current(page):
 
 def test_the_stated_limits_are_the_real_ones():
     text = (DOCS / "files.md").read_text("utf-8")
-    sizes = (limits.MAX_IMAGE_BYTES, limits.MAX_LANDMARK_FILE_BYTES, limits.MAX_MODEL_BYTES)
-    stated = [f"{size // limits.MEGABYTE:,} MB" for size in sizes]
+    sizes = (disk.MAX_IMAGE_BYTES, disk.MAX_LANDMARK_FILE_BYTES, disk.MAX_MODEL_BYTES)
+    stated = [f"{size // disk.MEGABYTE:,} MB" for size in sizes]
     stated += [
-        f"{limits.MAX_IMAGE_PIXELS // 10**6} megapixels",
-        f"{limits.MAX_LANDMARKS:,} landmarks",
-        f"{limits.MAX_POINTS:,} points",
+        f"{disk.MAX_IMAGE_PIXELS // 10**6} megapixels",
+        f"{disk.MAX_LANDMARKS:,} landmarks",
+        f"{disk.MAX_POINTS:,} points",
     ]
     assert [limit for limit in stated if limit not in text] == []
 

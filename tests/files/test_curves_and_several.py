@@ -6,11 +6,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cytomorph.dataset import Dataset, Origin, Specimen
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.choices import LandmarkInput
-from cytomorph.files.errors import LandmarkFileError
 from cytomorph.files.landmarks import read_landmarks, write_landmarks
-from cytomorph.files.landmarks.merging import by_image, merged
 from cytomorph.files.landmarks.reading import read_chosen
+from cytomorph.files.landmarks.table import by_image, merged
 from cytomorph.shapes.curves import semilandmark_names
 
 RIM = [[10, 20], [30, 15], [50, 22], [70, 40]]

@@ -1,7 +1,7 @@
 import pytest
 
+from cytomorph.errors import FileError
 from cytomorph.files.disk import check_writable, files_below, write_file
-from cytomorph.files.errors import FileError
 from cytomorph.workspace.folder import FolderArtefacts
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pydicom
 import pytest
 
-from cytomorph.files.errors import FileError
-from cytomorph.files.volumes import Choice, read_scan, stack_volume
+from cytomorph.errors import FileError
+from cytomorph.files.volumes import SeriesChoice, read_scan, stack_volume
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_scans import find_scans
 from sample_volumes import assert_same_voxels_in_space, random_volume, save_series
@@ -58,7 +58,7 @@ def test_an_exam_is_one_scan_of_a_batch_unless_it_has_both_knees(tmp_path):
     save_exam(tmp_path / "p2", PatientID="p2")
     save_series(sagittal(7), tmp_path / "p2/SE7", series=7, **STUDY | {"PatientID": "p2"})
     assert list(find_scans([tmp_path])) == ["p1", "SE5", "SE7"]
-    assert list(find_scans([tmp_path], Choice(series=5))) == ["p1", "p2"]
+    assert list(find_scans([tmp_path], SeriesChoice(series=5))) == ["p1", "p2"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from cytomorph.files.errors import ImageError
+from cytomorph.errors import ImageError
 from cytomorph.files.images import decode_header, decode_image
 from cytomorph.workspace.folder import folder_workspace
 from sample_files import dicom_bytes, pillow_bytes, tiff_bytes

@@ -11,7 +11,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from cytomorph.files.errors import FileError, ImageError
+from cytomorph.errors import FileError, ImageError
 from cytomorph.files.images import decode_header, decode_image, read_image
 from sample_files import dicom_bytes, pillow_bytes, tiff_bytes, with_tag
 

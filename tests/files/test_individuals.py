@@ -1,6 +1,6 @@
 import pytest
 
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.landmarks.individuals import read_groups, read_individuals
 
 IMAGES = ["a left.jpg", "a right.jpg", "b.jpg", "c.jpg"]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from cytomorph.files.volumes import Choice, read_scan, write_volume
+from cytomorph.files.volumes import SeriesChoice, read_scan, write_volume
+from cytomorph.workspace.folder.knee_records import ResultSource
 from cytomorph.workspace.folder.knee_results import NewResults
 from cytomorph.workspace.folder.knee_scans import find_scans, name_scans
-from cytomorph.workspace.folder.knee_sources import Source
 from sample_volumes import random_volume
 
 
@@ -25,7 +25,7 @@ def folders(*paths):
 
 def save_source(folder, scan):
     Path(folder).mkdir(parents=True)
-    source = Source.of_scan(Path(folder).name, Path(scan), Choice(), read_scan(scan))
+    source = ResultSource.of_scan(Path(folder).name, Path(scan), SeriesChoice(), read_scan(scan))
     Path(folder, "source.json").write_bytes(source.to_bytes())
 
 

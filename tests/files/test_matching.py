@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.landmarks import LandmarkTable, Specimen
 from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.names import natural_sorted

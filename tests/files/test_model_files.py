@@ -9,8 +9,7 @@ from numpy.testing import assert_array_equal
 
 import cytomorph
 from cytomorph.errors import ModelError
-from cytomorph.files.container import MANIFEST, Container, pack, unpack
-from cytomorph.files.models import KIND, model_from_bytes, model_to_bytes
+from cytomorph.files.models import KIND, MANIFEST, Container, model_from_bytes, model_to_bytes, pack, unpack
 from leaves import draw_leaf, draw_leaves
 
 ARRAYS = {

@@ -5,7 +5,7 @@ import json
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.landmarks import read_landmarks
 from sample_files import (
     CVAT,

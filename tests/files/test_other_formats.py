@@ -1,7 +1,7 @@
 import pytest
 from numpy.testing import assert_array_equal
 
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.landmarks import read_landmarks
 from sample_files import COCO, DEEPLABCUT, DLIB, IMAGEJ, ISBI, NAMES, POINTS, STEREOMORPH, TPS
 

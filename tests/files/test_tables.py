@@ -3,7 +3,7 @@ import re
 import pytest
 from numpy.testing import assert_array_equal
 
-from cytomorph.files.errors import FileError, LandmarkFileError
+from cytomorph.errors import FileError, LandmarkFileError
 from sample_files import DEEPLABCUT, LONG, NAMES, POINTS, WIDE, workbook_bytes
 
 

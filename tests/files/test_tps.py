@@ -1,7 +1,7 @@
 import pytest
 from numpy.testing import assert_array_equal
 
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from sample_files import POINTS, TPS
 
 DIALECTS = {

@@ -6,7 +6,7 @@ import pytest
 import SimpleITK as sitk  # noqa: N813
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.files.errors import FileError
+from cytomorph.errors import FileError
 from cytomorph.files.volumes import itk, read_label_map, read_scan, read_volume, write_volume
 from cytomorph.surfaces.volume import Volume, on_grid
 from sample_volumes import assert_same_voxels_in_space, random_volume, save_segmentation, save_series

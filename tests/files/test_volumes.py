@@ -9,7 +9,7 @@ import SimpleITK as sitk  # noqa: N813
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.files.errors import FileError
+from cytomorph.errors import FileError
 from cytomorph.files.volumes import (
     placed_scan,
     read_labels,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.landmarks import LandmarkTable, Specimen, read_landmarks, write_landmarks
 from sample_files import LONG, TPS
 

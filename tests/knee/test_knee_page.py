@@ -13,7 +13,7 @@ from browser import LAPTOP, chromium
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.volumes import read_labels, write_volume
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.folder.knee_checks import is_checked, is_pending
+from cytomorph.workspace.folder.knee_records import is_checked, is_pending
 from cytomorph.workspace.folder.knee_results import stored_nudges
 from drawn_knees import rows_of
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cytomorph.files.errors import FileError
+from cytomorph.errors import FileError
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.nudges import read_nudges
 from cytomorph.knee.nudges import Nudge

@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from cytomorph.cli import main
-from cytomorph.errors import ModelError
-from cytomorph.files.errors import FileError
+from cytomorph.errors import FileError, ModelError
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.nudges import nudges_to_bytes, read_nudges
 from cytomorph.files.volumes import read_labels

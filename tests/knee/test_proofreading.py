@@ -18,7 +18,7 @@ from cytomorph.pages.knee.routes import knee_page
 from cytomorph.pages.server import LOOPBACK, create_app
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.folder.knee_checks import is_checked, is_pending
+from cytomorph.workspace.folder.knee_records import is_checked, is_pending
 from cytomorph.workspace.folder.knee_results import stored_nudges
 from drawn_knees import drawn_knee, knee, rows_of
 
@@ -73,7 +73,7 @@ class NoUpdater:
 @pytest.fixture
 def page(result, monkeypatch):
     monkeypatch.setattr(sessions, "Updater", NoUpdater)
-    return Page(sessions.Session([result]))
+    return Page(sessions.KneeSession([result]))
 
 
 def test_a_cross_section_has_the_area_of_the_solid_there():
@@ -166,7 +166,7 @@ def test_a_damaged_file_of_strokes_is_left_alone(page, result):
 
 def test_a_batch_comes_worst_first_and_a_damaged_result_holds_up_no_other(page, result, tmp_path):
     shutil.copytree(result, tmp_path / "z-damaged", ignore=shutil.ignore_patterns("measurements.csv", "state.*"))
-    page = Page(sessions.Session([tmp_path, result]))
+    page = Page(sessions.KneeSession([tmp_path, result]))
     assert [(one.name, one.summary()["concern"]) for one in page.session.results] == [
         ("z-damaged", "not measured"),
         ("result", None),
@@ -177,7 +177,7 @@ def test_a_batch_comes_worst_first_and_a_damaged_result_holds_up_no_other(page, 
 
 
 def test_changed_labels_stay_until_asked_for_and_the_files_end_as_refine_makes_them(result, tmp_path):
-    session = sessions.Session([result])
+    session = sessions.KneeSession([result])
     try:
         page = Page(session)
         page.get()

@@ -20,7 +20,7 @@ from cytomorph.knee.nudges import Nudge
 from cytomorph.surfaces.filling import fill_mesh
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.folder.knee_checks import is_checked, is_pending, set_checked
+from cytomorph.workspace.folder.knee_records import is_checked, is_pending, set_checked
 from cytomorph.workspace.folder.knee_results import EarlierResult, store_nudges, stored_nudges
 from cytomorph.workspace.folder.knee_scans import LabelledFolders
 from drawn_knees import drawn_knee, knee, rows_of

@@ -10,9 +10,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from cytomorph.cli import main
-from cytomorph.files.errors import FileError
+from cytomorph.errors import FileError
 from cytomorph.files.knee_models import load_knee
-from cytomorph.files.knee_visits import cohort_summary, read_cohort, time_order
+from cytomorph.files.knee_tables import cohort_summary, read_cohort, time_order
 from cytomorph.files.nudges import nudges_to_bytes
 from cytomorph.files.volumes import read_labels, write_volume
 from cytomorph.knee.measuring import measure_knee

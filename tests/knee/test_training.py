@@ -8,7 +8,7 @@ from cytomorph.cli import main
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.files.knee_models import load_knee_model
 from cytomorph.files.volumes import write_volume
-from cytomorph.jobs.knee.settings import TrainSettings
+from cytomorph.jobs.knee.settings import KneeTrainSettings
 from cytomorph.knee.choices import TrainingSizes
 from cytomorph.knee.learned import node_network, residual
 from cytomorph.knee.learned.column_network import LAYER_SHAPES, N_INPUTS, RING_RADII, Rings
@@ -55,7 +55,7 @@ def model(tmp_path_factory):
         drawn = drawn_knee(seed, left=left)
         save_pair(folder, seed, drawn.scan, drawn.labels, patella=seed < 3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TrainSettings, "sizes", SMALL)
+        patch.setattr(KneeTrainSettings, "sizes", SMALL)
         assert train(folder) == 0
     return load_knee_model(folder / "model")
 
@@ -73,7 +73,7 @@ def test_a_trained_model_segments_a_new_knee(model, costs):
 def test_label_maps_alone_train_a_model_even_without_a_patella(tmp_path, monkeypatch):
     for seed in (1, 2):
         write_volume(relabelled(drawn_labels(seed), {5: 0, 6: 0}), tmp_path / f"maps/{seed}.nii")
-    monkeypatch.setattr(TrainSettings, "sizes", SMALL)
+    monkeypatch.setattr(KneeTrainSettings, "sizes", SMALL)
     assert (
         main(["knee", "train", "--simulate", f"--labels={tmp_path}/maps", f"--model={tmp_path}/model", "--quiet"]) == 0
     )

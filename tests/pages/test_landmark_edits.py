@@ -15,13 +15,12 @@ from cytomorph.files.choices import LandmarkInput
 from cytomorph.files.landmarks import read_landmarks
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.pages.landmarks.learning import Learner
-from cytomorph.pages.landmarks.opening import open_session
-from cytomorph.pages.landmarks.routes import LandmarkPage
+from cytomorph.pages.landmarks.routes import LandmarkPage, open_session
 from cytomorph.pages.landmarks.session import Predicted
 from cytomorph.pages.server import create_app
 from cytomorph.workspace.folder import FolderImages, folder_workspace
 from cytomorph.workspace.folder.annotations import predicted_specimen
-from cytomorph.workspace.protocols import Unheard
+from cytomorph.workspace.progress import SilentProgress
 
 POINTS = np.array([[10.0, 20.0], [60.0, 15.0], [40.0, 50.0]])
 NAMES = ["base", "tip", "notch"]
@@ -35,7 +34,7 @@ class Page:
     def __init__(self, path, **options):
         self.path = path
         self.session = open_session(
-            FolderImages(path.parent / "images", Unheard()), LandmarkInput(landmarks=path, **options)
+            FolderImages(path.parent / "images", SilentProgress()), LandmarkInput(landmarks=path, **options)
         )
         page = LandmarkPage(Learner(self.session, None, None, None)).blueprint()
         self.client = create_app(page, "token", 80).test_client()
@@ -93,7 +92,7 @@ def page(folder, request):
 
 
 def test_clicks_make_a_file_that_training_reads(page, folder):
-    workspace = folder_workspace(folder / "images", page.path, progress=Unheard())
+    workspace = folder_workspace(folder / "images", page.path, progress=SilentProgress())
     assert_array_equal(workspace.annotations.read(workspace.images.list()).points, [POINTS])
     assert Page(page.path).get("state").json["names"] == NAMES
 

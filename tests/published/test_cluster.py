@@ -13,13 +13,13 @@ import pytest
 from distributed import Client, LocalCluster
 
 from cytomorph.errors import CytomorphError
-from cytomorph.jobs.cluster import Unheard, sharing_out
+from cytomorph.jobs.batch import sharing_out
 from cytomorph.jobs.landmarks.evaluate import evaluate
 from cytomorph.jobs.landmarks.predict import predict
-from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings
+from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TuneSettings
 from cytomorph.jobs.landmarks.tune import tune
-from cytomorph.jobs.landmarks.tune_settings import TuneSettings
 from cytomorph.workspace.folder import folder_workspace
+from cytomorph.workspace.progress import SilentProgress
 from cytomorph.workspace.protocols import Workspace
 
 SMALL = {"method": "pixel-classifier", "preset": "fast", "parameters": "T=4 Np=400 D=2"}
@@ -44,10 +44,10 @@ def model(leaves, tmp_path_factory):
 
 
 def annotated(leaves, progress=None):
-    return folder_workspace(leaves / "images", leaves / "points.csv", progress=progress or Unheard())
+    return folder_workspace(leaves / "images", leaves / "points.csv", progress=progress or SilentProgress())
 
 
-class Killer(Unheard):
+class Killer(SilentProgress):
     """Kills one of the cluster's workers while it has trials of the first round to do, or holds their results."""
 
     def __init__(self, cluster):
@@ -76,7 +76,7 @@ def test_prediction_gives_the_local_file_and_names_a_bad_image(cluster, leaves, 
     shutil.copytree(leaves / "images", "new")
     (tmp_path / "new" / "3.png").write_bytes(b"not an image")
     for out, scheduler in ("local.csv", None), ("cluster.csv", cluster.scheduler_address):
-        workspace = folder_workspace("new", out=out, progress=Unheard())
+        workspace = folder_workspace("new", out=out, progress=SilentProgress())
         result = predict(workspace, PredictSettings(model=str(model), scheduler=scheduler))
         assert (len(result.predictions), [failure.image.name for failure in result.failures]) == (8, ["3.png"])
     assert (tmp_path / "cluster.csv").read_text() == (tmp_path / "local.csv").read_text()
@@ -93,7 +93,7 @@ def test_another_joblib_backend_can_take_the_local_work(cluster):
     with (
         Client(cluster) as client,
         joblib.parallel_config("dask"),
-        sharing_out(lambda _: os.getpid(), Unheard(), 2, None) as run,
+        sharing_out(lambda _: os.getpid(), SilentProgress(), 2, None) as run,
     ):
         client.wait_for_workers(2)
         assert os.getpid() not in list(run(range(3)))
@@ -123,7 +123,10 @@ def test_a_silent_address_is_named():
     with socket.socket() as unused, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
-        with pytest.raises(CytomorphError, match="no Dask scheduler answers"), sharing_out(neg, Unheard(), 1, address):
+        with (
+            pytest.raises(CytomorphError, match="no Dask scheduler answers"),
+            sharing_out(neg, SilentProgress(), 1, address),
+        ):
             pass
 
 
@@ -132,14 +135,14 @@ def test_a_lost_scheduler_ends_the_job_with_a_message():
         dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
         LocalCluster(n_workers=0, processes=False, protocol="tcp", silence_logs=50, **LOOPBACK) as idle,
         pytest.raises(CytomorphError, match="scheduler was lost"),
-        sharing_out(neg, Unheard(), 1, idle.scheduler_address) as run,
+        sharing_out(neg, SilentProgress(), 1, idle.scheduler_address) as run,
     ):
         threading.Timer(0.3, idle.close).start()
         list(run([1]))
 
 
 def test_a_job_says_when_its_workers_are_gone_and_goes_on_with_a_new_one():
-    class Rescuer(Unheard):
+    class Rescuer(SilentProgress):
         def note(self, message):
             notes.append(message)
             cluster.scale(1)

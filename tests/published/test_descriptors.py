@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from cytomorph.forest.features import DIFFERENCE, VALUE
 from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published.descriptors import HAAR_PATTERNS, Descriptor
-from cytomorph.landmarks.published.lesson import disc
+from cytomorph.landmarks.published.training import disc
 from cytomorph.landmarks.published.windows import UPRIGHT, Windows
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose

@@ -9,7 +9,7 @@ from cytomorph.files.models import model_from_bytes, model_to_bytes
 from cytomorph.landmarks.detectors import detector_class
 from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published import pixels
-from cytomorph.landmarks.published.sampling import sample_pixels
+from cytomorph.landmarks.published.pixels import sample_pixels
 from leaves import draw_leaves
 
 PIXEL = {"trees": 12, "pixels": 1500, "resolutions": 3}

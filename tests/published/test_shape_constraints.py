@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.landmarks.published.field import DistanceField
-from cytomorph.landmarks.published.lesson import grid
-from cytomorph.landmarks.published.shape_space import ShapeSpace
+from cytomorph.landmarks.published.dmbl import DistanceField
+from cytomorph.landmarks.published.lc import ShapeSpace
+from cytomorph.landmarks.published.training import grid
 from cytomorph.shapes.pose import Pose, as_complex
 from cytomorph.shapes.procrustes import align_shapes
 from leaves import OUTLINE

@@ -10,15 +10,13 @@ import requests
 import shapely
 from PIL import Image
 
-from cytomorph.errors import CytomorphError
+from cytomorph.errors import CytomineError, CytomorphError, RefusedError, UnavailableError
 from cytomorph.files.images import decode_image
 from cytomorph.workspace.cytomine import images as image_source
-from cytomorph.workspace.cytomine.connection import Connection, Patience
-from cytomorph.workspace.cytomine.coordinates import from_cytomine, to_cytomine
-from cytomorph.workspace.cytomine.errors import CytomineError, RefusedError, UnavailableError
+from cytomorph.workspace.cytomine.annotations import from_cytomine, to_cytomine
+from cytomorph.workspace.cytomine.connection import Connection, Keys, RetryPolicy, Signature, Transport
 from cytomorph.workspace.cytomine.images import CytomineImages, choose_images
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.transport import Keys, Signature, Transport
 from cytomorph.workspace.protocols import WorkspaceLostError
 from lab import QUICK, StandInLab, blank_images, png
 from standin import GENERATIONS, Faults, StandIn
@@ -71,7 +69,7 @@ def test_a_list_that_cannot_be_paged_raises(current):
 
 def test_https_is_the_default(current):
     with pytest.raises(CytomorphError, match=r"https://127\.0\.0\.1"):
-        Connection(current.url.removeprefix("http://"), current.keys["worker"], Patience(timeout=0.5, attempts=1))
+        Connection(current.url.removeprefix("http://"), current.keys["worker"], RetryPolicy(timeout=0.5, attempts=1))
 
 
 def test_only_an_upgrade_to_https_on_the_same_host_is_followed(current, monkeypatch):
@@ -93,7 +91,7 @@ def test_only_an_upgrade_to_https_on_the_same_host_is_followed(current, monkeypa
 
 
 def test_a_silent_server_times_out(current):
-    connection = current.connect(patience=Patience(timeout=0.3, attempts=2, first_pause=0))
+    connection = current.connect(retry_policy=RetryPolicy(timeout=0.3, attempts=2, first_pause=0))
     current.server.faults = Faults(rate=1, stall=1, kinds=("timeout",))
     with pytest.raises(UnavailableError, match="took too long"):
         connection.get("project.json")

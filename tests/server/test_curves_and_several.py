@@ -9,7 +9,7 @@ from cytomorph import Curve, Dataset, Origin, Specimen, read_landmarks, semiland
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
 from cytomorph.workspace.cytomine.images import pixel_size
-from cytomorph.workspace.cytomine.workspaces import predicting_workspace
+from cytomorph.workspace.cytomine.landmarks import predicting_workspace
 from lab import Silent, blank_images, png
 from leaves import draw_tray
 from made_up_predictions import IMAGE, training_set

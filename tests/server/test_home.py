@@ -7,13 +7,12 @@ from io import BytesIO
 
 import pytest
 
-from cytomorph.files.container import MANIFEST
+from cytomorph.files.models import MANIFEST
 from cytomorph.launch.apps import COMMANDS
 from cytomorph.launch.following import STANDING_REQUESTS
 from cytomorph.launch.watch import serve
-from cytomorph.report.home import Entry, Home, Section, Tally
-from cytomorph.workspace.cytomine.description import FOOTING, HEADING, with_section
-from cytomorph.workspace.cytomine.home import announce_done
+from cytomorph.report.home import Home, HomeSection, ImageCounts, ListedImage
+from cytomorph.workspace.cytomine.home import FOOTING, HEADING, announce_done, with_section
 from cytomorph.workspace.cytomine.metadata import Metadata
 from lab import blank_images
 from made_up_predictions import IMAGE, NAMES, predict
@@ -121,7 +120,7 @@ def test_whatever_is_cut_from_the_marks_no_text_outside_them_is_lost():
 
 def test_names_stay_text():
     name = f"<img src=x onerror=alert(1)> STOP_PREVIEW {FOOTING}"
-    section = Section(Tally(), name, [Entry(name, "#", name)], [], [{name: name}], [name])
+    section = HomeSection(ImageCounts(), name, [ListedImage(name, "#", name)], [], [{name: name}], [name])
     body = Home(name, landmarks=section).html()
     assert not re.search("<img|STOP_PREVIEW", body)
     assert with_section(with_section("", body), "<p>next</p>") == with_section("", "<p>next</p>")

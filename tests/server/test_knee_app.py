@@ -14,6 +14,7 @@ import shapely
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
+from cytomorph.errors import CytomineError
 from cytomorph.files import knee_models
 from cytomorph.files.knee_tables import joined_table, table_rows
 from cytomorph.files.volumes import stack_volume, volume_to_bytes
@@ -27,7 +28,6 @@ from cytomorph.launch.watch import Memory, serve
 from cytomorph.surfaces.columns import trace_columns
 from cytomorph.surfaces.contact import pair_columns
 from cytomorph.surfaces.volume import Volume, to_canonical
-from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.metadata import Metadata
 from drawn_knees import drawn_knee, later_visit
 from knee_lab import Viewer
@@ -100,7 +100,7 @@ def labels_trained_on(monkeypatch):
     def note_labels(scans, artefacts, progress, settings):
         seen.clear()
         seen.update({image.name: scans.read_labels(image).values for image in scans.list()})
-        return train.TrainResult(None, "Trained.")
+        return train.KneeTrainResult(None, "Trained.")
 
     monkeypatch.setattr(train, "train", note_labels)
     return seen

@@ -13,7 +13,7 @@ import pytest
 from cytomorph.files.models import model_from_bytes
 from cytomorph.landmarks.cascade import VotingCascade
 from cytomorph.launch import watch
-from cytomorph.workspace.cytomine.transport import Keys
+from cytomorph.workspace.cytomine.connection import Keys
 from lab import blank_images, request, status
 from made_up_predictions import NAMES, predict
 from standin import Faults

@@ -9,7 +9,7 @@ import shapely
 
 from cytomorph.errors import CytomorphError
 from cytomorph.files.landmarks import LandmarkTable, Specimen
-from cytomorph.jobs.cytomine.importing import import_landmarks
+from cytomorph.jobs.cytomine.transfer import import_landmarks
 from cytomorph.workspace.cytomine.annotations import LEDGER_KEY, ImageAnnotations
 from cytomorph.workspace.cytomine.images import choose_images
 from cytomorph.workspace.cytomine.job import JobFiles

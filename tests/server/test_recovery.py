@@ -9,7 +9,7 @@ import pytest
 
 from cytomorph.errors import CytomorphError
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
-from cytomorph.workspace.cytomine.connection import Patience
+from cytomorph.workspace.cytomine.connection import RetryPolicy
 from lab import blank_images
 from made_up_predictions import IMAGE, NAMES, origins, predict, row
 from standin import Faults
@@ -106,10 +106,10 @@ def test_two_workers_on_a_failing_server_lose_and_double_nothing(lab, second_y):
     study.move(study.point(IMAGE, "a"), 11, 6)
     study.delete(study.point(IMAGE, "b"))
     study.draw(IMAGE, "c", 33, 9)
-    patience = Patience(timeout=lab.short_timeout, attempts=12, first_pause=0.002)
-    lab.server.faults = Faults(rate=0.2, stall=1.1 * patience.timeout, seed=second_y)
+    retry_policy = RetryPolicy(timeout=lab.short_timeout, attempts=12, first_pause=0.002)
+    lab.server.faults = Faults(rate=0.2, stall=1.1 * retry_policy.timeout, seed=second_y)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda y: predict(study.open(patience=patience), y), (7, second_y)))
+        list(pool.map(lambda y: predict(study.open(retry_policy=retry_policy), y), (7, second_y)))
     assert all(lab.server.faults.injected.values())
     assert study.positions()[:2] == [(IMAGE, "a", 11, 6), (IMAGE, "c", 33, 9)]
     assert [position[:3] for position in study.positions()[2:]] == [

@@ -14,7 +14,7 @@ import pytest
 from browser import chromium
 from cytomorph.files.volumes import volume_to_bytes
 from cytomorph.jobs.demo.wings import NAMES, draw_wings
-from cytomorph.workspace.cytomine.knee_examples import ProofreadKnees
+from cytomorph.workspace.cytomine.stacks import ProofreadKnees
 from drawn_knees import drawn_knee
 from knee_lab import Viewer as Stack
 from lab import REAL_SERVER, png

@@ -16,7 +16,7 @@ from cytomorph import load_knee, load_knee_model, segment_knee
 from cytomorph.files.volumes import read_labels, read_volume, write_volume
 from cytomorph.knee.scoring import dice
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.folder.knee_checks import is_checked
+from cytomorph.workspace.folder.knee_records import is_checked
 from drawn_knees import drawn_knee, knee, numbers_of, rows_of
 
 STORED = Path(__file__).parent / "knee-results-1"

@@ -22,8 +22,7 @@ from cytomorph.cli.running import (
     silence_decoders,
     usage_message,
 )
-from cytomorph.errors import MEMORY_ADVICE, CytomorphError, is_lack_of_memory
-from cytomorph.files.errors import OutOfMemoryError
+from cytomorph.errors import MEMORY_ADVICE, CytomorphError, OutOfMemoryError, is_lack_of_memory
 
 app = App(
     name="cytomorph",

@@ -22,7 +22,7 @@ from cytomorph.cli.running import FAILED, finish
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput
 from cytomorph.files.names import counted
 from cytomorph.launch.bundle_settings import BundleSettings
-from cytomorph.workspace.terminal import TerminalProgress
+from cytomorph.workspace.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from cytomorph.workspace.cytomine.connection import Connection
@@ -63,7 +63,7 @@ def import_(
     """Make terms and points from a landmark file, matching images by name. Safe to repeat."""
     require(landmarks=source.landmarks)
     from cytomorph.files.landmarks.reading import read_chosen
-    from cytomorph.jobs.cytomine.importing import import_landmarks
+    from cytomorph.jobs.cytomine.transfer import import_landmarks
 
     table = read_chosen(source, semilandmarks)
     with TerminalProgress(quiet=quiet) as progress:
@@ -82,7 +82,7 @@ def export(
 ) -> int:
     """Write the project's current points. A CSV file says whether each was placed, corrected, accepted or predicted."""
     require(out=target.out)
-    from cytomorph.jobs.cytomine.exporting import export_landmarks
+    from cytomorph.jobs.cytomine.transfer import export_landmarks
 
     with TerminalProgress(quiet=quiet) as progress:
         table, left_out = export_landmarks(
@@ -101,7 +101,7 @@ def download(
     quiet: Quiet = False,
 ) -> int:
     """Copy the project's newest models, reports and knee results to a folder."""
-    from cytomorph.jobs.cytomine.downloading import download_files
+    from cytomorph.jobs.cytomine.transfer import download_files
 
     with TerminalProgress(quiet=quiet) as progress:
         paths = download_files(open_project(project), out, progress, overwrite=overwrite)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from cytomorph.cli.options import Flat, Overwrite, Quiet
 from cytomorph.cli.running import finish
 from cytomorph.jobs.demo.settings import DemoSettings
-from cytomorph.workspace.terminal import TerminalProgress
+from cytomorph.workspace.progress import TerminalProgress
 
 DEFAULTS = DemoSettings()
 

@@ -1,38 +1,48 @@
 """cytomorph landmarks ..."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from cyclopts import App, Parameter
+from cyclopts import App, Group, Parameter
+from pydantic import ValidationError
 
-from cytomorph.cli.methods import MethodOptions, tune, with_options
 from cytomorph.cli.options import (
+    NO_IMAGES,
     NO_INPUT,
     NO_OUTPUT,
-    NOWHERE,
     ROTATION_HELP,
     Flat,
+    ImageOptions,
+    NoBrowser,
     Overwrite,
-    Place,
+    Port,
     Quiet,
     SemilandmarksOption,
     open_workspace,
     require,
 )
-from cytomorph.cli.proofreading import proofread_landmarks
-from cytomorph.cli.running import finish
+from cytomorph.cli.running import UsageError, finish, serve
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
-from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings
-from cytomorph.workspace.terminal import TerminalProgress
+from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings, TuneSettings
+from cytomorph.landmarks.parameters import Parameters, format_choice
+from cytomorph.workspace.progress import TerminalProgress
+
+if TYPE_CHECKING:
+    pass
 
 app = App(name="landmarks", help="Proofread, train, predict, evaluate, tune and convert anatomical landmarks.")
+
+Learning = TypeVar("Learning", TrainSettings, EvaluateSettings, TuneSettings)
+
+_GROUP = Group("Published methods", help="Defaults depend on the method and preset; see docs/methods.md.", sort_key=9)
+MethodOptions = Annotated[Parameters | None, Parameter(name="*", group=_GROUP, show_default=False)]
 
 
 @app.command(sort_key=1)
 def train(
     *,
-    place: Flat[Place] = NOWHERE,
+    place: Flat[ImageOptions] = NO_IMAGES,
     source: Flat[LandmarkInput] = NO_INPUT,
     settings: Flat[TrainSettings],
     options: MethodOptions = None,
@@ -52,7 +62,7 @@ def train(
 @app.command(sort_key=2)
 def predict(
     *,
-    place: Flat[Place] = NOWHERE,
+    place: Flat[ImageOptions] = NO_IMAGES,
     settings: Flat[PredictSettings],
     target: Flat[LandmarkOutput] = NO_OUTPUT,
     overwrite: Overwrite = False,
@@ -71,7 +81,7 @@ def predict(
 @app.command(sort_key=3)
 def evaluate(
     *,
-    place: Flat[Place] = NOWHERE,
+    place: Flat[ImageOptions] = NO_IMAGES,
     source: Flat[LandmarkInput] = NO_INPUT,
     settings: Flat[EvaluateSettings | None] = None,
     options: MethodOptions = None,
@@ -83,15 +93,10 @@ def evaluate(
     assert settings is not None
     settings = with_options(settings, options)
     with open_workspace(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
-        from cytomorph.jobs.landmarks.compare import compare
-        from cytomorph.jobs.landmarks.evaluate import evaluate
+        from cytomorph.jobs.landmarks.evaluate import compare, evaluate
 
         result = compare(workspace, settings) if settings.compared_methods else evaluate(workspace, settings)
     return finish(result.summary, result.failures)
-
-
-app.command(tune, sort_key=4)
-app.command(proofread_landmarks, name="proofread", sort_key=0)
 
 
 @app.command(sort_key=5)
@@ -125,3 +130,67 @@ def convert(
     )
     contents = f"{counted(len(table.specimens), 'specimen')} with {counted_landmarks(table.names)}"
     return finish(f"Wrote {contents} to {target.out}.", quiet=quiet)
+
+
+def with_options(settings: Learning, options: Parameters | None) -> Learning:
+    """Add the options that were given to the settings' text of parameters, which is checked against the method."""
+    if options is None:
+        return settings
+    text = f"{settings.parameters or ''} {format_choice(options.model_dump(exclude_unset=True))}".strip()
+    try:
+        return settings.model_validate(settings.model_dump(exclude_unset=True) | {"parameters": text})
+    except ValidationError as error:
+        raise UsageError(str(error)) from error
+
+
+@app.command(sort_key=4)
+def tune(
+    *,
+    place: Flat[ImageOptions] = NO_IMAGES,
+    source: Flat[LandmarkInput] = NO_INPUT,
+    settings: Flat[TuneSettings | None] = None,
+    options: MethodOptions = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> int:
+    """Search a published method's parameters, and write the best model. Run it again to resume."""
+    require(model=settings)
+    assert settings is not None
+    settings = with_options(settings, options)
+    with open_workspace(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
+        from cytomorph.jobs.landmarks.tune import tune
+
+        result = tune(workspace, settings)
+    written = " and ".join(filter(None, (settings.model, settings.report)))
+    return finish(f"{result.summary}\nWrote {written}.", result.failures, quiet=quiet)
+
+
+@app.command(sort_key=0)
+def proofread(
+    *,
+    images: Annotated[Path, Parameter(help="The folder of images. Subfolders are included.")],
+    source: Flat[LandmarkInput] = NO_INPUT,
+    model: Annotated[
+        Path | None,
+        Parameter(help="A model to start from or, if there is no such file, where to keep the trained one."),
+    ] = None,
+    rotation_tags: Annotated[RotationTags | None, Parameter(help=ROTATION_HELP)] = None,
+    semilandmarks: SemilandmarksOption = None,
+    several: Annotated[bool, Parameter(help="Find every specimen in each image.")] = False,
+    port: Port = 0,
+    no_browser: NoBrowser = False,
+) -> int:
+    """Place and correct landmarks in your browser, while a model learns from you. The landmark file may be new."""
+    require(landmarks=source.landmarks)
+    from cytomorph.pages.landmarks.routes import landmark_page
+
+    with landmark_page(
+        images,
+        source,
+        TerminalProgress(),
+        model=model,
+        rotation_tags=rotation_tags,
+        semilandmarks=semilandmarks,
+        several=several,
+    ) as page:
+        return serve(page, port, no_browser=no_browser)

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 from pydantic import BaseModel, Field
 
 from cytomorph.cli.running import UsageError
 from cytomorph.files.choices import SEMILANDMARKS_HELP, LandmarkInput, LandmarkOutput, RotationTags, check_semilandmarks
-from cytomorph.workspace.terminal import TerminalProgress
+from cytomorph.workspace.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from cytomorph.workspace.cytomine.project import Project
@@ -30,8 +30,13 @@ ROTATION_HELP = (
     "By default, your points show which, and predictions follow the model's."
 )
 
+Port = Annotated[
+    int, Parameter(help="The port to listen on. With 0, a free one.", validator=validators.Number(gte=0, lte=65535))
+]
+NoBrowser = Annotated[bool, Parameter(help="Only print the page's address.")]
 
-class Place(BaseModel, frozen=True):
+
+class ImageOptions(BaseModel, frozen=True):
     """Where a job's images are."""
 
     images: Path | None = Field(default=None, description="The folder of images. Subfolders are included.")
@@ -43,7 +48,7 @@ class Place(BaseModel, frozen=True):
     rotation_tags: RotationTags | None = Field(default=None, description=ROTATION_HELP)
 
 
-NOWHERE, NO_INPUT, NO_OUTPUT = Place(), LandmarkInput(), LandmarkOutput()
+NO_IMAGES, NO_INPUT, NO_OUTPUT = ImageOptions(), LandmarkInput(), LandmarkOutput()
 
 
 def require(**options: object) -> None:
@@ -60,7 +65,7 @@ def open_project(id: int) -> "Project":
 
 @contextmanager
 def open_workspace(
-    place: Place,
+    place: ImageOptions,
     *,
     source: LandmarkInput | None = None,
     target: LandmarkOutput | None = None,
@@ -72,7 +77,7 @@ def open_workspace(
     if place.project is not None:
         if place.images or place.rotation_tags or source not in (None, NO_INPUT) or target not in (None, NO_OUTPUT):
             raise UsageError("--project takes the place of --images and of landmark files. See `cytomorph cytomine`.")
-        from cytomorph.workspace.cytomine.workspaces import mirrored_workspace
+        from cytomorph.workspace.cytomine.landmarks import mirrored_workspace
 
         with (
             TerminalProgress(quiet=quiet) as progress,

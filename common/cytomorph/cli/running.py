@@ -3,17 +3,21 @@
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager, suppress
 from io import StringIO
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from pydantic import ValidationError
 
 from cytomorph.files.names import counted
-from cytomorph.workspace.terminal import printable
+from cytomorph.workspace.progress import printable
+
+if TYPE_CHECKING:
+    from flask import Blueprint
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -88,3 +92,18 @@ def usage_message(error: Exception) -> str:
 def _write(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def serve(page: "Blueprint", port: int, *, no_browser: bool) -> int:
+    """Print a page's address, open it, and answer its requests until Ctrl-C."""
+    import webbrowser
+
+    from cytomorph.pages.server import listening
+
+    with listening(page, port) as server:
+        finish(f"Proofread at {server.address}\nEvery edit is saved at once. Press Ctrl-C to stop.")
+        sys.stdout.flush()
+        if not no_browser:
+            threading.Thread(target=webbrowser.open, args=(server.invitation,), daemon=True).start()
+        server.run()
+    return 0

@@ -1,4 +1,4 @@
-"""Whole files in and out, with errors that users can act on."""
+"""Whole files in and out, within limits that are checked before the memory for them is taken."""
 
 import itertools
 import os
@@ -7,9 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cytomorph.files.errors import FileError, OutOfMemoryError
-from cytomorph.files.limits import MEGABYTE
+from cytomorph.errors import FileError, OutOfMemoryError
 from cytomorph.files.names import natural_key
+
+MEGABYTE = 1_000_000
+
+MAX_IMAGE_PIXELS = 250_000_000
+MAX_IMAGE_BYTES = 2_000 * MEGABYTE
+
+MAX_LANDMARK_FILE_BYTES = 100 * MEGABYTE
+MAX_LANDMARKS = 10_000
+MAX_POINTS = 10_000_000
+
+MAX_MODEL_BYTES = 2_000 * MEGABYTE
+
+MAX_VOLUME_VOXELS = 500_000_000
 
 
 @contextmanager

@@ -8,9 +8,8 @@ from os import PathLike
 from pathlib import Path
 
 from cytomorph.errors import ModelError
-from cytomorph.files.container import Container, pack, unpack
-from cytomorph.files.disk import read_file, write_file
-from cytomorph.files.limits import MAX_MODEL_BYTES, MAX_VOLUME_VOXELS
+from cytomorph.files.disk import MAX_MODEL_BYTES, MAX_VOLUME_VOXELS, read_file, write_file
+from cytomorph.files.models import Container, pack, unpack
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.segmentation import Segmentation
 from cytomorph.knee.stored.model import model_from_arrays, model_to_arrays

@@ -15,7 +15,8 @@ from uuid import uuid4
 from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 from distributed.comm.core import CommClosedError
 
-from cytomorph.workspace.protocols import Progress, WorkspaceLostError
+from cytomorph.workspace.progress import Progress
+from cytomorph.workspace.protocols import WorkspaceLostError
 
 _WORKER_CHECK_SECONDS = 2.0
 

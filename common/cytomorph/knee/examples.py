@@ -1,4 +1,4 @@
-"""Labelled scans, checked and measured for training."""
+"""Labelled scans: checked and measured for training, and augmented so that a model is not tied to one protocol."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from cytomorph.errors import TrainingDataError
 from cytomorph.knee import gradients
 from cytomorph.knee.atlas.outlines import MIRROR, Outline, align
 from cytomorph.knee.labels import CARTILAGE_OF, LONG_BONES, NAMES, PATELLA, PATELLAR_CARTILAGE, bounding_box, clean
-from cytomorph.knee.preparing import PreparedScan
+from cytomorph.knee.preparing import PreparedScan, block_means
 from cytomorph.knee.profiles import Profiles
 from cytomorph.knee.schedule import spread
 from cytomorph.surfaces.volume import Volume
@@ -22,6 +22,8 @@ _LEAST_SEEN = 0.9
 _LEAST_DIP, _FURTHEST_DIP = 0.04, 1.3
 _WORST_RESEMBLANCE = 3.0
 _SMALLEST_PATELLA_MM3 = 5000
+
+_SLICE_THICKNESSES = (1.5, 5.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,3 +99,14 @@ def _check_on_scan(scan: PreparedScan, outlines: tuple[Outline, ...]) -> None:
                 f"its labels do not lie on the scan: the {NAMES[outline.bone]}'s outline follows no edge in it. "
                 "They may be flipped, shifted, or those of another scan."
             )
+
+
+def with_thick_slices(scan: PreparedScan, random: np.random.Generator) -> PreparedScan:
+    """Merge slices as a clinical protocol would, mostly along the coarsest axis, and change contrast and noise."""
+    volume = scan.volume
+    axis = int(volume.spacing.argmax() if random.random() < 0.75 else random.integers(3))
+    factor = max(round(random.uniform(*_SLICE_THICKNESSES) / volume.spacing[axis]), 1)
+    merged = block_means(volume, np.where(np.arange(3) == axis, factor, 1))
+    values = merged.values ** np.float32(np.exp(random.normal(0, 0.25)))
+    values += random.uniform(0, 0.06) * random.standard_normal(values.shape, np.float32)
+    return PreparedScan.of(Volume(np.abs(values), merged.affine))

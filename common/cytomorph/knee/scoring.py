@@ -15,7 +15,7 @@ _MOST_MEASURED_FACES = 30_000
 
 
 @dataclass(frozen=True)
-class Score:
+class SurfaceScore:
     """
     Attributes
     ----------
@@ -30,7 +30,7 @@ class Score:
     unsigned: float
 
 
-_NO_SCORE = Score(np.nan, np.nan, np.nan)
+_NO_SCORE = SurfaceScore(np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def dice(first: BoolArray, second: BoolArray) -> float:
     return float(2 * np.count_nonzero(first & second) / total) if total else np.nan
 
 
-def score_labels(predicted: Volume, truth: Volume) -> dict[int, Score]:
+def score_labels(predicted: Volume, truth: Volume) -> dict[int, SurfaceScore]:
     """Score the structures, by label value; the patella and its cartilage only if the truth has a patella.
 
     Pass maps from elsewhere through `labels.clean` first.
@@ -68,12 +68,12 @@ def score_labels(predicted: Volume, truth: Volume) -> dict[int, Score]:
         box = bounding_box((maps[0] == bone) | (maps[1] == bone), 1)
         bones = [values[box] == bone for values in maps]
         uncut = _away_from_cut(bones, axis, femur_is_first == (bone == FEMUR), truth.spacing[axis]) | (bone == PATELLA)
-        scores[bone] = Score(dice(*bones), *_surface_errors(bones, [uncut, uncut], truth.spacing))
+        scores[bone] = SurfaceScore(dice(*bones), *_surface_errors(bones, [uncut, uncut], truth.spacing))
 
         box = bounding_box((maps[0] == cartilage) | (maps[1] == cartilage), np.ceil(5 / truth.spacing).astype(int))
         cartilages = [values[box] == cartilage for values in maps]
         solids = [mask | (values[box] == bone) for mask, values in zip(cartilages, maps, strict=True)]
-        scores[cartilage] = Score(dice(*cartilages), *_surface_errors(solids, cartilages, truth.spacing))
+        scores[cartilage] = SurfaceScore(dice(*cartilages), *_surface_errors(solids, cartilages, truth.spacing))
         if not bones[1].any():
             scores[bone], scores[cartilage] = _NO_SCORE, replace(_NO_SCORE, dice=scores[cartilage].dice)
         if not cartilages[1].any():

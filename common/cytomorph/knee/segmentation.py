@@ -8,11 +8,10 @@ from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.knee.choices import Side
-from cytomorph.knee.editing import held_nodes
 from cytomorph.knee.evidence import Gaps, find_gaps, unclear_gaps
 from cytomorph.knee.graphs import KneeGraph
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
-from cytomorph.knee.nudges import Nudge, NudgeError
+from cytomorph.knee.nudges import Nudge, NudgeError, held_nodes
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.surfaces.filling import fill_mesh
 from cytomorph.surfaces.mesh import Mesh

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.knee.atlas.averaging import Pose, lay_on
+from cytomorph.knee.atlas.averaging import Similarity, lay_on
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.choices import Contrast, TrainingSizes
 from cytomorph.knee.examples import Example
@@ -49,7 +49,7 @@ class _Knee:
 
     anatomy: Anatomy
     meshes: Sequence[Mesh]
-    poses: Sequence[Pose]
+    poses: Sequence[Similarity]
 
 
 def train_on_simulations(examples: Sequence[Example], sizes: TrainingSizes, schedule: Schedule) -> KneeModel:

@@ -9,14 +9,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from cytomorph.arrays import BoolArray, FloatArray
 from cytomorph.errors import TrainingDataError
-from cytomorph.knee.atlas.averaging import Pose, average_bone, lay_on
+from cytomorph.knee.atlas.averaging import Similarity, average_bone, lay_on
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.choices import Costs, TrainingSizes
-from cytomorph.knee.examples import Example, some_examples
+from cytomorph.knee.examples import Example, some_examples, with_thick_slices
 from cytomorph.knee.learned.bone_network import BoneNetwork, bone_examples
 from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.learned.training import train_cartilage
-from cytomorph.knee.learned.variants import with_thick_slices
 from cytomorph.knee.locating.detector import Detection, KneeDetector
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
@@ -47,7 +46,7 @@ class BoneStudy(NamedTuple):
         looks: Sequence[tuple[PreparedScan, int]],
         shapes: Sequence[BoneShape],
         meshes: Sequence[Mesh],
-        poses: Sequence[Pose],
+        poses: Sequence[Similarity],
         random: np.random.Generator,
     ) -> Self:
         """Read so many columns of each bone from each look of the scan."""

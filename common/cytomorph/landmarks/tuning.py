@@ -25,9 +25,9 @@ from cytomorph.landmarks.parameters import (
     parameters_for,
     works_per_landmark,
 )
+from cytomorph.landmarks.published.confidence import locate_on_image
 from cytomorph.landmarks.published.estimator import PublishedDetector
-from cytomorph.landmarks.published.judging import locate_on_image
-from cytomorph.landmarks.published.lesson import Lesson, Pyramids, Share, share_of_trees
+from cytomorph.landmarks.published.training import Fold, Pyramids, TrainingSet, share_of_trees
 from cytomorph.shapes.pose import as_complex
 
 Grid: TypeAlias = Mapping[str, Sequence[Any]]
@@ -126,8 +126,8 @@ class Study:
         folds = np.array(self.folds)
         marked = ~np.isnan(shapes).all(axis=1)
         tested = np.unique(folds[marked])[: ceil(trial.effort.folds * len(set(self.folds)))].tolist()
-        lesson = Lesson(self._pyramids, shapes, [Share(folds != fold) for fold in tested], self.seed)
-        locators = method.learn(lesson, [self._eased(trial)] * shapes.shape[1])
+        training_set = TrainingSet(self._pyramids, shapes, [Fold(folds != fold) for fold in tested], self.seed)
+        locators = method.fit_locators(training_set, [self._eased(trial)] * shapes.shape[1])
         errors = np.full(len(shapes), np.nan, np.float32)
         for fold, locator in zip(tested, locators, strict=True):
             for image in np.flatnonzero(marked & (folds == fold)).tolist():

@@ -10,8 +10,7 @@ from io import BytesIO
 from pathlib import Path
 
 from cytomorph.errors import CytomorphError
-from cytomorph.files.disk import check_writable, explaining, read_file, write_file
-from cytomorph.files.limits import MAX_MODEL_BYTES
+from cytomorph.files.disk import MAX_MODEL_BYTES, check_writable, explaining, read_file, write_file
 from cytomorph.launch.apps import APPS
 from cytomorph.launch.bundle_settings import BundleSettings
 from cytomorph.launch.descriptors import legacy_descriptor

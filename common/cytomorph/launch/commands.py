@@ -13,7 +13,7 @@ from cytomorph.jobs.batch import Failure
 from cytomorph.jobs.settings import Settings
 from cytomorph.workspace.cytomine.connection import Json
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.progress import Progress
 
 JobSettings = TypeVar("JobSettings", bound=Settings)
 

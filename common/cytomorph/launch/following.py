@@ -16,7 +16,7 @@ from cytomorph.workspace.cytomine.connection import CONCURRENCY
 from cytomorph.workspace.cytomine.home import HomeKeeper
 from cytomorph.workspace.cytomine.overview import ImageState
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.requests import FOLLOW
+from cytomorph.workspace.cytomine.status import FOLLOW
 from cytomorph.workspace.proofreading.marks import digest
 
 FOLLOWED_KEY = "@cytomorph.followed"
@@ -56,7 +56,7 @@ class StandingRequest(Protocol):
 
 
 @dataclass
-class Rest:
+class Debouncer:
     """Tells when something has stopped changing. What a new worker finds counts as rested."""
 
     _value: object = None
@@ -74,8 +74,8 @@ class Follower:
 
     def __init__(self, home: HomeKeeper) -> None:
         self._home = home
-        self._points = Rest()
-        self._knees: dict[int, Rest] = defaultdict(Rest)
+        self._points = Debouncer()
+        self._knees: dict[int, Debouncer] = defaultdict(Debouncer)
         # For each command, why and when it was last run.
         self._runs: dict[str, tuple[object, float]] = {}
 

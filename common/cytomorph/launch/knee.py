@@ -10,7 +10,7 @@ from pydantic import Field
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted
 from cytomorph.jobs.batch import Failure
-from cytomorph.jobs.knee.settings import RefineSettings, SegmentSettings, TrainSettings
+from cytomorph.jobs.knee.settings import KneeTrainSettings, RefineSettings, SegmentSettings
 from cytomorph.jobs.settings import Settings
 from cytomorph.launch.commands import IMAGE_PICKER, App, Command, Launch, Outcome, job_picker, job_settings
 from cytomorph.workspace.cytomine.artefacts import (
@@ -20,7 +20,7 @@ from cytomorph.workspace.cytomine.artefacts import (
     adopt_knee_model,
     adopted_knee_model,
 )
-from cytomorph.workspace.cytomine.attempts import record_failures
+from cytomorph.workspace.cytomine.status import record_failures
 from cytomorph.workspace.protocols import ArtefactStore
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class AdoptForm(Settings):
     model: Model = None
 
 
-class TrainForm(TrainSettings):
+class KneeTrainForm(KneeTrainSettings):
     model: str = KNEE_MODEL
     images: Stacks = ()
 
@@ -127,16 +127,16 @@ def refine_knees(launch: Launch, form: RefineForm) -> Outcome:
     return _outcome(result, knees, launch)
 
 
-def train_knees(launch: Launch, form: TrainForm, local: ArtefactStore | None = None) -> Outcome:
+def train_knees(launch: Launch, form: KneeTrainForm, local: ArtefactStore | None = None) -> Outcome:
     """With `local`, the model is also written there."""
     from cytomorph.jobs.knee.train import train
-    from cytomorph.workspace.cytomine.knee_examples import ProofreadKnees
+    from cytomorph.workspace.cytomine.stacks import ProofreadKnees
 
     files = AttachedFiles(launch.project, launch.owner)
     with TemporaryDirectory(prefix="cytomorph-") as folder:
         examples = ProofreadKnees(launch.project, form.images, Path(folder))
         artefacts = MirroredFiles(local, files) if local else files
-        result = train(examples, artefacts, launch.progress, job_settings(TrainSettings, form))
+        result = train(examples, artefacts, launch.progress, job_settings(KneeTrainSettings, form))
     return Outcome(f"{result.headline} It is not used until a manager adopts it.", result.failures)
 
 
@@ -168,7 +168,7 @@ SEGMENT = Command("segment knees", SegmentForm, segment_knees, per_image=True, h
 TRACK = Command("track knees", SegmentForm, track_knees, per_image=True, hidden=SEGMENT.hidden)
 REFINE = Command("refine knees", RefineForm, refine_knees, per_image=True)
 # The form has one box for `costs` and one for `model`, and they are those of segmenting.
-TRAIN = Command("train knees", TrainForm, train_knees, hidden=frozenset({"jobs", "model", "costs", "credit"}))
+TRAIN = Command("train knees", KneeTrainForm, train_knees, hidden=frozenset({"jobs", "model", "costs", "credit"}))
 ADOPT = Command("adopt knee model", AdoptForm, adopt_model)
 
 SEGMENTER = App(

@@ -8,8 +8,8 @@ from cytomorph.errors import CytomorphError
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
 from cytomorph.launch.commands import App, Command, Images, Launch, Outcome, Picker, job_picker, job_settings
 from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles
-from cytomorph.workspace.cytomine.attempts import record_failures
-from cytomorph.workspace.cytomine.workspaces import predicting_workspace, training_workspace
+from cytomorph.workspace.cytomine.landmarks import predicting_workspace, training_workspace
+from cytomorph.workspace.cytomine.status import record_failures
 
 BUILDER_NAME = "landmark-model-builder"
 

@@ -7,17 +7,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from cytomorph.errors import CytomorphError
+from cytomorph.errors import CytomorphError, RefusedError
 from cytomorph.launch.apps import APPS
 from cytomorph.launch.commands import App, Launch, Outcome
 from cytomorph.launch.kernels import prepare_kernel_cache
-from cytomorph.launch.status import StatusProgress
-from cytomorph.workspace.cytomine.connection import Connection
-from cytomorph.workspace.cytomine.errors import RefusedError
+from cytomorph.workspace.cytomine.connection import Connection, Keys
 from cytomorph.workspace.cytomine.home import announce_done
 from cytomorph.workspace.cytomine.job import JobStatus, LegacyJob
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.transport import Keys
+from cytomorph.workspace.progress import StatusProgress
 
 SERVER_INPUTS = {
     "cytomine_host": "String",

@@ -15,18 +15,17 @@ from typing import NoReturn
 
 from pydantic import NonNegativeFloat, TypeAdapter, ValidationError
 
-from cytomorph.errors import CytomorphError, TrainingDataError
+from cytomorph.errors import CytomorphError, TrainingDataError, UnavailableError
 from cytomorph.launch.apps import COMMANDS
 from cytomorph.launch.commands import Launch, Outcome
 from cytomorph.launch.following import STANDING_REQUESTS, Ending, Follower
-from cytomorph.launch.status import StatusProgress
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Connection, Json
-from cytomorph.workspace.cytomine.errors import UnavailableError
 from cytomorph.workspace.cytomine.home import HomeKeeper
 from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.requests import REQUEST_KEY, STATUS_KEY, plain, status_text
+from cytomorph.workspace.cytomine.status import REQUEST_KEY, STATUS_KEY, plain, status_text
+from cytomorph.workspace.progress import StatusProgress
 from cytomorph.workspace.protocols import WorkspaceLostError
 
 SETTING_PREFIX = "cytomorph."

@@ -1,6 +1,6 @@
-"""What Cytomorph shows in a project's description."""
+"""What Cytomorph shows inside Cytomine: its section of a project's description, and a job's proofreading list."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from cytomorph.report.page import render_page
@@ -12,7 +12,7 @@ LIST_LENGTH = 10
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedImage:
     """An image in a list. Nothing can be drawn in a review, so a knee also has a `nudge_link`."""
 
     image: str
@@ -22,7 +22,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ImageCounts:
     """Each image counts once."""
 
     validated: int = 0
@@ -36,7 +36,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Section:
+class HomeSection:
     """What is known of the landmarks, or of the knees.
 
     Attributes
@@ -47,10 +47,10 @@ class Section:
         Rows by heading: the errors of each landmark, or the measurements of each knee.
     """
 
-    tally: Tally
+    tally: ImageCounts
     model: str
-    queue: Sequence[Entry]
-    problems: Sequence[Entry]
+    queue: Sequence[ListedImage]
+    problems: Sequence[ListedImage]
     table: Sequence[Mapping[str, str]] = ()
     notes: Sequence[str] = ()
     table_uri: str = ""
@@ -60,8 +60,8 @@ class Section:
 class Home:
     last_result: str
     following: Sequence[str] = ()
-    landmarks: Section | None = None
-    knees: Section | None = None
+    landmarks: HomeSection | None = None
+    knees: HomeSection | None = None
     accepting_may_hang: bool = False
     has_apps: bool = False
 
@@ -70,3 +70,20 @@ class Home:
         # Names are people's text, and must not end the section or the description.
         text = text.translate(dict.fromkeys(map(ord, (START_MARK, END_MARK)), "^"))
         return " ".join(text.split("\n")).strip().replace(STOP_PREVIEW, STOP_PREVIEW.replace("_", "&#95;"))
+
+
+@dataclass(frozen=True)
+class QueuedImage:
+    """An image with its least confident point. `landmark` is None if no specimen was found in it."""
+
+    image: str
+    link: str
+    landmark: str | None = None
+    confidence: float = 0.0
+    n_points: int = 0
+
+
+def queue_page(title: str, doubts: Iterable[QueuedImage], label_next: Sequence[str] = ()) -> bytes:
+    ordered = sorted(doubts, key=lambda doubt: (doubt.landmark is not None, doubt.confidence, doubt.image))
+    ordered.sort(key=lambda doubt: [*label_next, doubt.image].index(doubt.image))
+    return render_page("queue.html", title=f"Proofreading list: {title}", doubts=ordered)

@@ -1,19 +1,32 @@
-"""One knee's report: slices with outlines, thickness maps and measurements."""
+"""A knee's reports: slices with outlines, thickness maps and measurements, and its change between visits."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 
+import cv2
 import numpy as np
 
-from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES, bones_in
+from cytomorph.arrays import Array, ByteArray
+from cytomorph.files.knee_tables import KneeRow
+from cytomorph.knee.labels import (
+    CARTILAGE_OF,
+    FEMORAL_CARTILAGE,
+    FEMUR,
+    NAMES,
+    PATELLA,
+    PATELLAR_CARTILAGE,
+    TIBIA,
+    TIBIAL_CARTILAGE,
+    bones_in,
+    bounding_box,
+)
 from cytomorph.knee.measuring import SUB_REGIONS, MeasuredKnee
-from cytomorph.report.knee_maps import thickness_figure
-from cytomorph.report.knee_slices import COLOURS, draw_slices
+from cytomorph.report.knee_maps import change_figure, thickness_figure
 from cytomorph.report.page import figure_uri, picture_uri, render_page
 from cytomorph.surfaces.volume import Volume, to_canonical
 
-_PLATES = {
+_PLATE_NAMES = {
     "MT": "medial tibia",
     "LT": "lateral tibia",
     "cMF": "central medial femur",
@@ -25,6 +38,27 @@ _PLATES = {
 }
 _PARTS = {"c": "central", "e": "external", "i": "internal", "a": "anterior", "p": "posterior"}
 _DECIMALS = (0, 0, 0, 1, 2, 2)
+
+_CHANGE_DECIMALS = {"ThCtAB_mm": 2, "dAB_percent": 1, "VC_mm3": 0}
+
+# Bones come last: where two outlines coincide, it is the bone's surface.
+COLOURS = {
+    FEMORAL_CARTILAGE: (255, 176, 0),
+    TIBIAL_CARTILAGE: (255, 92, 205),
+    PATELLAR_CARTILAGE: (255, 90, 70),
+    FEMUR: (70, 180, 255),
+    TIBIA: (60, 220, 150),
+    PATELLA: (190, 160, 255),
+}
+
+_PIXEL_MM = 0.16
+_MARGIN_MM = (12, 32, 26)
+# For each plane, the axis that it cuts and where, as shares of the joint's extent.
+_PLANES = {
+    "Sagittal": (0, (0.12, 0.24, 0.42, 0.58, 0.76, 0.88)),
+    "Coronal": (2, (0.42, 0.57, 0.72)),
+    "Axial": (1, (0.15, 0.4, 0.65)),
+}
 
 
 def knee_report(
@@ -85,7 +119,7 @@ def region_rows(knee: MeasuredKnee) -> list[tuple[str, str, bool, list[str]]]:
 def region_names() -> list[tuple[str, str, bool]]:
     """Give each region's name, its name in words, and whether it is a plate. A plate's parts follow it."""
     return [
-        (region, _PLATES[plate] if region == plate else _PARTS[region[0]], region == plate)
+        (region, _PLATE_NAMES[plate] if region == plate else _PARTS[region[0]], region == plate)
         for plate, parts in SUB_REGIONS.items()
         for region in (plate, *parts)
     ]
@@ -94,3 +128,66 @@ def region_names() -> list[tuple[str, str, bool]]:
 def cell(value: float, decimals: int, sign: str = "") -> str:
     """Write a number for a table, or a dash for NaN."""
     return "\u2013" if math.isnan(value) else f"{value:{sign}z,.{decimals}f}"
+
+
+def change_report(rows: tuple[KneeRow, KneeRow, KneeRow], knees: Sequence[MeasuredKnee] | None) -> bytes:
+    """Show the rows of the first visit, of the later one and of the change, and with the two `knees` its maps."""
+    first, later, change = rows
+
+    def cells(region: str) -> list[str]:
+        return [
+            cell(float(row[f"{region}_{measure}"]), decimals, "+" if row is change else "")
+            for measure, decimals in _CHANGE_DECIMALS.items()
+            for row in rows
+        ]
+
+    return render_page(
+        "knee-change.html",
+        title=f"Change from {first['knee']} to {later['knee']}",
+        warnings=change["warnings"],
+        maps=knees and figure_uri(change_figure(*knees)),
+        rows=[(region, meaning, is_plate, cells(region)) for region, meaning, is_plate in region_names()],
+    )
+
+
+@dataclass(frozen=True)
+class SlicePicture:
+    """`index` counts along the axis that the plane cuts."""
+
+    axis: int
+    index: int
+    picture: ByteArray
+
+
+def draw_slices(scan: Volume, labels: Volume) -> dict[str, list[SlicePicture]]:
+    """Draw the scan's own voxel planes through the joint. Both volumes are in the canonical orientation."""
+    is_cartilage = (labels.values == FEMORAL_CARTILAGE) | (labels.values == TIBIAL_CARTILAGE)
+    joint = is_cartilage if is_cartilage.any() else np.ones_like(is_cartilage)
+    extent, shown = bounding_box(joint), bounding_box(joint, np.rint(_MARGIN_MM / scan.spacing).astype(int))
+    values, outlined = scan.values[shown], labels.values[shown]
+    window = np.percentile(values[:, ::3, ::3].astype(np.float32), (0.5, 99.7))
+    planes: dict[str, list[SlicePicture]] = {}
+    for name, (axis, shares) in _PLANES.items():
+        planes[name] = []
+        for share in shares:
+            index = int(extent[axis].start + share * (extent[axis].stop - extent[axis].start))
+            cuts = [np.take(block, index - shown[axis].start, axis) for block in (values, outlined)]
+            spacing = np.delete(scan.spacing, axis)
+            if axis:
+                # As radiologists view them: head or front up, and the patient's right on the left.
+                cuts, spacing = [cut[::-1].T for cut in cuts], spacing[::-1]
+            planes[name].append(SlicePicture(axis, index, _draw(cuts[0], cuts[1], spacing, window)))
+    return planes
+
+
+def _draw(values: Array, labels: Array, spacing: Array, window: Array) -> ByteArray:
+    size = np.maximum(np.rint(spacing * values.shape / _PIXEL_MM), 1).astype(int)[::-1].tolist()
+    shades = (cv2.resize(values.astype(np.float32), size) - window[0]) / max(window[1] - window[0], 1e-30)
+    picture = np.repeat((255 * shades.clip(0, 1) ** 0.8).astype(np.uint8)[..., None], 3, axis=2)
+    for value, colour in COLOURS.items():
+        mask = cv2.resize((labels == value).astype(np.float32), size) > 0.5
+        # The padding keeps an outline from closing along the picture's edge.
+        padded = np.pad(mask, 3, mode="edge").astype(np.uint8)
+        outlines, _ = cv2.findContours(padded, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(-3, -3))
+        cv2.polylines(picture, outlines, True, colour, 2, cv2.LINE_AA)
+    return picture

@@ -15,7 +15,7 @@ _FAILURES = re.compile(rb'<div hidden id="cytomorph-failures">(\{.*\})</div>')
 
 
 @dataclass(frozen=True)
-class Entry:
+class OverviewRow:
     """A result: the relative path of its report, and its row of measurements, which is empty if it has none."""
 
     name: str
@@ -41,7 +41,7 @@ class Entry:
         return not self.row, len(empty_parts(self.row)), bool(self.row.get("warnings")), self.denuded or 0
 
 
-def overview_page(entries: Sequence[Entry], failures: Mapping[str, str]) -> bytes:
+def overview_page(entries: Sequence[OverviewRow], failures: Mapping[str, str]) -> bytes:
     by_name = sorted(entries, key=lambda entry: natural_key(entry.name))
     return render_page(
         "knee-overview.html",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Protocol
 
+from cytomorph.dataset import ImageRef
 from cytomorph.files.volumes import Scan
 from cytomorph.knee.choices import Side
 from cytomorph.knee.labels import NAMES
@@ -12,7 +13,8 @@ from cytomorph.knee.measuring.assessment import Assessment
 from cytomorph.knee.nudges import Nudge
 from cytomorph.knee.segmentation import Segmentation
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.protocols import ArtefactStore, ImageRef, Progress
+from cytomorph.workspace.progress import Progress
+from cytomorph.workspace.protocols import ArtefactStore
 
 LABELS_FILE = "labels.nii.gz"
 STATE_FILE = "state.cytomorph"
@@ -29,7 +31,7 @@ RESULT_FILES = (LABELS_FILE, STATE_FILE, REPORT_FILE, EDITS_FILE, *OPTIONAL_FILE
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SegmentationRecipe:
     """All but the scan and people's corrections that decides a result.
 
     Attributes
@@ -55,7 +57,7 @@ class KneeSummary:
     warnings: tuple[str, ...]
     n_nudges: int
     notes: tuple[str, ...] = ()
-    recipe: Recipe | None = None
+    recipe: SegmentationRecipe | None = None
     keep_doubtful: bool = False
 
 
@@ -76,7 +78,7 @@ class KneeStore(ScanSource, Protocol):
     def is_done(self, image: ImageRef) -> bool:
         """Whether the scan has a whole result, which segmenting should leave alone."""
 
-    def is_current(self, image: ImageRef, recipe: Recipe) -> bool:
+    def is_current(self, image: ImageRef, recipe: SegmentationRecipe) -> bool:
         """Whether it is done and, as far as the store can tell, from the scan as it is now and by this recipe."""
         return self.is_done(image)
 

@@ -8,11 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from cytomorph.dataset import Dataset, ImageRef, Specimen
-from cytomorph.files.errors import FileError, LandmarkFileError
+from cytomorph.errors import FileError, LandmarkFileError
 from cytomorph.files.images import ImageHeader
 from cytomorph.files.landmarks import LandmarkTable
-from cytomorph.files.landmarks.merging import by_image, merged
 from cytomorph.files.landmarks.pixels import check_inside, in_pixels, lie_outside
+from cytomorph.files.landmarks.table import by_image, merged
 from cytomorph.files.names import counted, some_of
 
 

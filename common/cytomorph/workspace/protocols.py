@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from cytomorph.arrays import Image
-from cytomorph.dataset import Dataset
-from cytomorph.dataset import ImageRef as ImageRef
+from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.semilandmarks import Semilandmarks
+from cytomorph.workspace.progress import PartOfProgress, Progress
 
 NEEDS_FOLDER = (
     "--scheduler needs a folder that the cluster's workers can read too. "
@@ -71,24 +71,6 @@ class ArtefactStore(Protocol):
     def write(self, name: str, content: bytes) -> None: ...
 
 
-class Progress(Protocol):
-    def update(self, step: str, fraction: float) -> None:
-        """Say what the job is doing, and how much of the whole job is done."""
-
-    def note(self, message: str) -> None:
-        """Tell the user something that should outlast the progress bar."""
-
-
-class Unheard:
-    """The progress of a worker on another machine."""
-
-    def update(self, step: str, fraction: float) -> None:
-        pass
-
-    def note(self, message: str) -> None:
-        pass
-
-
 @dataclass(frozen=True)
 class Workspace:
     """`resumed` holds what an interrupted run had predicted, on images that `images` no longer lists."""
@@ -105,3 +87,14 @@ class Workspace:
 
     def prefer_displayed(self, as_displayed: bool) -> None:
         """Say how a model's training images with a rotation tag were marked. A server's viewer leaves no choice."""
+
+
+@dataclass(frozen=True)
+class JobParts:
+    """Gives each part a stretch of the progress bar. A note that several parts make is shown once."""
+
+    workspace: Workspace
+    _said: set[str] = field(default_factory=set)
+
+    def between(self, start: float, end: float, label: str = "") -> Workspace:
+        return replace(self.workspace, progress=PartOfProgress(self.workspace.progress, start, end, label, self._said))

@@ -12,11 +12,9 @@ from typing import BinaryIO
 import numpy as np
 
 from cytomorph.arrays import Image
-from cytomorph.errors import is_lack_of_memory
-from cytomorph.files.disk import explaining, read_file
-from cytomorph.files.errors import ImageError, OutOfMemoryError
+from cytomorph.errors import ImageError, OutOfMemoryError, is_lack_of_memory
+from cytomorph.files.disk import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS, explaining, read_file
 from cytomorph.files.images.header import ImageHeader, apply_orientation
-from cytomorph.files.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
 __all__ = ["ImageHeader", "apply_orientation", "decode_header", "decode_image", "is_dicom", "read_header", "read_image"]
 

@@ -11,10 +11,9 @@ from pydicom.encaps import get_frame
 from pydicom.pixels.processing import apply_color_lut
 
 from cytomorph.arrays import Array
-from cytomorph.files.errors import ImageError
-from cytomorph.files.images.calibration import square_size
+from cytomorph.errors import ImageError
 from cytomorph.files.images.colour import inverted
-from cytomorph.files.images.header import ImageHeader
+from cytomorph.files.images.header import ImageHeader, square_size
 
 # Common in radiography, and pydicom has no decoder of its own for them.
 _GREY_DECODERS = {

@@ -12,10 +12,9 @@ import simplejpeg  # type: ignore[import-untyped]
 from PIL import ExifTags, Image, ImageFile
 
 from cytomorph.arrays import Array
-from cytomorph.files.errors import ImageError
-from cytomorph.files.images.calibration import scanned_size
+from cytomorph.errors import ImageError
 from cytomorph.files.images.colour import cmyk_to_rgb, flattened
-from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader
+from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader, scanned_size
 
 # Pillow's names for the formats, by their first two bytes.
 _FORMATS = {b"\xff\xd8": "Jpeg", b"\x89P": "Png", b"BM": "Bmp", b"RI": "WebP", b"\0\0": "Jpeg2K", b"\xffO": "Jpeg2K"}

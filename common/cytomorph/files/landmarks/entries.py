@@ -12,19 +12,19 @@ import numpy as np
 
 from cytomorph.arrays import FloatArray
 from cytomorph.dataset import Curve, Origin, Specimen
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.choices import YAxis
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.files.disk import MAX_LANDMARKS, MAX_POINTS
 from cytomorph.files.landmarks.marks import DECIMALS, Point, has_check_digits, settled
 from cytomorph.files.landmarks.pixels import EDGE_TOLERANCE
 from cytomorph.files.landmarks.table import LandmarkTable
-from cytomorph.files.limits import MAX_LANDMARKS, MAX_POINTS
 from cytomorph.files.names import counted, differ_only_by_number, natural_sorted, some_of, without_image_suffix
 
 # How tpsDig writes a missing point, and the customary code in other morphometric files.
 SENTINELS = ((-1.0, -1.0), (9999.0, 9999.0))
 
 
-class Entry:
+class ParsedSpecimen:
     """Collects one specimen's points while the file's landmarks are not yet known.
 
     `where` locates it for messages, and `fields` are those of the specimen. `cells` holds a table's other columns, by
@@ -67,10 +67,10 @@ class Entry:
 
 
 @dataclass
-class Parsed:
+class ParsedFile:
     """A file's entries, and what a table says of them."""
 
-    entries: list[Entry]
+    entries: list[ParsedSpecimen]
     y_axis: YAxis | None
     named: bool = True
     notes: list[str] = field(default_factory=list)
@@ -86,22 +86,22 @@ def ungrouped(where: str, label: str) -> LandmarkFileError:
     return LandmarkFileError(f"{where}: has several specimens, and {label!r} belongs to none. Put it into its group.")
 
 
-def numbered(entries: list[Entry]) -> list[Entry]:
+def numbered(entries: list[ParsedSpecimen]) -> list[ParsedSpecimen]:
     """Number the specimens on one image, if there are several."""
     for number, entry in enumerate(entries if len(entries) > 1 else (), start=1):
         entry.fields["number"] = number
     return entries
 
 
-def numbered_by_image(entries: list[Entry]) -> list[Entry]:
+def numbered_by_image(entries: list[ParsedSpecimen]) -> list[ParsedSpecimen]:
     """Number the specimens of a format whose every record is another one."""
-    by_image: dict[str, list[Entry]] = {}
+    by_image: dict[str, list[ParsedSpecimen]] = {}
     for entry in entries:
         by_image.setdefault(entry.image, []).append(entry)
     return [entry for several in by_image.values() for entry in numbered(several)]
 
 
-def named_twice(parsed: Parsed, stated: str) -> Parsed:
+def named_twice(parsed: ParsedFile, stated: str) -> ParsedFile:
     """Weigh the name that a file of one image states for it against the file's own name, which wins."""
     name = re.split(r"[\\/]", stated)[-1]
     for entry in parsed.entries:
@@ -113,7 +113,7 @@ def named_twice(parsed: Parsed, stated: str) -> Parsed:
     return parsed
 
 
-def assemble(source: str, parsed: Parsed) -> LandmarkTable:
+def assemble(source: str, parsed: ParsedFile) -> LandmarkTable:
     entries = parsed.entries
     if not entries:
         raise LandmarkFileError(f"{source}: lists no specimens.")
@@ -129,7 +129,7 @@ def assemble(source: str, parsed: Parsed) -> LandmarkTable:
     )
 
 
-def _specimen(entry: Entry, names: Sequence[str]) -> Specimen:
+def _specimen(entry: ParsedSpecimen, names: Sequence[str]) -> Specimen:
     points = settled(_with_checked_digits([entry.points.get(name, Point()) for name in names]))
     values, curves = _values(points), tuple(entry.curves.values())
     if not np.nan_to_num(values[:, :2]).any():  # Zeros throughout stand for "not digitised yet".
@@ -168,7 +168,7 @@ def _with_checked_digits(points: list[Point]) -> list[Point]:
     ]
 
 
-def _check_equal_counts(entries: Sequence[Entry]) -> None:
+def _check_equal_counts(entries: Sequence[ParsedSpecimen]) -> None:
     counts = Counter(len(entry.points) for entry in entries if entry.points)
     if len(counts) > 1:
         usual = counts.most_common(1)[0][0]
@@ -179,7 +179,7 @@ def _check_equal_counts(entries: Sequence[Entry]) -> None:
         )
 
 
-def _landmark_order(source: str, entries: Sequence[Entry]) -> tuple[str, ...]:
+def _landmark_order(source: str, entries: Sequence[ParsedSpecimen]) -> tuple[str, ...]:
     """Sort names that differ only by a number, since many programs sort them as text. Otherwise keep their order."""
     distinct = {name for entry in entries for name in entry.points}
     if len(distinct) > MAX_LANDMARKS or len(distinct) * len(entries) > MAX_POINTS:
@@ -201,7 +201,7 @@ def _landmark_order(source: str, entries: Sequence[Entry]) -> tuple[str, ...]:
     return tuple(order)
 
 
-def _check_spelling(source: str, names: set[str], entries: Sequence[Entry]) -> None:
+def _check_spelling(source: str, names: set[str], entries: Sequence[ParsedSpecimen]) -> None:
     """Refuse "Nasion" on some images and "nasion" on others, which would be trained as two landmarks."""
     seen: dict[str, str] = {}
     for name in sorted(names):
@@ -214,7 +214,7 @@ def _check_spelling(source: str, names: set[str], entries: Sequence[Entry]) -> N
             )
 
 
-def _check_positions(points: FloatArray, parsed: Parsed, names: Sequence[str]) -> None:
+def _check_positions(points: FloatArray, parsed: ParsedFile, names: Sequence[str]) -> None:
     """Refuse a file of aligned or scaled shapes. A rare stray point costs only its own image, later."""
     if parsed.unit not in (None, "px", "imagej"):
         return

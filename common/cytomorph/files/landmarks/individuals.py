@@ -6,13 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from cytomorph.dataset import Specimen
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.grid import Row, read_rows
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.landmarks.matching import match_images
-from cytomorph.files.landmarks.numbers import GAPS
 from cytomorph.files.landmarks.table import LandmarkTable
-from cytomorph.files.landmarks.tables.headings import plain
-from cytomorph.files.landmarks.tables.rows import whole_number
+from cytomorph.files.landmarks.tables.rows import plain, whole_number
+from cytomorph.files.landmarks.text import GAPS, Row, read_rows
 from cytomorph.files.names import some_of
 
 # By priority, for a table with more than two columns.

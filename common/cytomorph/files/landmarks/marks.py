@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cytomorph.dataset import Origin, Specimen
-from cytomorph.files.landmarks.numbers import spell
+from cytomorph.files.landmarks.text import spell
 
 DECIMALS = 3
 MORPHOJ_HEADING = "ID (with predictions)"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from urllib.parse import unquote
 
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.landmarks.table import LandmarkTable
 from cytomorph.files.names import FRAME, some_of, without_image_suffix
 

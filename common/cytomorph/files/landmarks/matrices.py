@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, three_dimensional
+from cytomorph.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import ParsedFile, ParsedSpecimen, three_dimensional
 from cytomorph.files.landmarks.marks import Point
-from cytomorph.files.landmarks.numbers import NumberReader
-from cytomorph.files.landmarks.text import numbered_lines
+from cytomorph.files.landmarks.text import NumberReader, numbered_lines
 from cytomorph.files.names import counted
 
 # The kind of matrix, its rows and columns (L if they have labels), and any code for a missing value.
@@ -24,7 +23,7 @@ def looks_like_nts(text: str, source: str) -> bool:
     return header is not None and (bool(re.search("[A-Za-z]", header[0])) or source.lower().endswith(".nts"))
 
 
-def parse_nts(text: str, source: str, image: str) -> Parsed:
+def parse_nts(text: str, source: str, image: str) -> ParsedFile:
     first, *lines = _nts_lines(text)
     if (header := _NTS_HEADER.fullmatch(first)) is None:
         raise LandmarkFileError(f"{source}: {first[:40]!r} is not the header of an NTS matrix.")
@@ -46,11 +45,11 @@ def parse_nts(text: str, source: str, image: str) -> Parsed:
         del words[column]
     points = _points(words, source, header["gap"])
     if n_columns > 2:
-        return Parsed(_entries(labels or _unnamed(n_rows, image), points, source), None, named=False)
-    entry = Entry(source, image)  # One specimen, with a row for each landmark.
+        return ParsedFile(_entries(labels or _unnamed(n_rows, image), points, source), None, named=False)
+    entry = ParsedSpecimen(source, image)  # One specimen, with a row for each landmark.
     for number, point in enumerate(points):
         entry.add(labels[number] if labels else None, point)
-    return Parsed([entry], None, named=bool(labels))
+    return ParsedFile([entry], None, named=bool(labels))
 
 
 def _nts_lines(text: str) -> list[str]:
@@ -61,7 +60,7 @@ def looks_like_morphologika(text: str) -> bool:
     return re.search(r"^[ \t]*\[individuals\]", text, re.IGNORECASE | re.MULTILINE) is not None
 
 
-def parse_morphologika(text: str, source: str, image: str) -> Parsed:
+def parse_morphologika(text: str, source: str, image: str) -> ParsedFile:
     sections: dict[str, list[str]] = {}
     lines: list[str] = []
     for _, line in numbered_lines(text):
@@ -93,7 +92,7 @@ def parse_morphologika(text: str, source: str, image: str) -> Parsed:
     groups = re.findall(r"(\S+)\s+([0-9]{1,6})\b", " ".join(sections.get("groups", [])))
     for entry, group in zip(entries, (name for name, size in groups for _ in range(int(size))), strict=False):
         entry.fields["group"] = group
-    return Parsed(entries, None, named=False)
+    return ParsedFile(entries, None, named=False)
 
 
 def _count(sections: dict[str, list[str]], key: str, source: str) -> int:
@@ -114,8 +113,8 @@ def _points(words: Sequence[str], source: str, gap: str | None = None) -> list[P
     return [Point() if code in (x, y) else Point(x, y) for x, y in zip(values[::2], values[1::2], strict=True)]
 
 
-def _entries(names: Sequence[str], points: Sequence[Point], source: str) -> list[Entry]:
-    entries = [Entry(f"{source}, specimen {number}", name) for number, name in enumerate(names, start=1)]
+def _entries(names: Sequence[str], points: Sequence[Point], source: str) -> list[ParsedSpecimen]:
+    entries = [ParsedSpecimen(f"{source}, specimen {number}", name) for number, name in enumerate(names, start=1)]
     for number, point in enumerate(points):
         entries[number * len(entries) // len(points)].add(None, point)
     return entries

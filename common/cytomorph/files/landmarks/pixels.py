@@ -7,7 +7,7 @@ import numpy as np
 
 from cytomorph.arrays import BoolArray, FloatArray
 from cytomorph.dataset import Specimen
-from cytomorph.files.errors import LandmarkFileError
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.images.header import ImageHeader
 from cytomorph.files.landmarks.table import LandmarkTable
 from cytomorph.files.names import counted, some_of

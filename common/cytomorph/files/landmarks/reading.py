@@ -10,23 +10,18 @@ from pathlib import Path
 
 from defusedxml import ElementTree
 
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.choices import LandmarkInput, Unit, YAxis
-from cytomorph.files.disk import files_below, read_file
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.coco import parse_coco
-from cytomorph.files.landmarks.cvat import parse_cvat
-from cytomorph.files.landmarks.dlib import parse_dlib
-from cytomorph.files.landmarks.entries import Parsed, assemble
-from cytomorph.files.landmarks.label_studio import parse_label_studio
-from cytomorph.files.landmarks.labelme import parse_labelme
+from cytomorph.files.disk import MAX_LANDMARK_FILE_BYTES, files_below, read_file
+from cytomorph.files.landmarks.entries import ParsedFile, assemble
+from cytomorph.files.landmarks.json_formats import parse_coco, parse_label_studio, parse_labelme
 from cytomorph.files.landmarks.matrices import looks_like_morphologika, looks_like_nts, parse_morphologika, parse_nts
 from cytomorph.files.landmarks.slicer import parse_fcsv, parse_markups
-from cytomorph.files.landmarks.stereomorph import parse_stereomorph
 from cytomorph.files.landmarks.table import COUNTED_FROM, LandmarkTable, with_curves_as_points
 from cytomorph.files.landmarks.tables.recognising import parse_delimited, parse_workbook
 from cytomorph.files.landmarks.text import decode_text, numbered_lines
 from cytomorph.files.landmarks.tps import looks_like_tps, parse_tps
-from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
+from cytomorph.files.landmarks.xml_formats import parse_cvat, parse_dlib, parse_stereomorph
 from cytomorph.files.names import IMAGE_SUFFIXES, SLIDERS_SUFFIX, by_suffix, counted, some_of
 from cytomorph.shapes.semilandmarks import Semilandmarks, with_curves
 
@@ -100,7 +95,7 @@ def _read(path: Path, unit: Unit | None) -> LandmarkTable:
     return assemble(str(path), replace(parsed, unit=unit or parsed.unit))
 
 
-def parse_landmarks(content: bytes, source: str, image: str) -> Parsed:
+def parse_landmarks(content: bytes, source: str, image: str) -> ParsedFile:
     """`image` names the specimen of a file that names none."""
     if content.startswith(b"PK\x03\x04"):
         return parse_workbook(content, source, image)
@@ -112,7 +107,7 @@ def parse_landmarks(content: bytes, source: str, image: str) -> Parsed:
     return _parse_markup(text, source, image) or _parse_lines(text, source, image)
 
 
-def _parse_markup(text: str, source: str, image: str) -> Parsed | None:
+def _parse_markup(text: str, source: str, image: str) -> ParsedFile | None:
     if re.match(r"\s*(\{|\[\s*[\[\]{])", text):
         return _parse_json(text, source, image)
     if re.match(r"\s*<shapes", text):
@@ -120,7 +115,7 @@ def _parse_markup(text: str, source: str, image: str) -> Parsed | None:
     return _parse_xml(text, source) if re.match(r"\s*<", text) else None
 
 
-def _parse_lines(text: str, source: str, image: str) -> Parsed:
+def _parse_lines(text: str, source: str, image: str) -> ParsedFile:
     if re.match(r"\s*# Markups fiducial file", text):
         return parse_fcsv(text, source, image)
     if looks_like_tps(text):
@@ -132,7 +127,7 @@ def _parse_lines(text: str, source: str, image: str) -> Parsed:
     return parse_delimited(text, source, image)
 
 
-def _parse_json(text: str, source: str, image: str) -> Parsed:
+def _parse_json(text: str, source: str, image: str) -> ParsedFile:
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -148,7 +143,7 @@ def _parse_json(text: str, source: str, image: str) -> Parsed:
     raise _OtherKindError(f"{source}: is JSON, but not that of COCO, labelme, Label Studio or 3D Slicer.")
 
 
-def _parse_xml(text: str, source: str) -> Parsed:
+def _parse_xml(text: str, source: str) -> ParsedFile:
     try:
         root = ElementTree.fromstring(text.lstrip())
     except (ElementTree.ParseError, ValueError) as error:
@@ -158,11 +153,11 @@ def _parse_xml(text: str, source: str) -> Parsed:
     raise _OtherKindError(f"{source}: is XML, but neither dlib's <dataset> nor CVAT's <annotations>.")
 
 
-def _parse_file(path: Path, image: str) -> Parsed:
+def _parse_file(path: Path, image: str) -> ParsedFile:
     return parse_landmarks(read_file(path, MAX_LANDMARK_FILE_BYTES), str(path), image)
 
 
-def _parse_folder(folder: Path) -> Parsed:
+def _parse_folder(folder: Path) -> ParsedFile:
     parts, others = {}, []
     for path in files_below(folder):
         name = path.relative_to(folder)

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import SENTINELS, Entry, Parsed, three_dimensional
+from cytomorph.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import SENTINELS, ParsedFile, ParsedSpecimen, three_dimensional
 from cytomorph.files.landmarks.marks import Point, read_comment
-from cytomorph.files.landmarks.numbers import NumberReader, is_number_or_gap
-from cytomorph.files.landmarks.text import numbered_lines
+from cytomorph.files.landmarks.text import NumberReader, is_number_or_gap, numbered_lines
 from cytomorph.files.names import counted, some_of, without_image_suffix
 
 COMMENT = "comment"
@@ -43,7 +42,7 @@ def looks_like_tps(text: str) -> bool:
     return re.search(r"^[ \t]*LM3?[ \t]*=", text, re.IGNORECASE | re.MULTILINE) is not None
 
 
-def parse_tps(text: str, source: str, image: str) -> Parsed:
+def parse_tps(text: str, source: str, image: str) -> ParsedFile:
     blocks = _blocks(text, source)
     specimens, numbers = list(_group_by_specimen(blocks, source)), NumberReader()
     curves, notes = _sound_curves(specimens, source, numbers)
@@ -58,7 +57,7 @@ def parse_tps(text: str, source: str, image: str) -> Parsed:
         notes.append(f"Passed over the lines that start with {some_of(unknown)}.")
     name, label = entries[0].image, entries[0].fields["id"]
     aliases = {name: image} if len(entries) == 1 and name == label == without_image_suffix(name) != image else {}
-    return Parsed(entries, "up", named=False, notes=notes, aliases=aliases)
+    return ParsedFile(entries, "up", named=False, notes=notes, aliases=aliases)
 
 
 def _blocks(text: str, source: str) -> list[_Block]:
@@ -104,12 +103,12 @@ def _group_by_specimen(blocks: list[_Block], source: str) -> Iterator[list[_Bloc
     yield group
 
 
-def _entry(blocks: list[_Block], curves: list[_Traced], source: str, numbers: NumberReader) -> Entry:
+def _entry(blocks: list[_Block], curves: list[_Traced], source: str, numbers: NumberReader) -> ParsedSpecimen:
     labels = _labels(blocks, source)
     values = {block.key: block.value for block in blocks}
     landmarks = next(block for block in blocks if block.key == "LM")
     identifier = values.get("ID") or values.get("*ID") or None
-    entry = Entry(f"{source}, line {landmarks.line}", values.get("IMAGE", ""), id=identifier)
+    entry = ParsedSpecimen(f"{source}, line {landmarks.line}", values.get("IMAGE", ""), id=identifier)
     if scale := labels.get("SCALE"):
         entry.fields["scale"] = numbers.read_size(scale.value, f"{source}, line {scale.line}")
     remarks = [block for block in blocks if block.key in ("COMMENT", "COMMENTS")]

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cytomorph.dataset import Dataset, Specimen
+from cytomorph.dataset import Dataset, Origin, Specimen
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.choices import LandmarkOutput, OutputFormat, YAxis
 from cytomorph.files.disk import write_file
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.columns import cell, one_line, point_columns, specimen_columns
-from cytomorph.files.landmarks.marks import MORPHOJ_HEADING, comment_of, with_check_digits
-from cytomorph.files.landmarks.numbers import spell
+from cytomorph.files.landmarks.marks import MORPHOJ_HEADING, comment_of, position_cells, with_check_digits
 from cytomorph.files.landmarks.pixels import in_pixels
 from cytomorph.files.landmarks.table import COUNTED_FROM, LEAST_CONFIDENCE, LandmarkTable, with_curves_as_points
+from cytomorph.files.landmarks.tables.rows import find_roles
+from cytomorph.files.landmarks.text import as_text, is_number, spell
 from cytomorph.files.landmarks.tps import COMMENT
 from cytomorph.files.names import SLIDERS_SUFFIX, counted, numbered_names, some_of, without_image_suffix
 from cytomorph.shapes.curves import CurveIndex, find_curves, on_curves, sliders
@@ -28,6 +28,8 @@ MORPHOJ_GAP = "9999"
 
 _FORMAT_OF_SUFFIX: dict[str, OutputFormat] = {".csv": "long", ".tsv": "long", ".tps": "tps", ".txt": "morphoj"}
 _FIXED_Y_AXIS: dict[OutputFormat, YAxis] = {"long": "down", "tps": "up"}
+
+_TRUTHS = {None: "", True: "TRUE", False: "FALSE"}
 
 
 def output_format(path: Path, format: OutputFormat | None = None, y_axis: YAxis | None = None) -> OutputFormat:
@@ -284,3 +286,70 @@ def _morphoj_notes(table: LandmarkTable, gaps: str, has_scales: bool) -> Iterabl
         yield "coordinates are in pixels, as this format has no place for a scale. MorphoJ also reads TPS, which has."
     if changed := [specimen.image for specimen in table.specimens if _morphoj_label(specimen.image) != specimen.image]:
         yield f"delimiters and quotes in these names became underscores: {some_of(changed)}."
+
+
+def one_line(name: str) -> str:
+    return " ".join(name.splitlines()).strip()
+
+
+def cell(name: str) -> str:
+    return as_text(one_line(name))
+
+
+def specimen_columns(table: LandmarkTable) -> dict[str, list[str]]:
+    """Give a cell for each specimen, by heading."""
+    specimens = table.specimens
+    has_several = any(one.number for one in specimens)
+    own = {
+        "specimen": [str(one.number or 1) if has_several else "" for one in specimens],
+        "id": [cell(one.id or "") for one in specimens],
+        "scale": [spell(one.scale) for one in specimens],
+        "mirrored": [_TRUTHS[one.mirrored] for one in specimens],
+        "reflected": [_TRUTHS[one.reflected] for one in specimens],
+        "group": [cell(one.group or "") for one in specimens],
+        "as_displayed": [_TRUTHS[one.as_displayed] for one in specimens],
+    }
+    others = {
+        _other_heading(heading): [_other_cell(str(one.extras.get(heading, ""))) for one in specimens]
+        for heading, is_per_point in _other_headings(table).items()
+        if not is_per_point
+    }
+    return {heading: cells for heading, cells in own.items() if any(cells)} | others
+
+
+def point_columns(table: LandmarkTable) -> dict[str, list[Sequence[str]]]:
+    """Give a cell for each point of each specimen, by heading."""
+    specimens = table.specimens
+    columns: dict[str, list[Sequence[str]]] = {}
+    if any((one.confidence >= 0).any() or (one.radius >= 0).any() for one in specimens):
+        columns["confidence"] = [[*map(spell, one.confidence.tolist())] for one in specimens]
+        columns["radius"] = [[*map(spell, one.radius.tolist())] for one in specimens]
+    for heading in (heading for heading, is_per_point in _other_headings(table).items() if is_per_point):
+        values = (one.extras.get(heading, "") for one in specimens)
+        columns[_other_heading(heading)] = [
+            [*map(_other_cell, [cells] * len(table.names) if isinstance(cells, str) else cells)] for cells in values
+        ]
+    origins = {origin for one in specimens for origin in one.origin}
+    if Origin.PREDICTED in origins:
+        columns["predicted_at"] = [position_cells(one) for one in specimens]
+    if table.states_origins or origins - {None, Origin.PLACED}:
+        columns["origin"] = [[origin or "" for origin in one.origin] for one in specimens]
+    return columns
+
+
+def _other_headings(table: LandmarkTable) -> dict[str, bool]:
+    """Tell for each whether it has a value for each point."""
+    headings: dict[str, bool] = {}
+    for specimen in table.specimens:
+        for heading, cells in specimen.extras.items():
+            headings[heading] = headings.get(heading, False) or isinstance(cells, tuple)
+    return headings
+
+
+def _other_heading(heading: str) -> str:
+    """Keep a user's column from being read back as one of ours."""
+    return cell(f"other {heading}" if find_roles([heading]) else heading)
+
+
+def _other_cell(text: str) -> str:
+    return text if is_number(text) else cell(text)

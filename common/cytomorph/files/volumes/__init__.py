@@ -8,16 +8,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from pydicom.misc import is_dicom
 
+from cytomorph.errors import VolumeError
 from cytomorph.files.disk import explaining, files_below, write_file
-from cytomorph.files.errors import VolumeError
-from cytomorph.files.volumes import dicom, itk, nifti, segmentations, stacks
-from cytomorph.files.volumes.scan import Choice, Scan, has_valid_axes, squared
+from cytomorph.files.volumes import dicom, itk, nifti, stacks
+from cytomorph.files.volumes.scan import Scan, SeriesChoice, has_valid_axes, squared
 from cytomorph.files.volumes.stacks import placed_scan, stack_volume
 from cytomorph.surfaces.volume import Volume
 
 __all__ = [
-    "Choice",
     "Scan",
+    "SeriesChoice",
     "placed_scan",
     "read_label_map",
     "read_labels",
@@ -61,7 +61,7 @@ def read_scan(path: str | PathLike[str], series: int | None = None, echo: int | 
     path = Path(path)
     with explaining(path, "read"):
         path.stat()
-        return _read(path, str(path), Choice(series, echo))
+        return _read(path, str(path), SeriesChoice(series, echo))
 
 
 def read_volume(path: Path) -> Volume:
@@ -87,7 +87,7 @@ def scan_from_bytes(content: bytes, name: str) -> Scan:
     with TemporaryDirectory() as folder:
         path = Path(folder, "volume" + suffix)
         path.write_bytes(content)
-        return _read(path, name, Choice())
+        return _read(path, name, SeriesChoice())
 
 
 def volume_to_bytes(volume: Volume, name: str, *, is_oriented: bool = True) -> bytes:
@@ -105,7 +105,7 @@ def write_volume(volume: Volume, path: str | PathLike[str], *, is_oriented: bool
     write_file(Path(path), volume_to_bytes(volume, str(path), is_oriented=is_oriented))
 
 
-def _read(path: Path, name: str, choice: Choice) -> Scan:
+def _read(path: Path, name: str, choice: SeriesChoice) -> Scan:
     try:
         return _checked(_read_by_format(path, choice))
     except VolumeError as error:
@@ -122,7 +122,7 @@ def _detail(error: Exception) -> str:
     return f" ({last})" if last and not last.startswith("Reason:") else ""
 
 
-def _read_by_format(path: Path, choice: Choice) -> Scan:
+def _read_by_format(path: Path, choice: SeriesChoice) -> Scan:
     if path.is_dir() or path.name == "DICOMDIR":
         return dicom.read(files_below(path if path.is_dir() else path.parent), choice)
     suffix = volume_suffix(path.name)
@@ -133,7 +133,7 @@ def _read_by_format(path: Path, choice: Choice) -> Scan:
     if suffix in itk.METAIMAGE_SUFFIXES:
         return itk.read_metaimage(path)
     if suffix in itk.NRRD_SUFFIXES:
-        return segmentations.read(path)
+        return itk.read_segmentation(path)
     if suffix in stacks.SUFFIXES:
         return stacks.read(path)
     if not is_dicom(path):

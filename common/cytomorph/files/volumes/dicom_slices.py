@@ -16,7 +16,7 @@ from pydicom.errors import BytesLengthException
 from pydicom.valuerep import STANDARD_VR
 
 from cytomorph.arrays import FloatArray
-from cytomorph.files.errors import VolumeError
+from cytomorph.errors import VolumeError
 from cytomorph.knee.choices import Side
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -43,7 +43,7 @@ class Echo(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Slice:
+class DicomSlice:
     """
     Attributes
     ----------
@@ -87,7 +87,7 @@ class Slice:
         return "DERIVED" in self.image_type or not self.is_magnitude
 
 
-def slices_in(path: Path) -> Iterator[Slice]:
+def slices_in(path: Path) -> Iterator[DicomSlice]:
     header = _whole_dataset(path)
     if "Rows" not in header or header.get("SamplesPerPixel", 1) != 1:
         return
@@ -105,7 +105,7 @@ def slices_in(path: Path) -> Iterator[Slice]:
         kind = _lookup(header, frame, "MRImageFrameTypeSequence", "FrameType") or header.get("ImageType")
         component = _lookup(header, frame, "MRImageFrameTypeSequence", "ComplexImageComponent")
         side = _lookup(header, frame, "FrameAnatomySequence", "FrameLaterality") or header.get("ImageLaterality")
-        yield Slice(
+        yield DicomSlice(
             path=path,
             frame=frame,
             instance=str(header.get("SOPInstanceUID") or path),

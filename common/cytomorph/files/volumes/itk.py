@@ -1,10 +1,14 @@
-"""What SimpleITK does for us: it reads MetaImage, NRRD and the pixels of DICOM, and writes these and NIfTI."""
+"""What SimpleITK does for us: it reads MetaImage, NRRD and the pixels of DICOM, and writes these and NIfTI.
+
+3D Slicer's segmentations are NRRD files whose header names the segments, and which keep overlapping ones in layers.
+"""
 
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
@@ -12,8 +16,8 @@ import numpy as np
 import SimpleITK as sitk  # noqa: N813
 
 from cytomorph.arrays import Array, FloatArray
-from cytomorph.files.errors import VolumeError
-from cytomorph.files.limits import MEGABYTE
+from cytomorph.errors import VolumeError
+from cytomorph.files.disk import MEGABYTE
 from cytomorph.files.volumes.scan import (
     NO_SIDE,
     NO_SPACING,
@@ -23,6 +27,7 @@ from cytomorph.files.volumes.scan import (
     is_placeholder,
     millimetres,
 )
+from cytomorph.knee.labels import NAMES, structure_named
 from cytomorph.surfaces.volume import Volume
 
 METAIMAGE_SUFFIXES, NRRD_SUFFIXES = (".mha", ".mhd"), (".nrrd", ".nhdr")
@@ -32,6 +37,8 @@ _DATA_FILE = re.compile(rb"(?im)^(ElementDataFile *= *|data ?file: *)(.*?)\r?$")
 _PATIENT_SPACE = re.compile(r"(right-anterior|left-anterior|left-posterior)-superior|ras|las|lps", re.IGNORECASE)
 # MetaImage names the side that each axis comes from.
 _COMING_FROM = dict(zip("RAILPS", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
+
+_MOST_SEGMENTS = 255
 
 
 def read_metaimage(path: Path) -> Scan:
@@ -152,3 +159,31 @@ def _plain_folder() -> TemporaryDirectory[str]:
     """Windows keeps temporary files under the user's name, which may have an accent too."""
     places = (gettempdir(), os.environ.get("PUBLIC", ""), os.environ.get("PROGRAMDATA", ""), "/tmp")
     return TemporaryDirectory(dir=next((at for at in places if at.isascii() and os.access(at, os.W_OK)), None))
+
+
+def read_segmentation(path: Path) -> Scan:
+    """Read any NRRD file, and a segmentation as one map with its values' names.
+
+    Segments keep their values or, if there are several layers, are numbered from 1 in their order.
+    """
+    fields = nrrd_fields(path)
+    segments = [f"Segment{index}" for index in range(_MOST_SEGMENTS) if f"Segment{index}_Name" in fields]
+    if not segments:
+        return read_nrrd(path)
+    layers = list(read_nrrd_layers(path, most=len(segments)))
+    names = [fields[f"{segment}_Name"] for segment in segments]
+    # Before version 4.11, each segment had a layer to itself.
+    values = [int(fields.get(f"{segment}_LabelValue", 1)) for segment in segments]
+    places = [
+        int(fields.get(f"{segment}_Layer", turn if len(layers) > 1 else 0)) for turn, segment in enumerate(segments)
+    ]
+    if len(set(zip(places, values, strict=True))) < len(segments) or not 0 <= min(places) <= max(places) < len(layers):
+        raise VolumeError("its header does not give each segment a layer and a value of its own.")
+    if len(layers) == 1:
+        return replace(layers[0], label_names=dict(zip(values, names, strict=True)))
+    masks = [layers[place].volume.values == value for place, value in zip(places, values, strict=True)]
+    merged = np.zeros(masks[0].shape, np.uint8)
+    # Where segments overlap, our structures win over others, and then the smaller: cartilage over bone.
+    for turn in sorted(range(len(masks)), key=lambda at: (structure_named(names[at]) in NAMES, -masks[at].sum())):
+        merged[masks[turn]] = turn + 1
+    return replace(layers[0], volume=Volume(merged, layers[0].volume.affine), label_names=dict(enumerate(names, 1)))

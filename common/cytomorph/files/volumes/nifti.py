@@ -10,8 +10,8 @@ from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 
 from cytomorph.arrays import Array, FloatArray
-from cytomorph.files.errors import VolumeError
-from cytomorph.files.limits import MEGABYTE
+from cytomorph.errors import VolumeError
+from cytomorph.files.disk import MEGABYTE
 from cytomorph.files.volumes.scan import NO_SIDE, NO_SPACING, Scan, check_shape, has_valid_axes, is_placeholder
 from cytomorph.surfaces.volume import Volume
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cytomorph.files.errors import VolumeError
-from cytomorph.files.limits import MAX_VOLUME_VOXELS
+from cytomorph.errors import VolumeError
+from cytomorph.files.disk import MAX_VOLUME_VOXELS
 from cytomorph.knee.choices import Side
 from cytomorph.surfaces.volume import CANONICAL_AXES, Volume
 
@@ -25,7 +25,7 @@ _UNITS = {
 }
 
 
-class Choice(NamedTuple):
+class SeriesChoice(NamedTuple):
     """Which scan to take from an exam, by its series number and its echo. None takes the obvious one."""
 
     series: int | None = None

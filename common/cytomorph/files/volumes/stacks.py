@@ -10,7 +10,7 @@ import tifffile
 from defusedxml import ElementTree
 
 from cytomorph.arrays import Array, FloatArray
-from cytomorph.files.errors import VolumeError
+from cytomorph.errors import VolumeError
 from cytomorph.files.tiff_pages import check_pixels_present, decode_lzw, with_plain_sizes
 from cytomorph.files.volumes.scan import NO_SPACING, Scan, check_shape, has_valid_axes, millimetres
 from cytomorph.surfaces.volume import CANONICAL_AXES, Volume, to_canonical

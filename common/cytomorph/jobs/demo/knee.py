@@ -11,7 +11,7 @@ from cytomorph.files.volumes import read_labels, write_volume
 from cytomorph.jobs.demo.settings import DemoSettings
 from cytomorph.jobs.knee.segment import segment
 from cytomorph.jobs.knee.settings import SegmentSettings
-from cytomorph.knee.drawing import draw_labels
+from cytomorph.knee.atlas.shape import draw_labels
 from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES
 from cytomorph.knee.scoring import score_labels
 from cytomorph.knee.simulation import simulate_scan
@@ -19,7 +19,7 @@ from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.knee_results import NewResults
 from cytomorph.workspace.knees import LABELS_FILE, REPORT_FILE, KneeWorkspace
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.progress import Progress
 
 _DEFECT_RADIUS_MM = 7.0
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cytomorph.dataset import Dataset, Specimen
+from cytomorph.errors import FileError
 from cytomorph.files.disk import write_file
-from cytomorph.files.errors import FileError
 from cytomorph.files.landmarks import write_landmarks
 from cytomorph.jobs.demo.knee import demonstrate_knee
 from cytomorph.jobs.demo.settings import DemoSettings
@@ -14,10 +14,10 @@ from cytomorph.jobs.landmarks.evaluate import evaluate
 from cytomorph.jobs.landmarks.predict import predict
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings
 from cytomorph.jobs.landmarks.train import train
-from cytomorph.jobs.parts import PartOfProgress
 from cytomorph.report.overlay import draw_overlay, encode_picture
 from cytomorph.workspace.folder import folder_workspace
-from cytomorph.workspace.protocols import Progress, Workspace
+from cytomorph.workspace.progress import PartOfProgress, Progress
+from cytomorph.workspace.protocols import Workspace
 
 N_TRAINING, N_TEST = 24, 8
 

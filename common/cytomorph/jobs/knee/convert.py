@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from cytomorph.files.disk import check_writable
-from cytomorph.files.volumes import Choice, read_scan, write_volume
-from cytomorph.workspace.protocols import Progress
+from cytomorph.files.volumes import SeriesChoice, read_scan, write_volume
+from cytomorph.workspace.progress import Progress
 
 
-def convert(scan: Path, out: Path, choice: Choice, progress: Progress, *, overwrite: bool = False) -> None:
+def convert(scan: Path, out: Path, choice: SeriesChoice, progress: Progress, *, overwrite: bool = False) -> None:
     check_writable(out, overwrite=overwrite)
     progress.update("Converting", 0.0)
     found = read_scan(scan, *choice)

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from cytomorph.arrays import FloatArray
+from cytomorph.errors import FileError, VolumeError
 from cytomorph.files.disk import check_writable, write_file
-from cytomorph.files.errors import FileError, VolumeError
-from cytomorph.files.knee_tables import Row, table_to_bytes
+from cytomorph.files.knee_tables import KneeRow, table_to_bytes
 from cytomorph.files.names import counted, some_of
 from cytomorph.files.volumes import Scan
 from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map
-from cytomorph.jobs.knee.tool_settings import EvaluateSettings
+from cytomorph.jobs.knee.settings import KneeEvaluateSettings
 from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES, PATELLA, TIBIA, clean
 from cytomorph.knee.measuring import AnatomyError, measure_knee
 from cytomorph.knee.measuring.regions import FEMORAL_PLATES, PATELLAR_PLATE, TIBIAL_PLATES
@@ -23,7 +23,7 @@ from cytomorph.knee.scoring import score_labels
 from cytomorph.report.knee_scores import Figures, comparison_table
 from cytomorph.surfaces.volume import Volume, on_grid, to_canonical
 from cytomorph.workspace.folder.knee_scans import named_as_labels, read_knee_labels
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.progress import Progress
 
 _PLATES = {
     CARTILAGE_OF[FEMUR]: FEMORAL_PLATES,
@@ -41,7 +41,7 @@ class Evaluation:
     failures: list[str]
 
 
-def evaluate(settings: EvaluateSettings, progress: Progress, *, overwrite: bool = False) -> Evaluation:
+def evaluate(settings: KneeEvaluateSettings, progress: Progress, *, overwrite: bool = False) -> Evaluation:
     if settings.out:
         check_writable(settings.out, overwrite=overwrite)
     truths = find_label_maps([settings.labels], progress)
@@ -153,7 +153,7 @@ def _figures(predicted: Volume, truth: Volume, true_thickness: dict[int, FloatAr
     return figures
 
 
-def _rows(figures: dict[str, dict[str, Figures]]) -> list[Row]:
+def _rows(figures: dict[str, dict[str, Figures]]) -> list[KneeRow]:
     return [
         {"knee": knee, "method": method}
         | {"_".join(re.findall(r"\w+", " ".join(key).lower())): figure for key, figure in found.items()}

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from cytomorph.errors import CytomorphError
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomorphError, FileError
 from cytomorph.files.disk import files_below
-from cytomorph.files.errors import FileError
 from cytomorph.files.volumes import volume_name, volume_suffix
-from cytomorph.jobs.batch import Step, for_each
+from cytomorph.jobs.batch import for_each
 from cytomorph.parallel import worker_count
-from cytomorph.workspace.folder.knee_names import distinct_names, doubles_among, name_below, results_in
-from cytomorph.workspace.folder.knee_sources import SOURCE_FILE
+from cytomorph.workspace.folder.knee_records import SOURCE_FILE
+from cytomorph.workspace.folder.knee_scans import distinct_names, doubles_among, name_below, results_in
 from cytomorph.workspace.knees import LABELS_FILE, THICKNESS_FILE
-from cytomorph.workspace.protocols import ImageRef, Progress
+from cytomorph.workspace.progress import Progress, Step
 
 Result = TypeVar("Result")
 

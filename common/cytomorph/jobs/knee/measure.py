@@ -5,22 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from cytomorph.errors import CytomorphError
+from cytomorph.errors import CytomorphError, FileError
 from cytomorph.files.disk import check_writable, write_file
-from cytomorph.files.errors import FileError
 from cytomorph.files.knee_models import load_facts, load_knee
-from cytomorph.files.knee_tables import Row, measurement_row, read_row, table_to_bytes
+from cytomorph.files.knee_tables import KneeRow, measurement_row, read_row, table_to_bytes
 from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map, is_result
-from cytomorph.jobs.knee.outputs import mesh_files, report_files
-from cytomorph.jobs.knee.tool_settings import MeasureSettings
+from cytomorph.jobs.knee.results import mesh_files, report_files
+from cytomorph.jobs.knee.settings import MeasureSettings
 from cytomorph.knee.choices import Side
 from cytomorph.knee.evidence import Gaps
 from cytomorph.knee.labels import clean
 from cytomorph.knee.measuring.assessment import Assessment, KneeMap, assess, split_warnings
+from cytomorph.workspace.folder.knee_records import SOURCE_FILE, ResultSource
 from cytomorph.workspace.folder.knee_scans import read_knee_labels
-from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source
 from cytomorph.workspace.knees import LABELS_FILE, MEASUREMENTS_FILE, REPORT_FILE, STATE_FILE
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class MapFile:
 
 def measure(
     labels: Sequence[Path], settings: MeasureSettings, progress: Progress, *, overwrite: bool = False
-) -> tuple[list[Row], list[str]]:
+) -> tuple[list[KneeRow], list[str]]:
     """Write the table, and give its rows and a message for each map that could not be measured."""
     maps = find_label_maps(labels, progress)
     check_writable(settings.out, overwrite=overwrite)
@@ -65,7 +64,7 @@ def measure(
                 raise FileError(f"{settings.details / name}: holds a result. Choose another folder for --details.")
             check_writable(settings.details / name / REPORT_FILE, overwrite=overwrite)
 
-    def measure_one(name: str) -> Row:
+    def measure_one(name: str) -> KneeRow:
         found = MapFile.read(maps[name], name, settings.label_values)
         share = settings.central_femur / 100
         [assessed] = assess([found.knee], central_share=share, keep_doubtful=settings.keep_doubtful)
@@ -108,7 +107,7 @@ def _with_findings(knee: KneeMap, path: Path, is_oriented: bool) -> tuple[KneeMa
 def _gaps_in_scan(result: Path) -> Gaps | None:
     """Version 0.1 did not look for them."""
     try:
-        scan = Source.of_result(result).read_scan().volume
+        scan = ResultSource.of_result(result).read_scan().volume
     except CytomorphError:
         return None
     knee = load_knee(result / STATE_FILE)

@@ -4,14 +4,19 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from cytomorph.files.disk import read_file, write_file
-from cytomorph.files.knee_tables import joined_table, read_row, table_to_bytes
-from cytomorph.files.knee_visits import cohort_summary, gathered_row, missing_change
-from cytomorph.files.limits import MAX_MODEL_BYTES
-from cytomorph.report.knee_overview import Entry, failures_on, overview_page
-from cytomorph.workspace.folder.knee_names import doubles_among, results_in
+from cytomorph.files.disk import MAX_MODEL_BYTES, read_file, write_file
+from cytomorph.files.knee_tables import (
+    cohort_summary,
+    gathered_row,
+    joined_table,
+    missing_change,
+    read_row,
+    table_to_bytes,
+)
+from cytomorph.report.knee_overview import OverviewRow, failures_on, overview_page
+from cytomorph.workspace.folder.knee_records import TrackedKnees, find_visits
 from cytomorph.workspace.folder.knee_results import keep_aside
-from cytomorph.workspace.folder.knee_visits import TrackedKnees, find_visits
+from cytomorph.workspace.folder.knee_scans import doubles_among, results_in
 from cytomorph.workspace.knees import CHANGE_FILE, MEASUREMENTS_FILE, REPORT_FILE
 
 OVERVIEW_FILE, COHORT_FILE = "overview.html", "cohort.csv"
@@ -24,7 +29,7 @@ def write_overview(out: Path, failures: Mapping[str, str]) -> Path:
         keep_aside(path)
     doubles = doubles_among(results)
     entries = [
-        Entry(
+        OverviewRow(
             source.name if folder == out else folder.name,
             (folder / REPORT_FILE).relative_to(out).as_posix(),
             read_row(folder / MEASUREMENTS_FILE),

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from threading import Lock
 
-from cytomorph.errors import CytomorphError
-from cytomorph.files.errors import FileError
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomorphError, FileError
 from cytomorph.files.knee_models import state_from_bytes
 from cytomorph.jobs.knee.results import KneeResults, SolvedVisit, apply_nudges, store
 from cytomorph.jobs.knee.settings import RefineSettings
 from cytomorph.jobs.knee.sharing import for_each_knee
 from cytomorph.knee.nudges import NudgeError
 from cytomorph.workspace.knees import STATE_FILE, KneeSummary, KneeWorkspace, Visit
-from cytomorph.workspace.protocols import ImageRef
 
 
 def refine(workspace: KneeWorkspace, settings: RefineSettings, *, strict: bool = False) -> KneeResults:

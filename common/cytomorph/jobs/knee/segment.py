@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
+from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.files.knee_models import default_model_bytes, facts_from_bytes, knee_model_from_bytes, load_knee_model
 from cytomorph.files.volumes import Scan
-from cytomorph.jobs.batch import Step, for_each
+from cytomorph.jobs.batch import for_each
 from cytomorph.jobs.knee.results import KneeResults, SolvedVisit, apply_nudges, store
 from cytomorph.jobs.knee.settings import SegmentSettings
 from cytomorph.jobs.knee.sharing import MOST_AT_ONCE, share_knees
@@ -21,8 +22,9 @@ from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.knee.tracking import segment_visits
 from cytomorph.parallel import map_in_threads, one_thread_each, worker_count
 from cytomorph.surfaces.graph import InfeasibleError
-from cytomorph.workspace.knees import STATE_FILE, KneeSummary, KneeWorkspace, Recipe, Visit
-from cytomorph.workspace.protocols import ArtefactStore, ImageRef, Progress
+from cytomorph.workspace.knees import STATE_FILE, KneeSummary, KneeWorkspace, SegmentationRecipe, Visit
+from cytomorph.workspace.progress import Progress, Step
+from cytomorph.workspace.protocols import ArtefactStore
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Segmenter:
 
     model: KneeModel
     settings: SegmentSettings
-    recipe: Recipe
+    recipe: SegmentationRecipe
 
     @classmethod
     def load(cls, artefacts: ArtefactStore, settings: SegmentSettings) -> Self:
@@ -39,7 +41,11 @@ class Segmenter:
         model = knee_model_from_bytes(content, settings.model) if settings.model else load_knee_model()
         costs = chosen_costs(model, settings.costs)
         thickest = graph_size(costs, settings.max_thickness).max_thickness
-        return cls(model, settings, Recipe(zlib.crc32(content), costs, settings.side, thickest, settings.keep_doubtful))
+        return cls(
+            model,
+            settings,
+            SegmentationRecipe(zlib.crc32(content), costs, settings.side, thickest, settings.keep_doubtful),
+        )
 
     def has_tracked(self, visits: Sequence[Visit]) -> bool:
         """Whether each visit has a current result, made together with just these others."""

@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
-from cytomorph.jobs.batch import Failure, Step, for_each
-from cytomorph.jobs.cluster import NEEDS_FOLDER, Unheard, share_images
+from cytomorph.jobs.batch import Failure, for_each, share_images
 from cytomorph.jobs.knee.results import note_warnings
 from cytomorph.parallel import one_thread_each, worker_count
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.knee_results import NewResults, in_folder
 from cytomorph.workspace.knees import KneeSummary, KneeWorkspace
-from cytomorph.workspace.protocols import ImageRef
+from cytomorph.workspace.progress import SilentProgress, Step
+from cytomorph.workspace.protocols import NEEDS_FOLDER
 
 # A knee takes up to 2 GB while it is worked on.
 MOST_AT_ONCE = 4
@@ -37,7 +38,7 @@ def share_knees(
     at_once, cores_each = _split_cores(jobs, len(images))
     # Other machines have another working folder.
     here = Path.cwd() if scheduler else Path()
-    shared = KneeWorkspace(knees.seen_from(here), FolderArtefacts(), Unheard())
+    shared = KneeWorkspace(knees.seen_from(here), FolderArtefacts(), SilentProgress())
     task = partial(_work_from, here, shared, work, 1 if scheduler else cores_each)
     with one_thread_each():
         return share_images(images, task, Step(progress, step), at_once, scheduler, partial(note_warnings, progress))

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from cytomorph.errors import FileError
 from cytomorph.files.disk import check_writable, write_file
-from cytomorph.files.errors import FileError
-from cytomorph.files.knee_tables import Row, table_to_bytes
+from cytomorph.files.knee_tables import KneeRow, table_to_bytes
 from cytomorph.files.volumes import write_volume
 from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map
-from cytomorph.jobs.knee.tool_settings import SimulateSettings
+from cytomorph.jobs.knee.settings import SimulateSettings
 from cytomorph.knee.simulation import Contrast, simulate_scan
 from cytomorph.knee.simulation.scanner import PIXEL_MM
 from cytomorph.workspace.folder.knee_scans import read_knee_labels
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.progress import Progress
 
 INDEX_FILE = "simulated.csv"
 
@@ -27,7 +27,7 @@ _MIRRORED = (False, True, False)
 
 def simulate(
     labels: Sequence[Path], settings: SimulateSettings, progress: Progress, *, overwrite: bool = False
-) -> tuple[list[Row], list[str]]:
+) -> tuple[list[KneeRow], list[str]]:
     """Write the scans and their labels. Give the rows of the index, and a message for each map that failed."""
     maps = find_label_maps(labels, progress)
     turns = {name: turn for turn, name in enumerate(maps)}
@@ -38,7 +38,7 @@ def simulate(
             raise FileError(f"{path}: is one of the label maps to simulate from. Choose another folder with --out.")
         check_writable(path, overwrite=overwrite)
 
-    def simulate_one(name: str) -> Row:
+    def simulate_one(name: str) -> KneeRow:
         contrast = settings.contrast or _CONTRASTS[turns[name] % len(_CONTRASTS)]
         thickness = settings.slice_thickness or _THICKNESSES_MM[turns[name] % len(_THICKNESSES_MM)]
         simulated = simulate_scan(

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import FileError
 from cytomorph.files.disk import check_writable, write_file
-from cytomorph.files.errors import FileError
 from cytomorph.files.names import counted
-from cytomorph.files.volumes import Choice, read_scan
-from cytomorph.jobs.batch import Failure, Step
-from cytomorph.jobs.cluster import share_images
+from cytomorph.files.volumes import SeriesChoice, read_scan
+from cytomorph.jobs.batch import Failure, share_images
 from cytomorph.jobs.knee.measure import MapFile
-from cytomorph.jobs.knee.outputs import change_files
 from cytomorph.jobs.knee.overview import write_changes
-from cytomorph.jobs.knee.results import note_warnings
+from cytomorph.jobs.knee.results import change_files, note_warnings
 from cytomorph.jobs.knee.segment import Segmenter
 from cytomorph.jobs.knee.settings import TrackSettings
 from cytomorph.jobs.knee.sharing import MOST_AT_ONCE
@@ -25,13 +24,11 @@ from cytomorph.knee.measuring.assessment import assess
 from cytomorph.knee.registration import DifferentKneesError
 from cytomorph.parallel import one_thread_each, worker_count
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
-from cytomorph.workspace.folder.knee_names import assign_folders
+from cytomorph.workspace.folder.knee_records import SOURCE_FILE, TRACKING_FILE, TrackedKnees, folder_names
 from cytomorph.workspace.folder.knee_results import NewResults
-from cytomorph.workspace.folder.knee_scans import name_scans
-from cytomorph.workspace.folder.knee_sources import SOURCE_FILE
-from cytomorph.workspace.folder.knee_visits import TRACKING_FILE, TrackedKnees, folder_names
+from cytomorph.workspace.folder.knee_scans import assign_folders, name_scans
 from cytomorph.workspace.knees import LABELS_FILE, OPTIONAL_FILES, REPORT_FILE, KneeSummary, Visit
-from cytomorph.workspace.protocols import ImageRef, Progress, Unheard
+from cytomorph.workspace.progress import Progress, SilentProgress, Step
 
 # No scan has as few values as this.
 _MOST_LABELS = 40
@@ -68,7 +65,7 @@ class TrackResults:
         return " ".join(sentences)
 
 
-def one_knee(paths: Sequence[Path], out: Path, choice: Choice) -> dict[str, Visits]:
+def one_knee(paths: Sequence[Path], out: Path, choice: SeriesChoice) -> dict[str, Visits]:
     """Lay out one knee's visits, with the folders that `knee segment` would give them."""
     sources = [path / LABELS_FILE if (path / SOURCE_FILE).exists() else path for path in paths]
     scans = name_scans(sources, out, choice)
@@ -99,7 +96,7 @@ def track(
     settings: TrackSettings,
     progress: Progress,
     *,
-    choice: Choice,
+    choice: SeriesChoice,
     overwrite: bool = False,
 ) -> TrackResults:
     """Write a result for each visit of each subject, and the tables of their change. Current results are kept."""
@@ -139,7 +136,7 @@ def track(
 class _Tracker:
     segmenter: Segmenter
     settings: TrackSettings
-    choice: Choice
+    choice: SeriesChoice
     overwrite: bool
     here: Path
 
@@ -163,7 +160,7 @@ class _Tracker:
             scans = {visit.name: visit.source}
             store = NewResults(scans, visit.folder, is_single=True, overwrite=self.overwrite, choice=self.choice)
             visits.append(Visit(store, store.list()[0], name))
-        return {} if self.segmenter.has_tracked(visits) else self.segmenter.segment(visits, Unheard(), n_jobs)
+        return {} if self.segmenter.has_tracked(visits) else self.segmenter.segment(visits, SilentProgress(), n_jobs)
 
     def _from_maps(self, paths: Visits, n_jobs: int) -> dict[ImageRef, KneeSummary]:
         visits = list(paths.values())

@@ -6,13 +6,14 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from cytomorph.dataset import ImageRef
 from cytomorph.errors import TrainingDataError
+from cytomorph.files.disk import MEGABYTE
 from cytomorph.files.knee_models import knee_model_to_bytes, load_knee_model
-from cytomorph.files.limits import MEGABYTE
 from cytomorph.files.names import counted
-from cytomorph.jobs.batch import Failure, Step, for_each
+from cytomorph.jobs.batch import Failure, for_each
 from cytomorph.jobs.knee.label_maps import find_label_maps
-from cytomorph.jobs.knee.settings import TrainSettings
+from cytomorph.jobs.knee.settings import KneeTrainSettings
 from cytomorph.knee.atlas.outlines import joint_end
 from cytomorph.knee.examples import Example, some_examples
 from cytomorph.knee.labels import FEMUR
@@ -25,7 +26,8 @@ from cytomorph.parallel import one_thread_each, worker_count
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_scans import read_knee_labels
 from cytomorph.workspace.knees import LabelledScans
-from cytomorph.workspace.protocols import ArtefactStore, ImageRef, Progress
+from cytomorph.workspace.progress import Progress, Step
+from cytomorph.workspace.protocols import ArtefactStore
 
 _FEW_KNEES = 10
 # Each worker holds a scan and its features.
@@ -38,13 +40,15 @@ Readers = Mapping[ImageRef, tuple[Callable[[], Volume] | None, Callable[[], Volu
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class KneeTrainResult:
     model: KneeModel
     headline: str
     failures: tuple[Failure, ...] = ()
 
 
-def train(scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, settings: TrainSettings) -> TrainResult:
+def train(
+    scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, settings: KneeTrainSettings
+) -> KneeTrainResult:
     """Check every pair of scan and labels, and train only if all of them are sound."""
 
     def fit(examples: Sequence[Example], schedule: Schedule) -> KneeModel:
@@ -55,8 +59,8 @@ def train(scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, se
 
 
 def train_from_maps(
-    maps: Path, label_values: str | None, artefacts: ArtefactStore, progress: Progress, settings: TrainSettings
-) -> TrainResult:
+    maps: Path, label_values: str | None, artefacts: ArtefactStore, progress: Progress, settings: KneeTrainSettings
+) -> KneeTrainResult:
     """Train a model for any contrast on scans that are simulated from label maps."""
 
     def read(path: Path) -> Volume:
@@ -79,8 +83,8 @@ def _trained(
     fit: Callable[[Sequence[Example], Schedule], KneeModel],
     artefacts: ArtefactStore,
     progress: Progress,
-    settings: TrainSettings,
-) -> TrainResult:
+    settings: KneeTrainSettings,
+) -> KneeTrainResult:
     artefacts.check_writable(settings.model)
     workers = min(worker_count(settings.jobs), _MOST_WORKERS)
     with one_thread_each():
@@ -105,7 +109,7 @@ def _trained(
     content = knee_model_to_bytes(model)
     artefacts.write(settings.model, content)
     knees = f"{counted(len(examples), 'knee')} ({len(examples) - n_left} right, {n_left} left)"
-    return TrainResult(model, f"Trained on {knees}, and wrote {settings.model} ({len(content) / MEGABYTE:.1f} MB).")
+    return KneeTrainResult(model, f"Trained on {knees}, and wrote {settings.model} ({len(content) / MEGABYTE:.1f} MB).")
 
 
 def _checked_examples(readers: Readers, progress: Progress, workers: int) -> list[Example]:

@@ -7,17 +7,16 @@ from pathlib import Path
 from cytomorph.errors import CytomorphError
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.files.landmarks import LandmarkTable, output_format
-from cytomorph.files.landmarks.merging import merged
 from cytomorph.files.landmarks.pixels import check_inside, in_pixels
 from cytomorph.files.landmarks.reading import read_chosen
+from cytomorph.files.landmarks.table import merged
 from cytomorph.files.landmarks.writing import output_y_axis, write_chosen
 from cytomorph.files.names import some_of
 from cytomorph.jobs.landmarks.label_findings import check_frame_on
-from cytomorph.workspace.folder.images import FolderImages
-from cytomorph.workspace.folder.output import Labels, check_output
-from cytomorph.workspace.folder.rotation import settle_rotation
+from cytomorph.workspace.folder.images import FolderImages, settle_rotation
+from cytomorph.workspace.folder.output import SpecimenLabels, check_output
 from cytomorph.workspace.pairing import located, on_images
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.progress import Progress
 
 
 def convert(
@@ -51,7 +50,7 @@ def convert(
 
 
 def _matched(tables: Sequence[LandmarkTable], folder: FolderImages, target: LandmarkOutput) -> LandmarkTable:
-    labels, refs = Labels(target, folder), {image.key: image for image in folder.images}
+    labels, refs = SpecimenLabels(target, folder), {image.key: image for image in folder.images}
     tables = [located(table, folder) for table in tables]
     found = [refs[one.key] for table in tables for one in table.specimens if one.key]
     # An image that is only mirrored or upside down has the same size either way, so its points stay as they are.

@@ -1,41 +1,49 @@
-"""Measure a detector's error against people's points."""
+"""Measure a detector's error against people's points: a stored model's, or that of methods in cross-validation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.dataset import Dataset, Origin, Specimen
+from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.batch import Failure, Step
-from cytomorph.jobs.cluster import for_workers, share_images
-from cytomorph.jobs.landmarks.cross_validation import by_specimen, cross_validate, predict_annotated
+from cytomorph.jobs.batch import Failure, for_each_image, for_workers, share_images, sharing_out
 from cytomorph.jobs.landmarks.label_findings import check_frame_on
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
 from cytomorph.jobs.landmarks.reporting import counted_specimens, write_report
 from cytomorph.jobs.landmarks.settings import EvaluateSettings
 from cytomorph.jobs.landmarks.training_set import (
+    check_folds,
     check_images,
+    fit_detector,
+    read_annotated_image,
     read_annotations,
 )
-from cytomorph.jobs.parts import Parts
+from cytomorph.landmarks.cropping import Crop, plan_crops
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.scoring import Scores, nearest_reference, radial_errors, score_landmarks
+from cytomorph.landmarks.training_data import assign_folds
 from cytomorph.parallel import worker_count
+from cytomorph.report.methods import Compared, comparison_page, comparison_table
 from cytomorph.report.scores import error_sentence, score_table
+from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.semilandmarks import counts_in
-from cytomorph.workspace.protocols import ImageRef, Workspace
+from cytomorph.shapes.several import match_specimens
+from cytomorph.workspace.progress import Step
+from cytomorph.workspace.protocols import JobParts, Workspace
 
 CHECKED = 0.02
 WORST_IMAGES_SHOWN = 5
 # In radii.
 FAR = 2
+
+Outcome = tuple[dict[ImageRef, Prediction], list[Failure]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     """Score a stored model, or cross-validate the training settings."""
     if settings.report:
         workspace.artefacts.check_writable(settings.report)
-    parts, tested = Parts(workspace), 0.5 if settings.learning_curve else 1.0
+    parts, tested = JobParts(workspace), 0.5 if settings.learning_curve else 1.0
     testing = parts.between(CHECKED, tested)
     model = model_from_bytes(workspace.artefacts.read(settings.model), settings.model) if settings.model else None
     semilandmarks = counts_in(model.names_) if model and settings.semilandmarks is None else settings.semilandmarks
@@ -210,3 +218,110 @@ def _note_images_seen_in_training(workspace: Workspace, dataset: Dataset, model:
             f"The model was trained on {counted(len(seen), 'image')} of the same name as these ({some_of(seen, 3)}), "
             "so its error here may be too low. Test on other images, or cross-validate with --folds."
         )
+
+
+def predict_annotated(
+    workspace: Workspace, dataset: Dataset, model: Detector, image: ImageRef
+) -> dict[ImageRef, Prediction]:
+    """Give a prediction for each specimen on an image, by its own reference.
+
+    Among several, it is the one that a search of the whole image finds in its place. If there is none, it is the
+    model's guess on that place alone, flagged.
+    """
+    pixels, specimens = read_annotated_image(workspace, dataset, image, colour=model.uses_colour_), dataset.on(image)
+    if specimens[0].number is None:
+        return {image: model.predict(pixels)}
+    found = model.predict_several(pixels) if model.finds_several else []
+    matches = match_specimens(*([as_complex(one.points) for one in several] for several in (specimens, found)))
+    crops = plan_crops(
+        np.array([one.points for one in specimens]), [(pixels.shape[1], pixels.shape[0])] * len(specimens)
+    )
+
+    def guess(crop: Crop) -> Prediction:
+        alone = model.predict(crop.of(pixels))
+        return replace(alone, points=alone.points + crop[:2], found=alone.found and not model.finds_several)
+
+    return {one.own_ref: found[matches[i]] if i in matches else guess(crops[i]) for i, one in enumerate(specimens)}
+
+
+def by_specimen(predictions: Mapping[ImageRef, Mapping[ImageRef, Prediction]]) -> dict[ImageRef, Prediction]:
+    """Join what `predict_annotated` gave for each image."""
+    return {specimen: prediction for own in predictions.values() for specimen, prediction in own.items()}
+
+
+def cross_validate(workspace: Workspace, shared: Workspace, dataset: Dataset, settings: EvaluateSettings) -> Outcome:
+    """`shared` is the workspace as a cluster's workers see it."""
+    assert settings.folds is not None
+    folds, progress = settings.folds, workspace.progress
+    check_folds(dataset, folds)
+    predictions: dict[ImageRef, Prediction] = {}
+    failures: list[Failure] = []
+    # A cluster's worker takes several folds at once, one on each core. Here one fold at a time takes all cores.
+    per_fold = settings.model_copy(update={"jobs": 1}) if settings.scheduler else settings
+    with sharing_out(partial(_test_fold, shared, dataset, per_fold), progress, 1, settings.scheduler) as run:
+        for fold, (made, failed) in enumerate(run(range(folds)), start=1):
+            predictions |= made
+            failures += failed
+            progress.update(f"Tested fold {fold} of {folds}", fold / folds)
+            for failure in failed if settings.scheduler else ():
+                progress.note(failure.message)
+    return predictions, failures
+
+
+def _test_fold(workspace: Workspace, dataset: Dataset, settings: EvaluateSettings, fold: int) -> Outcome:
+    assert settings.folds is not None
+    folds, progress = settings.folds, workspace.progress
+    fold_of_image = assign_folds(len(dataset), folds, settings.seed, dataset.individuals_of())
+    start, trained, end = ((fold + part) / folds for part in (0.0, 0.9, 1.0))
+    label = f"fold {fold + 1} of {folds}"
+    kept = replace(dataset.select(fold_of_image != fold), source=f"{dataset.source}, without {label}")
+    model = fit_detector(workspace, kept, Step(progress, f"Training, {label}", start, trained), settings)
+    tested = dataset.select(fold_of_image == fold)
+    work, step = partial(predict_annotated, workspace, tested, model), Step(progress, f"Testing, {label}", trained, end)
+    predictions, failures = for_each_image(workspace, tested.distinct_images, work, step, settings.jobs)
+    return by_specimen(predictions), failures
+
+
+@dataclass(frozen=True)
+class CompareResult:
+    results: dict[str, EvaluateResult]
+
+    @property
+    def failures(self) -> list[Failure]:
+        return list(dict.fromkeys(failure for result in self.results.values() for failure in result.failures))
+
+    @property
+    def compared(self) -> dict[str, Compared]:
+        first, *others = self.results.values()
+        images = [image for image in first.image_errors if all(image in other.image_errors for other in others)]
+        return {
+            method: Compared(result.scores, np.array([result.image_errors[image] for image in images]))
+            for method, result in self.results.items()
+        }
+
+    @property
+    def headline(self) -> str:
+        best, compared = min(self.compared.items(), key=lambda item: item[1].image_errors.mean())
+        return f"On {counted(len(compared.image_errors), 'image')}, {best} has the lowest mean error."
+
+    @property
+    def summary(self) -> str:
+        return f"{comparison_table(self.compared)}\n\n{self.headline}"
+
+
+def compare(workspace: Workspace, settings: EvaluateSettings) -> CompareResult:
+    """Evaluate the settings' method as it is set, and each of those to compare it with at its defaults."""
+    assert settings.folds is not None
+    if settings.report:
+        workspace.artefacts.check_writable(settings.report)
+    methods, parts = list(dict.fromkeys([settings.method, *settings.compared_methods])), JobParts(workspace)
+    results = {}
+    for number, method in enumerate(methods):
+        own = {} if method == settings.method else {"method": method, "parameters": None, "pairs": None}
+        part = parts.between(number / len(methods), (number + 1) / len(methods), f"{method}: ")
+        # The folds depend only on the seed and the images.
+        results[method] = evaluate(part, settings.model_copy(update=own | {"compare": None, "report": None}))
+    result = CompareResult(results)
+    if settings.report:
+        workspace.artefacts.write(settings.report, comparison_page(result.compared, settings.folds))
+    return result

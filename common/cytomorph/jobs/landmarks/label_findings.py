@@ -7,8 +7,7 @@ import numpy as np
 
 from cytomorph.arrays import FloatArray
 from cytomorph.dataset import Dataset, Specimen
-from cytomorph.errors import TrainingDataError
-from cytomorph.files.errors import FileError
+from cytomorph.errors import FileError, TrainingDataError
 from cytomorph.files.names import some_of
 from cytomorph.landmarks.coordinate_checks import UPSIDE_DOWN, Sample, better_frame, find_upside_down, spread_over
 from cytomorph.landmarks.label_checks import find_slips

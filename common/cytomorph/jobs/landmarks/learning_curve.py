@@ -7,13 +7,13 @@ import numpy as np
 
 from cytomorph.dataset import Dataset
 from cytomorph.errors import TrainingDataError
-from cytomorph.jobs.batch import Step
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings
 from cytomorph.jobs.landmarks.training_set import fit_detector, specimen_images
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.scoring import score_landmarks
 from cytomorph.landmarks.training_data import assign_folds
 from cytomorph.parallel import map_in_threads
+from cytomorph.workspace.progress import Step
 from cytomorph.workspace.protocols import Workspace
 
 _HALVINGS = 4

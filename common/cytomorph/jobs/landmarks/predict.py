@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from cytomorph.arrays import Image
+from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import some_of
-from cytomorph.jobs.batch import Failure, Step
-from cytomorph.jobs.cluster import for_workers, share_images
-from cytomorph.jobs.landmarks.image_sizes import size_notes
+from cytomorph.jobs.batch import Failure, for_workers, share_images
+from cytomorph.jobs.landmarks.provenance import follow_rotation_tags, size_notes
 from cytomorph.jobs.landmarks.reporting import absences, counted_landmarks, counted_specimens, write_report
-from cytomorph.jobs.landmarks.rotation_tags import follow_rotation_tags
 from cytomorph.jobs.landmarks.settings import PredictSettings
 from cytomorph.landmarks.active_learning import named_to_label
 from cytomorph.landmarks.detectors import ONLY_ONE, Detector
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.parallel import worker_count
-from cytomorph.workspace.protocols import ImageRef, ImageSource, SavePrediction, Workspace
+from cytomorph.workspace.progress import Step
+from cytomorph.workspace.protocols import ImageSource, SavePrediction, Workspace
 
 WORST_IMAGES_NAMED = 5
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from cytomorph.dataset import ImageRef
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.curves import find_curves, on_curves
-from cytomorph.workspace.protocols import ImageRef, Workspace
+from cytomorph.workspace.protocols import Workspace
 
 
 def counted_specimens(refs: Collection[ImageRef]) -> str:

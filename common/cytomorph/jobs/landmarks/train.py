@@ -7,14 +7,13 @@ from importlib.metadata import version
 import numpy as np
 
 from cytomorph.arrays import ByteArray
-from cytomorph.dataset import Dataset
+from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.files.models import model_to_bytes
 from cytomorph.files.names import OVERLAY_SUFFIX
-from cytomorph.jobs.batch import Failure, Step
-from cytomorph.jobs.landmarks.image_sizes import SUMMARY_KEY, SizeRange
+from cytomorph.jobs.batch import Failure
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
+from cytomorph.jobs.landmarks.provenance import SIZES_KEY, SizeRange, rotation_summary
 from cytomorph.jobs.landmarks.reporting import counted_landmarks, counted_specimens, write_report
-from cytomorph.jobs.landmarks.rotation_tags import rotation_summary
 from cytomorph.jobs.landmarks.settings import TrainSettings
 from cytomorph.jobs.landmarks.training_set import (
     check_images,
@@ -23,7 +22,6 @@ from cytomorph.jobs.landmarks.training_set import (
     specimen_images,
     unlabelled_images,
 )
-from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.active_learning import NAMED_TO_LABEL, UNMEASURED
 from cytomorph.landmarks.coordinate_checks import spread_over
 from cytomorph.landmarks.detectors import Detector, detector_class
@@ -33,7 +31,8 @@ from cytomorph.parallel import map_in_threads
 from cytomorph.report.overlay import contact_sheet, draw_overlay, encode_picture
 from cytomorph.report.scores import error_sentence, score_table
 from cytomorph.shapes.curves import find_curves
-from cytomorph.workspace.protocols import ImageRef, Workspace
+from cytomorph.workspace.progress import Step
+from cytomorph.workspace.protocols import JobParts, Workspace
 
 CHECKED, GATHERED, TRAINED = 0.04, 0.06, 0.97
 SHEET_IMAGES = 6
@@ -109,14 +108,14 @@ def train(
     label_next = [unlabelled[index - len(dataset)] for index in model.label_next_[:NAMED_TO_LABEL]]
     result = TrainResult(model, dataset.images, _held_out_scores(model, dataset), failures, label_next)
     _record_provenance(result, dataset)
-    model.summary_[SUMMARY_KEY] = sizes.model_dump(mode="json")
+    model.summary_[SIZES_KEY] = sizes.model_dump(mode="json")
 
     progress.update("Saving the model", trained)
     artefacts.write(settings.model, model_to_bytes(model))
     remarks = [*dataset.notes, *(f"Left out: {failure.message}" for failure in failures)]
     artefacts.write(summary_name(settings.model), "\n".join([result.summary, *remarks, ""]).encode(errors="replace"))
     if settings.report:
-        remaining = Parts(workspace).between(trained, 1.0)
+        remaining = JobParts(workspace).between(trained, 1.0)
         curve = learning_curve(remaining, dataset, settings) if settings.learning_curve else {}
         _write_report(workspace, settings.report, result, dataset, curve)
     progress.update("Trained", 1.0)

@@ -4,19 +4,21 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cytomorph.arrays import FloatArray, Image
-from cytomorph.dataset import Dataset, Origin, Specimen
+from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
 from cytomorph.errors import TrainingDataError
+from cytomorph.files.choices import LandmarkInput, RotationTags, Unit, YAxis
+from cytomorph.files.disk import MAX_MODEL_BYTES, MEGABYTE
 from cytomorph.files.landmarks.individuals import read_groups, read_individuals
 from cytomorph.files.landmarks.pixels import check_inside
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.batch import Failure, Step, attempt, for_each_image
-from cytomorph.jobs.landmarks.footprint import announce_footprint
+from cytomorph.jobs.batch import Failure, attempt, for_each_image
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
 from cytomorph.landmarks.cascade.settings import MOST_UNLABELLED
@@ -26,10 +28,16 @@ from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice, parse_choice
 from cytomorph.landmarks.pyramid import mostly_in_colour
 from cytomorph.shapes.semilandmarks import Semilandmarks
-from cytomorph.workspace.protocols import ImageRef, ImageSource, Workspace
+from cytomorph.workspace.folder import folder_workspace
+from cytomorph.workspace.progress import Progress, Step
+from cytomorph.workspace.protocols import ImageSource, Workspace
 
 # A note may list thousands of images. The training summary has it whole.
 LONGEST_NOTE = 600
+
+# Fitted to the benchmarks' models: peak memory.
+_BASE_MEMORY, _MEMORY_PER_MODEL_BYTE = 450 * MEGABYTE, 8
+_NOTABLE_MEMORY = 2_000 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -197,3 +205,63 @@ def fit_detector(
         raise TrainingDataError(f"{dataset.source}: {error}") from error
     detector.held_out_points_ = detector.held_out_points_ + corners
     return detector
+
+
+def announce_footprint(detector: Detector, n_landmarks: int, progress: Progress) -> None:
+    """Refuse a model that would be too large to store, and note one that needs much memory."""
+    size = detector.expected_bytes(n_landmarks)
+    if size > MAX_MODEL_BYTES:
+        raise TrainingDataError(
+            f"a model of {n_landmarks:,} landmarks would take about {size / MEGABYTE:,.0f} MB, over the limit of "
+            f"{MAX_MODEL_BYTES // MEGABYTE:,} MB. Choose a faster preset, or train a model on each part of them."
+        )
+    if (memory := _BASE_MEMORY + _MEMORY_PER_MODEL_BYTE * size) > _NOTABLE_MEMORY:
+        progress.note(
+            f"Training {n_landmarks:,} landmarks will take about {memory / (1000 * MEGABYTE):.0f} GB of memory. "
+            "A faster preset takes less."
+        )
+
+
+def load_dataset(
+    images: str | PathLike[str],
+    landmarks: str | PathLike[str] | Sequence[str | PathLike[str]],
+    *,
+    y_axis: YAxis | None = None,
+    names: Sequence[str] | None = None,
+    unit: Unit | None = None,
+    semilandmarks: int | None = None,
+    accept_predictions: bool = False,
+    rotation_tags: RotationTags | None = None,
+    trust_labels: bool = False,
+) -> tuple[Sequence[Image], Dataset]:
+    """Load people's points from any landmark files, with their images, as `landmarks train` does.
+
+    The keywords are that command's options.
+
+    Returns
+    -------
+    images
+        One for each specimen, read whenever it is indexed. If images hold several, fit on `crop_specimens` of these.
+    dataset
+        Its `points` are in those images' pixels, with y down.
+
+    Raises
+    ------
+    CytomorphError
+        If a file is faulty, an image cannot be read, or points do not lie on their image.
+    """
+    source = LandmarkInput(
+        landmarks=(Path(landmarks),) if isinstance(landmarks, str | PathLike) else tuple(map(Path, landmarks)),
+        y_axis=y_axis,
+        names=None if names is None else "\n".join([*names, ""]),
+        unit=unit,
+        accept_predictions=accept_predictions,
+    )
+    workspace = folder_workspace(Path(images), source, rotation_tags=rotation_tags)
+    step = Step(workspace.progress, "Checking images")
+    dataset, failures = check_images(
+        workspace, read_annotations(workspace, None, semilandmarks), step, trust_labels=trust_labels, jobs=None
+    )
+    if failures:
+        raise TrainingDataError(failures[0].message)
+    return LazyImages(workspace.images, dataset.images), dataset

@@ -7,28 +7,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from time import monotonic
+from typing import Self
 
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.errors import TrainingDataError
+from cytomorph.errors import ModelError, TrainingDataError
+from cytomorph.files.disk import MAX_MODEL_BYTES, check_writable, read_file, write_file
+from cytomorph.files.models import Container, pack, unpack
 from cytomorph.files.names import counted
-from cytomorph.jobs.batch import Failure, Step
-from cytomorph.jobs.cluster import Run, for_workers, sharing_out
-from cytomorph.jobs.landmarks.settings import TrainSettings
+from cytomorph.jobs.batch import Failure, Run, for_workers, sharing_out
+from cytomorph.jobs.landmarks.settings import TrainSettings, TuneSettings
 from cytomorph.jobs.landmarks.train import TrainResult, summary_name, train
 from cytomorph.jobs.landmarks.training_set import check_folds, check_images, read_annotations, specimen_images
-from cytomorph.jobs.landmarks.trial_record import SUFFIX, TrialRecord
-from cytomorph.jobs.landmarks.tune_settings import TuneSettings
-from cytomorph.jobs.parts import Parts
 from cytomorph.landmarks.parameters import Choice, Winner, format_choice, parse_choice, parse_grid
 from cytomorph.landmarks.training_data import assign_folds, checked_points
 from cytomorph.landmarks.tuning import Study, Trial, best_of_sweep, halve, round_sizes, sweep
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.methods import Sweep, sweep_table, tuning_page, winner_table
-from cytomorph.workspace.protocols import Progress, Workspace
+from cytomorph.workspace.progress import Progress, Step
+from cytomorph.workspace.protocols import JobParts, Workspace
 
 CHECKED, SEARCHED = 0.02, 0.8
+
+_TRIALS_KIND = "record of tuning trials"
+_TRIALS_SUFFIX = ".trials"
+_SECONDS_BETWEEN_SAVES = 5
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
     outputs = [settings.model, settings.model and summary_name(settings.model), settings.report]
     for name in filter(None, outputs):
         workspace.artefacts.check_writable(name)
-    parts, searched = Parts(workspace), SEARCHED if settings.model else 1.0
+    parts, searched = JobParts(workspace), SEARCHED if settings.model else 1.0
     study, identity, names, failures = _prepare(parts.between(0, CHECKED), settings)
     grid = parse_grid(settings.method, settings.grid or settings.sweep) or study.usual_grid()
     if not (candidates := study.candidates(grid)):
@@ -64,7 +69,7 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
 
     progress, swept = parts.between(CHECKED, searched).progress, None
     with (
-        TrialRecord(Path(settings.first_output + SUFFIX), identity, len(study.points)) as record,
+        TrialRecord(Path(settings.first_output + _TRIALS_SUFFIX), identity, len(study.points)) as record,
         sharing_out(study, progress, settings.jobs, settings.scheduler) as run,
     ):
         rounds = _Rounds(run, record, progress, 1 if settings.sweep else len(round_sizes(len(candidates))))
@@ -111,6 +116,49 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
 def _training(settings: TuneSettings, choice: Choice) -> TrainSettings:
     shared = settings.model_dump(include={"method", "preset", "groups", "trust_labels", "seed", "jobs"})
     return TrainSettings(model=settings.first_output, parameters=format_choice(choice), **shared)
+
+
+class TrialRecord:
+    """`study` identifies everything that the errors depend on; trials of another study are dropped."""
+
+    def __init__(self, path: Path, study: str, n_images: int) -> None:
+        self.errors: dict[str, FloatArray] = {}
+        self._path, self._study, self._saved_at = path, study, monotonic()
+        check_writable(path, overwrite=True)
+        if path.exists():
+            try:
+                self._load(n_images)
+            except ModelError as error:
+                raise ModelError(f"{error} Delete that file to tune from the start.") from error
+        self._n_saved = len(self.errors)
+
+    def _load(self, n_images: int) -> None:
+        stored = unpack(read_file(self._path, MAX_MODEL_BYTES), str(self._path), _TRIALS_KIND)
+        if stored.meta.get("study") != self._study:
+            return
+        keys, errors = stored.meta.get("trials"), stored.arrays.get("errors", np.empty(0))
+        if not isinstance(keys, list) or errors.shape != (len(keys), n_images):
+            raise ModelError(f"{self._path}: the {_TRIALS_KIND} is damaged.")
+        self.errors = dict(zip(map(str, keys), errors, strict=True))
+
+    def add(self, key: str, errors: FloatArray) -> None:
+        self.errors[key] = errors
+        if monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def save(self) -> None:
+        if len(self.errors) > self._n_saved:
+            meta = {"study": self._study, "trials": list(self.errors)}
+            write_file(
+                self._path, pack(Container(_TRIALS_KIND, meta, {"errors": np.array(list(self.errors.values()))}))
+            )
+        self._n_saved, self._saved_at = len(self.errors), monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.save()
 
 
 @dataclass

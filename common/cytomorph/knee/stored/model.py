@@ -24,7 +24,7 @@ from cytomorph.surfaces.mesh import Mesh
 VERSION = 2
 
 
-class _Meta(BaseModel, strict=True):
+class _ModelMeta(BaseModel, strict=True):
     version: int
     has_cartilage: bool
     has_patella: bool = False
@@ -50,7 +50,7 @@ def model_to_arrays(model: KneeModel) -> tuple[dict[str, Any], dict[str, Array]]
             **(prefixed("cartilage", _cartilage_to_arrays(model.cartilage[index])) if model.cartilage else {}),
         }
         arrays |= prefixed(NAMES[shape.bone], bone)
-    meta = _Meta(
+    meta = _ModelMeta(
         version=VERSION,
         has_cartilage=bool(model.cartilage),
         has_patella=patella_offset is not None,
@@ -62,7 +62,7 @@ def model_to_arrays(model: KneeModel) -> tuple[dict[str, Any], dict[str, Array]]
 
 def model_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> KneeModel:
     """Rebuild a model, or raise a ModelError whose message continues a sentence that starts with its name."""
-    described, stored = checked_meta(_Meta, meta, VERSION), Stored(arrays)
+    described, stored = checked_meta(_ModelMeta, meta, VERSION), Stored(arrays)
     parts = {bone: stored.under(NAMES[bone]) for bone in (CARTILAGE_OF if described.has_patella else LONG_BONES)}
     bones = [(_shape(bone, part), part) for bone, part in parts.items()]
     classifiers = tuple(_classifier(parts[bone].under("haar")) for bone in LONG_BONES)

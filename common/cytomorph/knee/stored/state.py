@@ -29,7 +29,7 @@ _MOST_NODES, _MOST_NODES_A_BONE, _LARGEST_COST = 500, 10_000_000, 1 << 20
 _Length = Annotated[int, Field(ge=1)]
 
 
-class _Meta(BaseModel):
+class _StateMeta(BaseModel):
     version: int
     size: GraphSize
     findings: Findings
@@ -71,12 +71,12 @@ def state_to_arrays(knee: Segmentation) -> tuple[dict[str, Any], dict[str, Array
         "strokes": [(nudge.stroke, nudge.surface) for nudge in knee.nudges],
         "has_patella": PATELLA in graph.bones,
     }
-    return _Meta.model_validate(meta).model_dump(mode="json"), arrays
+    return _StateMeta.model_validate(meta).model_dump(mode="json"), arrays
 
 
 def state_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array], max_voxels: int) -> Segmentation:
     """Rebuild a segmentation, or raise a ModelError whose message continues a sentence that starts with its name."""
-    described, stored = checked_meta(_Meta, meta, VERSION), Stored(arrays)
+    described, stored = checked_meta(_StateMeta, meta, VERSION), Stored(arrays)
     graph = _graph(described.size, list(CARTILAGE_OF if described.has_patella else LONG_BONES), stored)
     costs = [
         stored.integers(f"costs/{surface}", 0, _LARGEST_COST, *graph.columns[(surface - 1) // 2].points.shape[:2])
@@ -114,7 +114,7 @@ def state_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array], max_
 
 
 def facts_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> StateFacts:
-    described, stored = checked_meta(_Meta, meta, VERSION), Stored(arrays)
+    described, stored = checked_meta(_StateMeta, meta, VERSION), Stored(arrays)
     faces = stored.integers(f"{NAMES[FEMUR]}/faces", 0, _MOST_NODES_A_BONE, None, 3)
     return StateFacts(described.findings, described.size, _gaps(stored), stored.floats("affine", 4, 4), faces)
 

@@ -13,20 +13,20 @@ from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.parameters import PARAMETERS_OF, Choice, Parameters, Preset, parameters_for, works_per_landmark
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.published.judging import Judge, Locator
-from cytomorph.landmarks.published.lesson import Lesson, Pyramids, Share
+from cytomorph.landmarks.published.confidence import ConfidenceScorer, Locator
+from cytomorph.landmarks.published.training import Fold, Pyramids, TrainingSet
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, Description, Meta, nested, part, validated
 from cytomorph.landmarks.training_data import checked_groups, checked_points, deal_folds
 from cytomorph.shapes.pose import as_complex, as_pairs
 
-# The model sees every image, as published. Smaller forests, each blind to one fold, give the held-out errors.
-_FOLDS, _HELD_OUT_TREE_SHARE = 3, 0.25
+# The model sees every image, as published. Smaller forests, each trained without one fold, give the held-out errors.
+_FOLDS, _FOLD_TREE_SHARE = 3, 0.25
 _KEPT_IMAGE_BYTES = 100_000_000
 _LEARNING_SHARE = 0.9
 
 
-class _Stored(Description):
+class _PublishedMeta(Description):
     parameters: tuple[Choice, ...]
 
 
@@ -84,8 +84,8 @@ class PublishedDetector(Detector):
 
     @classmethod
     @abstractmethod
-    def learn(cls, lesson: Lesson, parameters: Sequence[Parameters]) -> Sequence[Locator]:
-        """Learn one model for each of the lesson's shares, given each landmark's parameters."""
+    def fit_locators(cls, training_set: TrainingSet, parameters: Sequence[Parameters]) -> Sequence[Locator]:
+        """Fit one model for each fold of the training set, given each landmark's parameters."""
 
     @classmethod
     @abstractmethod
@@ -116,10 +116,12 @@ class PublishedDetector(Detector):
         if len(set(individuals)) < _FOLDS:
             raise TrainingDataError(f"this method needs {_FOLDS} individuals or more. The cascade learns from one.")
         folds[annotated] = (deal_folds(individuals, _FOLDS) + 1) % _FOLDS
-        shares = [Share(annotated), *(Share(folds != fold, _HELD_OUT_TREE_SHARE) for fold in range(_FOLDS))]
-        lesson = Lesson(pyramids, shapes, shares, self.seed, n_jobs, lambda done: report(_LEARNING_SHARE * done))
-        self._locator, *fold_locators = self.learn(lesson, self.parameters_)
-        self._judge, held_out = Judge.fit(lesson, folds, fold_locators)
+        splits = [Fold(annotated), *(Fold(folds != fold, _FOLD_TREE_SHARE) for fold in range(_FOLDS))]
+        training_set = TrainingSet(
+            pyramids, shapes, splits, self.seed, n_jobs, lambda done: report(_LEARNING_SHARE * done)
+        )
+        self._locator, *fold_locators = self.fit_locators(training_set, self.parameters_)
+        self._scorer, held_out = ConfidenceScorer.fit(training_set, folds, fold_locators)
         report(1.0)
         self.names_, self.summary_, self.held_out_points_ = names, {}, as_pairs(held_out)
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(shapes), axis=0).tolist())
@@ -127,12 +129,12 @@ class PublishedDetector(Detector):
         return self
 
     def _predict_one(self, image: Image) -> Prediction:
-        return self._judge.judge(self._locator, Pyramid(image, colour=False))
+        return self._scorer.predict(self._locator, Pyramid(image, colour=False))
 
     def to_arrays(self) -> tuple[Meta, dict[str, Array]]:
         self._check_fitted()
         used = set(PARAMETERS_OF[self.method])
-        stored = _Stored(
+        stored = _PublishedMeta(
             names=self.names_,
             image_counts=self.image_counts_,
             preset=self._fitted_params["preset"],
@@ -140,12 +142,12 @@ class PublishedDetector(Detector):
             parameters=tuple(parameters.model_dump(include=used) for parameters in self.parameters_),
             summary=self.summary_,
         )
-        return stored.model_dump(mode="json"), self._locator.to_arrays() | nested("judge", self._judge.to_arrays())
+        return stored.model_dump(mode="json"), self._locator.to_arrays() | nested("judge", self._scorer.to_arrays())
 
     @classmethod
     def from_arrays(cls, meta: Meta, arrays: Arrays) -> Self:
         """Undo `to_arrays`, or raise ModelError."""
-        stored = validated(_Stored, meta)
+        stored = validated(_PublishedMeta, meta)
         parameters = tuple(validated(Parameters, given) for given in stored.parameters)
         if len(parameters) != len(stored.names):
             raise ModelError("it does not give the parameters of each of its landmarks")
@@ -156,7 +158,7 @@ class PublishedDetector(Detector):
         model.held_out_points_ = np.empty((0, len(stored.names), 2))
         try:
             model._locator = cls._locator_from_arrays(parameters, stored.seed, arrays)
-            model._judge = Judge.from_arrays(part("judge", arrays), len(stored.names))
+            model._scorer = ConfidenceScorer.from_arrays(part("judge", arrays), len(stored.names))
         except KeyError as error:
             raise ModelError(f"its array {error} is missing") from None
         return model

@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+from scipy.special import chdtri
 
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.landmarks.parameters import Parameters
+from cytomorph.landmarks.published.confidence import Localisation
 from cytomorph.landmarks.published.descriptors import Descriptor
 from cytomorph.landmarks.published.estimator import PublishedDetector
-from cytomorph.landmarks.published.judging import Located
-from cytomorph.landmarks.published.lesson import Lesson, grid
-from cytomorph.landmarks.published.offsets import OffsetForests, Specimens, offset_tasks, whole_image
-from cytomorph.landmarks.published.shape_space import ShapeSpace
+from cytomorph.landmarks.published.offsets import AlignedShapes, OffsetForests, offset_tasks, whole_image
+from cytomorph.landmarks.published.training import TrainingSet, grid
 from cytomorph.landmarks.pyramid import Pyramid, lie_on
 from cytomorph.landmarks.stored import Arrays, checked, nested, part
-from cytomorph.shapes.pose import Pose
+from cytomorph.shapes.pose import Pose, as_complex, as_pairs
+
+_IMPLAUSIBLE_SHARE = 0.01
+_SHRINKING = 0.7
 
 # Each stage's frame, as a share of the finest. The first searches the whole image.
 _STAGES = (1 / 8, 1 / 2.8, 1)
@@ -30,6 +33,76 @@ _SIZE_RANGE = 4.0
 
 
 @dataclass(frozen=True)
+class ShapeSpace:
+    """
+    Attributes
+    ----------
+    mean : (n_landmarks,) complex array
+    modes : (n_modes, 2 * n_landmarks) array
+        Orthonormal rows over x1, y1, x2, y2 and so on.
+    deviations : (n_modes,) array
+    """
+
+    mean: Array
+    modes: FloatArray
+    deviations: FloatArray
+
+    @classmethod
+    def fit(cls, mean: Array, aligned: Array, kept_variance: float) -> Self:
+        """Learn from (n_shapes, n_landmarks) complex shapes in the mean's frame. A missing point lies at the mean."""
+        residuals = np.nan_to_num(as_pairs(aligned - mean)).reshape(len(aligned), -1)
+        _, singular, modes = np.linalg.svd(residuals, full_matrices=False)
+        variances = singular**2 / len(aligned) + 1e-12
+        count = 1 + int(np.searchsorted(np.cumsum(variances), kept_variance * variances.sum()))
+        return cls(mean, modes[:count], np.sqrt(variances[:count]))
+
+    def nearest(self, points: Array, pose: Pose) -> tuple[Array, Pose]:
+        """Give the plausible shape that is nearest to these points, placed among them, and its pose."""
+        limit, shape = np.sqrt(chdtri(len(self.modes), _IMPLAUSIBLE_SHARE)), self.mean
+        for _ in range(2):
+            pose = pose.refitted(shape, points, np.ones(len(points)), stiffness=1e-3)
+            weights = self.modes @ as_pairs(pose.inverse(points) - self.mean).ravel()
+            weights *= limit / max(limit, np.linalg.norm(weights / self.deviations))
+            shape = self.mean + as_complex((weights @ self.modes).reshape(-1, 2))
+        return pose.apply(shape), pose
+
+    def match(
+        self, votes: FloatArray, places: Array, points: Array, pose: Pose, radii: tuple[float, float]
+    ) -> tuple[Array, Pose]:
+        """Alternate between the best votes near the model's points and the model nearest to those, ever nearer.
+
+        Parameters
+        ----------
+        votes, places : (n_landmarks, n) arrays
+            Each landmark's vote map, and where its cells lie.
+        radii
+            How far to look at first, and at last.
+
+        Returns
+        -------
+        The places of the last best votes, and the model's pose.
+        """
+        radius, landmarks = radii[0], np.arange(len(points))
+        while True:
+            distances = np.abs(places - points[:, None])
+            # Where there are no votes within reach, the nearest cell wins.
+            best = places[landmarks, np.argmax(votes * (distances <= radius) - 1e-12 * distances, axis=1)]
+            points, pose = self.nearest(best, pose)
+            if radius <= radii[1]:
+                return best, pose
+            radius = max(radii[1], _SHRINKING * radius)
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {"mean": as_pairs(self.mean), "modes": self.modes, "deviations": self.deviations}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, n_landmarks: int) -> Self:
+        modes = checked(arrays, "modes", (None, 2 * n_landmarks), -1.001, 1.001).astype(float)
+        deviations = checked(arrays, "deviations", (len(modes),), 1e-7, 100).astype(float)
+        return cls(as_complex(checked(arrays, "mean", (n_landmarks, 2), -100, 100).astype(float)), modes, deviations)
+
+
+@dataclass(frozen=True)
 class LcLocator:
     """`radius` is that of a typical specimen, in pixels."""
 
@@ -38,7 +111,7 @@ class LcLocator:
     shapes: ShapeSpace
     radius: float
 
-    def locate(self, pyramid: Pyramid) -> Located:
+    def locate(self, pyramid: Pyramid) -> Localisation:
         points, pose = self._find(pyramid)
         strengths = []
         for stage, share in zip(self.stages[1:], _STAGES[1:], strict=True):
@@ -50,7 +123,7 @@ class LcLocator:
             votes = np.array(stage.point(pyramid, frame, voters))
             points, pose, support = self._match(votes, centres, frame, Pose(complex(frame_radius), 0j), freedom)
             strengths.append(np.log(0.01 + support))
-        return Located(points, np.mean(strengths, axis=0))
+        return Localisation(points, np.mean(strengths, axis=0))
 
     def _find(self, pyramid: Pyramid) -> tuple[Array, Pose]:
         """Let the whole image vote, and start from where the mean shape gathers the most votes."""
@@ -104,19 +177,19 @@ class LindnerCootes(PublishedDetector):
     method: ClassVar[str] = "lc"
 
     @classmethod
-    def learn(cls, lesson: Lesson, parameters: Sequence[Parameters]) -> list[LcLocator]:
-        shared, specimens, n = _with_haar(parameters[0]), Specimens.of(lesson, cls.method), len(parameters)
+    def fit_locators(cls, training_set: TrainingSet, parameters: Sequence[Parameters]) -> list[LcLocator]:
+        shared, specimens, n = _with_haar(parameters[0]), AlignedShapes.of(training_set, cls.method), len(parameters)
         mean, poses, aligned = specimens.alignment
-        descriptor = Descriptor.draw(shared, lesson.rng(0))
+        descriptor = Descriptor.draw(shared, training_set.rng(0))
         tasks = chain.from_iterable(
             offset_tasks(
-                lesson,
+                training_set,
                 specimens,
                 poses if stage else specimens.unaligned_poses(),
                 share * shared.frame_radius,
                 descriptor,
                 shared,
-                lesson.rng(1, stage),
+                training_set.rng(1, stage),
             )
             for stage, share in enumerate(_STAGES)
         )
@@ -124,10 +197,10 @@ class LindnerCootes(PublishedDetector):
             LcLocator(
                 shared,
                 [OffsetForests(descriptor, forests[i : i + n], shared.max_offset) for i in range(0, len(forests), n)],
-                ShapeSpace.fit(mean, aligned[share.among(specimens.images)], shared.shape_variance),
+                ShapeSpace.fit(mean, aligned[fold.among(specimens.images)], shared.shape_variance),
                 specimens.radius,
             )
-            for share, forests in zip(lesson.shares, lesson.grow(tasks, len(_STAGES) * n), strict=True)
+            for fold, forests in zip(training_set.folds, training_set.grow(tasks, len(_STAGES) * n), strict=True)
         ]
 
     @classmethod

@@ -11,7 +11,7 @@ from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.parameters import Parameters
 from cytomorph.landmarks.published.descriptors import Descriptor
-from cytomorph.landmarks.published.lesson import Examples, Lesson, Task, grid, turns
+from cytomorph.landmarks.published.training import ForestSamples, ForestTask, TrainingSet, augment_rotations, grid
 from cytomorph.landmarks.published.windows import Windows
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, nested, part
@@ -22,22 +22,22 @@ _SCALE_JITTER = 0.05
 _MAX_SEARCHED_PIXELS = 250_000
 
 
-class Specimens(NamedTuple):
-    """The annotated images of a lesson, their alignment, and the median radius of their specimens in pixels."""
+class AlignedShapes(NamedTuple):
+    """The annotated images of a training set, their alignment, and the median radius of their specimens in pixels."""
 
     images: IntArray
     alignment: Alignment
     radius: float
 
     @classmethod
-    def of(cls, lesson: Lesson, method: str) -> Self:
-        images = np.flatnonzero(~np.isnan(lesson.shapes).all(axis=1))
-        if not has_extent(lesson.shapes[images]):
+    def of(cls, training_set: TrainingSet, method: str) -> Self:
+        images = np.flatnonzero(~np.isnan(training_set.shapes).all(axis=1))
+        if not has_extent(training_set.shapes[images]):
             raise TrainingDataError(
                 f"{method} learns how landmarks lie to one another, so images need several. "
                 "For a single landmark, choose the method cascade or pixel-classifier."
             )
-        alignment = align_shapes(lesson.shapes[images])
+        alignment = align_shapes(training_set.shapes[images])
         return cls(images, alignment, abs(typical_pose(alignment.poses).factor))
 
     def unaligned_poses(self) -> list[Pose]:
@@ -79,23 +79,25 @@ class OffsetForests:
 
 
 def offset_tasks(
-    lesson: Lesson,
-    specimens: Specimens,
+    training_set: TrainingSet,
+    specimens: AlignedShapes,
     poses: Sequence[Pose],
     frame_radius: float,
     descriptor: Descriptor,
     parameters: Parameters,
     rng: np.random.Generator,
-) -> Iterator[Task]:
+) -> Iterator[ForestTask]:
     """Give each landmark's task. Frames follow each specimen's pose, a little turned and scaled in its copies."""
     reach = parameters.max_offset
 
     def compact(leaves: FloatArray) -> Array:
         return np.rint(leaves[:, :2] * (127 / reach)).clip(-127, 127).astype(np.int8)
 
-    for places, own_rng in zip(lesson.shapes[specimens.images].T, rng.spawn(lesson.shapes.shape[1]), strict=True):
+    for places, own_rng in zip(
+        training_set.shapes[specimens.images].T, rng.spawn(training_set.shapes.shape[1]), strict=True
+    ):
         marked = np.flatnonzero(~np.isnan(places))
-        factors = jitters(parameters, len(marked), own_rng) / frame_radius
+        factors = augment_poses(parameters, len(marked), own_rng) / frame_radius
         marked = np.repeat(marked, 1 + parameters.rotations)
         # The landmark lies between pixels, as it will in prediction.
         in_frame = as_complex(own_rng.uniform(-0.5, 0.5, (len(marked), 2)))
@@ -107,13 +109,13 @@ def offset_tasks(
         count = -(-parameters.offset_samples // len(marked))
         pixels = as_complex(own_rng.integers(-reach, reach + 1, (len(marked), count, 2)).astype(float))
         targets = as_pairs(in_frame[:, None] - pixels).reshape(-1, 2)
-        examples = Examples(descriptor, specimens.images[marked], frames, list(pixels), targets)
-        yield Task(examples, parameters, compact, own_rng)
+        examples = ForestSamples(descriptor, specimens.images[marked], frames, list(pixels), targets)
+        yield ForestTask(examples, parameters, compact, own_rng)
 
 
-def jitters(parameters: Parameters, n_images: int, rng: np.random.Generator) -> Array:
+def augment_poses(parameters: Parameters, n_images: int, rng: np.random.Generator) -> Array:
     """Give factors for each image as it is and then for its copies, which are turned and a little scaled."""
-    factors = turns(parameters, n_images, rng)
+    factors = augment_rotations(parameters, n_images, rng)
     factors[:, 1:] *= np.exp(rng.normal(0, _SCALE_JITTER, factors[:, 1:].shape))
     return factors.ravel()
 

@@ -9,17 +9,16 @@ from typing import ClassVar, Self
 import numpy as np
 
 from cytomorph.arrays import Array, FloatArray, IntArray
-from cytomorph.errors import ModelError
+from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.forest.cheapest import cheapest_samples
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.parameters import Parameters
+from cytomorph.landmarks.published.confidence import Localisation
 from cytomorph.landmarks.published.descriptors import Descriptor
 from cytomorph.landmarks.published.estimator import PublishedDetector
-from cytomorph.landmarks.published.judging import Located
-from cytomorph.landmarks.published.lesson import Examples, Lesson, Task, turns
-from cytomorph.landmarks.published.sampling import sample_pixels
+from cytomorph.landmarks.published.training import ForestSamples, ForestTask, TrainingSet, augment_rotations, disc
 from cytomorph.landmarks.published.windows import Windows
-from cytomorph.landmarks.pyramid import Pyramid
+from cytomorph.landmarks.pyramid import Pyramid, lie_on
 from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.pose import Pose, as_pairs
 
@@ -28,6 +27,9 @@ _REGRESSION_LEAVES = 3000
 # A point's strength is read from this many pixels around it.
 _NEIGHBOURS = 24
 _LARGEST_IMAGE_SIDE = 2**20
+
+_REDRAWS = 8
+_MAX_SAMPLES = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -101,9 +103,9 @@ class PixelLocator:
     forests: Sequence[PixelForest]
     floor: float
 
-    def locate(self, pyramid: Pyramid) -> Located:
+    def locate(self, pyramid: Pyramid) -> Localisation:
         points, costs = zip(*(forest.locate(pyramid) for forest in self.forests), strict=True)
-        return Located(np.array(points), -np.log(self.floor + np.array(costs)))
+        return Localisation(np.array(points), -np.log(self.floor + np.array(costs)))
 
     def to_arrays(self) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
@@ -126,35 +128,42 @@ class _PixelDetector(PublishedDetector):
         return 1
 
     @classmethod
-    def learn(cls, lesson: Lesson, parameters: Sequence[Parameters]) -> list[PixelLocator]:
-        rngs = [lesson.rng(landmark) for landmark in range(len(parameters))]
+    def fit_locators(cls, training_set: TrainingSet, parameters: Sequence[Parameters]) -> list[PixelLocator]:
+        rngs = [training_set.rng(landmark) for landmark in range(len(parameters))]
         descriptors = [Descriptor.draw(own, rng) for own, rng in zip(parameters, rngs, strict=True)]
-        tasks = map(partial(cls._task, lesson), lesson.shapes.T, parameters, descriptors, rngs)
+        tasks = map(partial(cls._task, training_set), training_set.shapes.T, parameters, descriptors, rngs)
         locators = []
-        for share, forests in zip(lesson.shares, lesson.grow(tasks, len(parameters)), strict=True):
+        for fold, forests in zip(training_set.folds, training_set.grow(tasks, len(parameters)), strict=True):
             models = []
-            for places, own, descriptor, forest in zip(lesson.shapes.T, parameters, descriptors, forests, strict=True):
+            for places, own, descriptor, forest in zip(
+                training_set.shapes.T, parameters, descriptors, forests, strict=True
+            ):
                 marked = np.flatnonzero(~np.isnan(places))
-                mean, spread = _gaussian(as_pairs(places[marked[share.among(marked)]]))
-                models.append(PixelForest(own, descriptor, forest, mean, spread, lesson.seed))
+                mean, spread = _gaussian(as_pairs(places[marked[fold.among(marked)]]))
+                models.append(PixelForest(own, descriptor, forest, mean, spread, training_set.seed))
             locators.append(PixelLocator(models, cls._floor))
         return locators
 
     @classmethod
     def _task(
-        cls, lesson: Lesson, places: Array, parameters: Parameters, descriptor: Descriptor, rng: np.random.Generator
-    ) -> Task:
-        images = np.flatnonzero(~np.isnan(places) & np.any([share.images for share in lesson.shares], axis=0))
+        cls,
+        training_set: TrainingSet,
+        places: Array,
+        parameters: Parameters,
+        descriptor: Descriptor,
+        rng: np.random.Generator,
+    ) -> ForestTask:
+        images = np.flatnonzero(~np.isnan(places) & np.any([fold.images for fold in training_set.folds], axis=0))
         images = images if len(images) else np.flatnonzero(~np.isnan(places))
-        factors = turns(parameters, len(images), rng).ravel()
+        factors = augment_rotations(parameters, len(images), rng).ravel()
         images = np.repeat(images, 1 + parameters.rotations)
-        sizes = lesson.pyramids.sizes(images, lesson.n_jobs)
+        sizes = training_set.pyramids.sizes(images, training_set.n_jobs)
         pixels, is_example = sample_pixels(places[images], factors, sizes, parameters, rng)
         costs = cls._costs(np.abs(pixels - (places[images] / factors)[:, None]), is_example, parameters)
         poses = [Pose(factor, 0j) for factor in factors.tolist()]
         min_leaf = parameters.min_leaf or cls._default_min_leaf(pixels.size)
-        return Task(
-            Examples(descriptor, images, poses, list(pixels), costs.reshape(-1, 1)),
+        return ForestTask(
+            ForestSamples(descriptor, images, poses, list(pixels), costs.reshape(-1, 1)),
             parameters.model_copy(update={"min_leaf": min_leaf}),
             lambda leaves: np.rint(leaves[:, :1].clip(0, 1) * np.iinfo(cls._cost_type).max).astype(cls._cost_type),
             rng,
@@ -207,3 +216,40 @@ def _gaussian(points: FloatArray) -> tuple[FloatArray, FloatArray]:
     deviations = points - points.mean(axis=0)
     covariance = deviations.T @ deviations / max(1, len(points) - 1) + np.eye(2)
     return points.mean(axis=0), np.linalg.cholesky(covariance).T
+
+
+def sample_pixels(
+    places: Array, factors: Array, sizes: Array, parameters: Parameters, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Choose the training pixels of each view: a grid within R of the landmark, then P times as many within Rmax.
+
+    Parameters
+    ----------
+    places, factors, sizes : (n_views,) complex arrays
+        The landmark in the image, the turn that carries the view's frame onto the image, and the image's size.
+
+    Returns
+    -------
+    pixels : (n_views, n) complex array
+        In each view's frame.
+    is_example : (n,) array
+    """
+    radius, max_radius = parameters.radius, parameters.max_radius
+    if max_radius <= radius:
+        raise TrainingDataError(f"max_radius is {max_radius:g}, but must exceed radius, {radius:g}.")
+    wanted = len(places) * (1 + parameters.negatives) * np.pi * (radius / parameters.spacing) ** 2
+    if wanted > _MAX_SAMPLES:
+        raise TrainingDataError(
+            f"one landmark would have {wanted / 1e6:.0f} million samples. Choose a larger spacing or a smaller radius."
+        )
+    near = disc(radius, parameters.spacing)
+    far = np.zeros((len(places), max(1, round(parameters.negatives * len(near)))), complex)
+    reaches = np.broadcast_to(np.clip(np.abs(sizes), radius, max_radius)[:, None], far.shape)
+    unsettled = np.ones(far.shape, bool)
+    for _ in range(_REDRAWS):
+        distances = np.sqrt(rng.uniform(radius**2, reaches[unsettled] ** 2))
+        far[unsettled] = distances * np.exp(2j * np.pi * rng.random(len(distances)))
+        unsettled = ~lie_on(places[:, None] + far * factors[:, None], sizes[:, None])
+    offsets = np.hstack([np.broadcast_to(near, (len(far), len(near))), far])
+    pixels = np.rint(offsets) + np.rint(places / factors)[:, None]
+    return pixels, np.arange(pixels.shape[1]) < len(near)

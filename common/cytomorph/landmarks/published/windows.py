@@ -15,8 +15,7 @@ import numpy as np
 from cytomorph.arrays import Array, ByteArray, IntArray
 from cytomorph.errors import TrainingDataError
 from cytomorph.forest.features import Anchored
-from cytomorph.landmarks.published.descriptors import Descriptor
-from cytomorph.landmarks.published.surf import SURF_LENGTH
+from cytomorph.landmarks.published.descriptors import SURF_LENGTH, Descriptor
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose
 

@@ -7,7 +7,7 @@ import numpy as np
 from flask import Blueprint, Response, abort, request
 from pydantic import BaseModel, Field, FiniteFloat
 
-from cytomorph.pages.knee.session import Result, Session
+from cytomorph.pages.knee.session import KneeSession, ResultFolder
 
 _MOST_POINTS = 5000
 
@@ -42,11 +42,11 @@ class _Request(BaseModel):
     cursor: tuple[int, int, int] | None = None
 
 
-def knee_page(session: Session) -> Blueprint:
+def knee_page(session: KneeSession) -> Blueprint:
     """Make the page. It names a knee by its place in the list, so no request can lead to another file."""
     page = Blueprint("knee", __name__)
 
-    def opened(number: int) -> AbstractContextManager[Result]:
+    def opened(number: int) -> AbstractContextManager[ResultFolder]:
         return session.opened(session.results[number]) if number < len(session.results) else abort(404)
 
     @page.get("/knees")
@@ -98,11 +98,11 @@ def knee_page(session: Session) -> Blueprint:
     return page
 
 
-def _within(result: Result, axis: int, index: int) -> int:
+def _within(result: ResultFolder, axis: int, index: int) -> int:
     return min(max(index, 0), result.knee.planes.scan.values.shape[axis] - 1)
 
 
-def _apply(result: Result, edit: _Draw | _ByName | _Mark | _Update) -> str | None:
+def _apply(result: ResultFolder, edit: _Draw | _ByName | _Mark | _Update) -> str | None:
     """Give the name of a new stroke."""
     match edit:
         case _Draw():

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.errors import CytomorphError
-from cytomorph.files.errors import FileError
+from cytomorph.errors import CytomorphError, FileError
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.knee_tables import empty_parts, read_row
 from cytomorph.files.names import natural_key
@@ -22,16 +21,14 @@ from cytomorph.files.volumes import read_label_map
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.pages.knee.planes import Planes, cut, outlines
-from cytomorph.pages.knee.updating import Preview, Revision, Task, Updater, has_new_edits
+from cytomorph.pages.knee.updating import Preview, Revision, Updater, UpdateTask, has_new_edits
 from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
-from cytomorph.report.knee_overview import Entry
-from cytomorph.report.knee_slices import COLOURS
+from cytomorph.report.knee import COLOURS
+from cytomorph.report.knee_overview import OverviewRow
 from cytomorph.surfaces.volume import Volume, on_grid
-from cytomorph.workspace.folder.knee_checks import is_checked, is_pending, set_checked, set_pending
-from cytomorph.workspace.folder.knee_names import distinct_names, doubles_among
+from cytomorph.workspace.folder.knee_records import ResultSource, is_checked, is_pending, set_checked, set_pending
 from cytomorph.workspace.folder.knee_results import EarlierResult, store_nudges, stored_nudges
-from cytomorph.workspace.folder.knee_scans import find_results
-from cytomorph.workspace.folder.knee_sources import Source
+from cytomorph.workspace.folder.knee_scans import distinct_names, doubles_among, find_results
 from cytomorph.workspace.knees import EDITS_FILE, LABELS_FILE, MEASUREMENTS_FILE, NUDGES_FILE, STATE_FILE
 
 # The knee on the screen, the next one, and one for a second tab.
@@ -108,7 +105,7 @@ class OpenKnee:
         ]
 
 
-class Result:
+class ResultFolder:
     """One result folder. All but `summary` and `close` are for use within `Session.opened`."""
 
     def __init__(self, name: str, folder: Path, updater: Updater) -> None:
@@ -128,8 +125,8 @@ class Result:
         preview = self._updater.previews.get(self.folder)
         return preview if preview and preview.revision.scan == self.knee.revision.scan else None
 
-    def entry(self) -> Entry:
-        return Entry(self.name, "", read_row(self.folder / MEASUREMENTS_FILE))
+    def entry(self) -> OverviewRow:
+        return OverviewRow(self.name, "", read_row(self.folder / MEASUREMENTS_FILE))
 
     def summary(self) -> dict[str, Any]:
         """Give the knee's line in the list."""
@@ -184,7 +181,7 @@ class Result:
         is_edited, is_following = has_new_edits(self.folder), self._updater.is_following(self.folder)
         is_measured = bool(preview and preview.revision == revision) and not is_edited
         if not (failure or is_edited or is_following) and (is_pending(self.folder) or not is_measured):
-            self._updater.request(Task(self.folder, revision))
+            self._updater.request(UpdateTask(self.folder, revision))
         return self.summary() | {
             "scan": revision.scan,
             "revision": str(revision),
@@ -240,7 +237,7 @@ class Result:
     def update(self, *, follows_edits: bool) -> None:
         """Run the job again, after a failure or to take in labels that another program has changed."""
         self._updater.outcomes.pop(self.folder, None)
-        self._updater.request(Task(self.folder, self.knee.revision, follows_edits))
+        self._updater.request(UpdateTask(self.folder, self.knee.revision, follows_edits))
 
     def _store(self, nudges: Sequence[Nudge]) -> None:
         knee = self.knee
@@ -261,29 +258,29 @@ def _saving() -> Iterator[None]:
         raise NotSavedError(str(error)) from error
 
 
-class Session:
+class KneeSession:
     """The results at and below some paths, worst first. Their order stays as it was at the start."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         folders, sources = find_results(paths), {}
         for folder in folders:
             with suppress(CytomorphError):  # Opening the knee names the cause.
-                sources[folder] = Source.of_result(folder)
+                sources[folder] = ResultSource.of_result(folder)
         doubles = doubles_among(sources)
         names = distinct_names({folder.resolve(): folder.resolve().name for folder in folders if folder not in doubles})
         if len(folders) == len(sources) == 1:  # A lone result's folder is often just called "result".
             names = {sources[folders[0]].name: folders[0].resolve()}
         self._updater, self._lock = Updater(), threading.Lock()
-        by_name = [Result(name, names[name], self._updater) for name in sorted(names, key=natural_key)]
+        by_name = [ResultFolder(name, names[name], self._updater) for name in sorted(names, key=natural_key)]
         self.results = sorted(by_name, key=lambda result: result.entry().concern, reverse=True)
-        self._open: list[Result] = []
+        self._open: list[ResultFolder] = []
         for result in self.results:  # An earlier run may have been killed before it had written everything.
             with suppress(CytomorphError):
                 if is_pending(result.folder):
-                    self._updater.request(Task(result.folder, Revision.of_result(result.folder)))
+                    self._updater.request(UpdateTask(result.folder, Revision.of_result(result.folder)))
 
     @contextmanager
-    def opened(self, result: Result) -> Iterator[Result]:
+    def opened(self, result: ResultFolder) -> Iterator[ResultFolder]:
         """Have a knee in memory, up to date, and to oneself."""
         with self._lock:
             *others, _ = self._open = [*(other for other in self._open if other is not result), result]

@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from cytomorph.arrays import IntArray
+from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.files.volumes import Scan
-from cytomorph.jobs.cluster import Unheard
 from cytomorph.jobs.knee.overview import refresh_overview
 from cytomorph.jobs.knee.refine import refine
 from cytomorph.jobs.knee.settings import RefineSettings
@@ -25,14 +25,13 @@ from cytomorph.knee.segmentation import Segmentation
 from cytomorph.pages.knee.measurements import Measurements
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
-from cytomorph.workspace.folder.knee_checks import Corrections, is_pending
+from cytomorph.workspace.folder.knee_records import CorrectionChecksums, ResultSource, is_pending
 from cytomorph.workspace.folder.knee_results import EarlierResult
-from cytomorph.workspace.folder.knee_sources import Source
 from cytomorph.workspace.knees import LABELS_FILE, KneeSummary, KneeWorkspace
-from cytomorph.workspace.protocols import ImageRef
+from cytomorph.workspace.progress import SilentProgress
 
 # Strokes come in bursts. Files that the next one would outdate are not worth making.
-_PAUSE_SECONDS, _GLANCE_SECONDS = 1.0, 0.05
+_PAUSE_SECONDS, _POLL_SECONDS = 1.0, 0.05
 _NICENESS = 5
 
 
@@ -47,7 +46,7 @@ class Revision:
 
     @classmethod
     def of_result(cls, folder: Path) -> "Revision":
-        source, corrections = Source.of_result(folder), Corrections.of_result(folder)
+        source, corrections = ResultSource.of_result(folder), CorrectionChecksums.of_result(folder)
         scan, recipe = (
             zlib.crc32(repr(part).encode()) for part in ((source.scan_checksum, source.affine), source.recipe)
         )
@@ -59,7 +58,7 @@ class Revision:
 
 def has_new_edits(folder: Path) -> bool:
     """Whether another program has changed the labels. Looking twice rules out a job that is just writing them."""
-    return all(Source.of_result(folder).is_changed(folder / LABELS_FILE) for _ in range(2))
+    return all(ResultSource.of_result(folder).is_changed(folder / LABELS_FILE) for _ in range(2))
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class Task:
+class UpdateTask:
     """Measure a result, and rewrite it if strokes are pending. Only `follows_edits` lets it take in changed labels."""
 
     folder: Path
@@ -81,10 +80,10 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class UpdateResult:
     """How a task ended: why it failed, if it did, and what the user should know about the files."""
 
-    task: Task
+    task: UpdateTask
     failure: str | None = None
     remarks: Sequence[str] = ()
 
@@ -94,9 +93,9 @@ class Updater:
     """Runs one task at a time, the latest first. A task replaces any that still waits for the same folder."""
 
     previews: dict[Path, Preview] = field(default_factory=dict)
-    outcomes: dict[Path, Outcome] = field(default_factory=dict)
-    _waiting: dict[Path, Task] = field(default_factory=dict)
-    _running: Task | None = None
+    outcomes: dict[Path, UpdateResult] = field(default_factory=dict)
+    _waiting: dict[Path, UpdateTask] = field(default_factory=dict)
+    _running: UpdateTask | None = None
     _changed: threading.Condition = field(default_factory=threading.Condition)
     _is_closed: bool = False
 
@@ -105,7 +104,7 @@ class Updater:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def request(self, task: Task) -> None:
+    def request(self, task: UpdateTask) -> None:
         with self._changed:
             if task != self._running and task != self._waiting.get(task.folder):
                 self._waiting.pop(task.folder, None)
@@ -148,11 +147,13 @@ class Updater:
                 while isinstance(answer := self._connection.recv(), Preview):
                     self.previews[task.folder] = answer
             except (EOFError, OSError):
-                answer = Outcome(task, "The process that measures knees has stopped. It may have run out of memory.")
+                answer = UpdateResult(
+                    task, "The process that measures knees has stopped. It may have run out of memory."
+                )
                 self._process.join()
             self.outcomes[task.folder] = answer
 
-    def _next_task(self) -> Task | None:
+    def _next_task(self) -> UpdateTask | None:
         with self._changed:
             self._running = None
             self._changed.wait_for(lambda: self._waiting or self._is_closed)
@@ -167,8 +168,8 @@ class _NothingToWriteError(Exception):
 class _ProofreadResult(EarlierResult):
     """A result that tells the page its measurements early, and is only rewritten if nobody else has changed it."""
 
-    def __init__(self, task: Task, page: Connection) -> None:
-        self._task, self._page, self._source = task, page, Source.of_result(task.folder)
+    def __init__(self, task: UpdateTask, page: Connection) -> None:
+        self._task, self._page, self._source = task, page, ResultSource.of_result(task.folder)
         super().__init__(task.folder)
         self._stop_if_outdated()
 
@@ -184,8 +185,8 @@ class _ProofreadResult(EarlierResult):
         self._page.send(Preview(self._task.revision, Measurements.of(assessed), knee.painted))
         if not (self._task.follows_edits or is_pending(self._task.folder)):
             raise _NothingToWriteError
-        for _ in range(round(_PAUSE_SECONDS / _GLANCE_SECONDS)):
-            time.sleep(_GLANCE_SECONDS)
+        for _ in range(round(_PAUSE_SECONDS / _POLL_SECONDS)):
+            time.sleep(_POLL_SECONDS)
             self._stop_if_outdated()
 
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
@@ -197,7 +198,7 @@ class _ProofreadResult(EarlierResult):
         if (
             self._page.poll()  # During a task, that means that the page's process is gone.
             or Revision.of_result(folder) != self._task.revision
-            or Source.of_result(folder) != self._source
+            or ResultSource.of_result(folder) != self._source
             or (has_new_edits(folder) and not self._task.follows_edits)
         ):
             raise _NothingToWriteError
@@ -205,7 +206,7 @@ class _ProofreadResult(EarlierResult):
 
 @lru_cache(maxsize=1)
 def _last_scan(source: str) -> Scan:
-    return Source.model_validate_json(source).read_scan()
+    return ResultSource.model_validate_json(source).read_scan()
 
 
 def _work(page: Connection) -> None:
@@ -217,16 +218,16 @@ def _work(page: Connection) -> None:
             page.send(_run(page.recv(), page))
 
 
-def _run(task: Task, page: Connection) -> Outcome:
+def _run(task: UpdateTask, page: Connection) -> UpdateResult:
     try:
-        recipe = Source.of_result(task.folder).recipe
+        recipe = ResultSource.of_result(task.folder).recipe
         settings = RefineSettings(keep_doubtful=bool(recipe and recipe.keep_doubtful))
-        results = refine(KneeWorkspace(_ProofreadResult(task, page), FolderArtefacts(), Unheard()), settings)
+        results = refine(KneeWorkspace(_ProofreadResult(task, page), FolderArtefacts(), SilentProgress()), settings)
         if results.failures:
-            return Outcome(task, results.failures[0].message)
+            return UpdateResult(task, results.failures[0].message)
         refresh_overview(task.folder)
-        return Outcome(task, remarks=[note for summary in results.knees.values() for note in summary.notes])
+        return UpdateResult(task, remarks=[note for summary in results.knees.values() for note in summary.notes])
     except _NothingToWriteError:
-        return Outcome(task)
+        return UpdateResult(task)
     except CytomorphError as error:
-        return Outcome(task, str(error))
+        return UpdateResult(task, str(error))

@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat
 from cytomorph.arrays import FloatArray
 from cytomorph.dataset import ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
+from cytomorph.files.disk import MAX_LANDMARKS
 from cytomorph.files.landmarks.tables.rows import whole_number
-from cytomorph.files.limits import MAX_LANDMARKS
 from cytomorph.files.names import numbered_names
 from cytomorph.pages.landmarks import curves, rules
 from cytomorph.shapes.curves import find_curves, on_curves, semilandmark_names
@@ -32,7 +32,7 @@ def specimen_key(key: str, number: int | None) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class Labelling:
     """All that the landmark file holds. It never changes, so an edit that cannot be saved leaves no trace.
 
     The first `n_fixed` landmarks also lie on images that are not at hand, and cannot be removed.
@@ -100,22 +100,22 @@ class _Edit(BaseModel, allow_inf_nan=False):
     seen_names: list[str] = []
     seen: dict[int, tuple[float, float, float | None, float | None]] = {}
 
-    def check_names(self, work: Work) -> None:
+    def check_names(self, work: Labelling) -> None:
         """Landmarks are sent by number, which a new or a changed name leaves valid."""
         numbers = {name: number for number, name in enumerate(work.names)}
         has_moved = any(numbers.get(name, number) != number for number, name in enumerate(self.seen_names))
         if has_moved or len(self.seen_names) > len(work.names):
             raise CytomorphError("The list of landmarks has changed meanwhile. Please make that edit again.")
 
-    def ref(self, work: Work) -> ImageRef:
+    def ref(self, work: Labelling) -> ImageRef:
         if self.image >= len(work.images.images):
             raise CytomorphError("There is no such image.")
         return work.images.images[self.image]
 
-    def key(self, work: Work) -> str:
+    def key(self, work: Labelling) -> str:
         return specimen_key(self.ref(work).key, self.number)
 
-    def specimen(self, work: Work) -> Specimen:
+    def specimen(self, work: Labelling) -> Specimen:
         values = np.full((len(work.names), 4), np.nan)
         for landmark, point in self.seen.items():
             values[work.check_landmark(landmark)] = np.array(point, float)
@@ -130,7 +130,7 @@ class Place(_Edit):
     landmark: NonNegativeInt
     at: Position
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         places = {work.check_landmark(self.landmark): self.at}
         return work.with_specimens(curves.moved(self.specimen(work), work.names, places))
 
@@ -141,7 +141,7 @@ class Drag(_Edit):
     kind: Literal["drag"]
     places: dict[NonNegativeInt, Position] = Field(min_length=1)
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         places = {work.check_landmark(landmark): at for landmark, at in self.places.items()}
         return work.with_specimens(curves.moved(self.specimen(work), work.names, places))
 
@@ -153,7 +153,7 @@ class Trace(_Edit):
     stroke: Stroke
     landmark: NonNegativeInt | None = None
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         specimen, stroke = self.specimen(work), _checked(self.stroke)
         chosen = None if self.landmark is None else curves.curve_of(work.names, work.check_landmark(self.landmark))
         if chosen is None or specimen.present[chosen.indices].all():
@@ -171,7 +171,7 @@ class AddCurve(_Edit):
     name: str
     stroke: Stroke
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         stroke, taken = _checked(self.stroke), [curve.name for curve in find_curves(work.names)]
         name = self.name.strip() or str(min({*range(1, len(taken) + 2)}, key=lambda n: (str(n) in taken, n)))
         if name in taken:
@@ -188,7 +188,7 @@ class Add(_Edit):
     names: list[str] = Field(min_length=1)
     at: Position | None = None
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         first = len(work.names)
         numbered = enumerate(self.names, first + 1 - int(on_curves(work.names).sum()))
         names = [name.strip() or str(number) for number, name in numbered]
@@ -201,7 +201,7 @@ class Rename(_Edit):
     landmark: NonNegativeInt
     name: str
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         names = list(work.names)
         names[work.check_landmark(self.landmark)] = self.name
         if curve := curves.curve_of(work.names, self.landmark):
@@ -221,7 +221,7 @@ class Remove(_Edit):
     kind: Literal["remove"]
     landmark: NonNegativeInt
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         curve, key = curves.curve_of(work.names, work.check_landmark(self.landmark)), self.key(work)
         name, whole = curve.label if curve else work.names[self.landmark], curves.whole_of(work.names, self.landmark)
         marked = [other for other, one in work.specimens.items() if (one.present & ~one.predicted)[whole].any()]
@@ -237,7 +237,7 @@ class Absent(_Edit):
     kind: Literal["absent"]
     landmark: NonNegativeInt
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         whole = curves.whole_of(work.names, work.check_landmark(self.landmark))
         return work.with_specimens(rules.absent(self.specimen(work), *whole))
 
@@ -246,7 +246,7 @@ class Approve(_Edit):
     kind: Literal["approve"]
     gaps_are_absent: bool = False
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         return work.with_specimens(rules.approved(self.specimen(work), gaps_are_absent=self.gaps_are_absent))
 
 
@@ -254,7 +254,7 @@ class Unusable(_Edit):
     kind: Literal["unusable"]
     unusable: bool
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         specimen = work.on(self.ref(work), self.number)
         if not work.names:
             raise CytomorphError("First place the landmarks on a good image.")
@@ -274,7 +274,7 @@ class Scale(_Edit):
     length: PositiveFloat
     scope: Literal["image", "following", "folder"] = "image"
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         if (pixels := float(np.linalg.norm(np.subtract(*self.ends)))) < 1:
             raise CytomorphError("The two ends of the scale must lie apart.")
         if not work.names:
@@ -284,7 +284,7 @@ class Scale(_Edit):
         specimens = [work.on(one, number) for one in (image, *others) for number in work.by_image.get(one.key, [1])]
         return work.with_specimens(*(replace(specimen, scale=scale) for specimen in specimens))
 
-    def _series(self, work: Work, image: ImageRef) -> list[ImageRef]:
+    def _series(self, work: Labelling, image: ImageRef) -> list[ImageRef]:
         folder = PurePosixPath(image.key).parent
         images = [one for one in work.images.images if PurePosixPath(one.key).parent == folder]
         scales = {specimen.ref.key: specimen.scale for specimen in work.specimens.values()}
@@ -295,12 +295,12 @@ class Scale(_Edit):
         return following[: [*is_other, True].index(True)]
 
 
-class Retrace(BaseModel):
+class UndoRedo(BaseModel):
     kind: Literal["undo", "redo"]
 
 
 Edit = Annotated[
-    Place | Drag | Trace | AddCurve | Add | Rename | Remove | Absent | Approve | Unusable | Scale | Retrace,
+    Place | Drag | Trace | AddCurve | Add | Rename | Remove | Absent | Approve | Unusable | Scale | UndoRedo,
     Field(discriminator="kind"),
 ]
 
@@ -314,7 +314,7 @@ class Change:
     specimens: Mapping[str, tuple[Specimen | None, Specimen | None]]
 
     @classmethod
-    def between(cls, before: Work, after: Work, image: int) -> Self:
+    def between(cls, before: Labelling, after: Labelling, image: int) -> Self:
         pairs = ((key, before.specimens.get(key), new) for key, new in after.specimens.items())
         return cls(image, (before.names, after.names), {key: (old, new) for key, old, new in pairs if old is not new})
 
@@ -323,7 +323,7 @@ class Change:
             self, names=self.names[::-1], specimens={key: pair[::-1] for key, pair in self.specimens.items()}
         )
 
-    def apply(self, work: Work) -> Work:
+    def apply(self, work: Labelling) -> Labelling:
         """Refuse if that would take away what another tab has done since."""
         resizes = len(self.names[0]) != len(self.names[1])
         is_outdated = any(work.specimens.get(key) is not old for key, (old, _) in self.specimens.items())
@@ -339,7 +339,7 @@ def _checked(stroke: Sequence[Position]) -> FloatArray:
     return np.array(stroke)
 
 
-def _size(work: Work, image: ImageRef) -> tuple[int, int] | None:
+def _size(work: Labelling, image: ImageRef) -> tuple[int, int] | None:
     try:
         return work.images.size(image)
     except CytomorphError:

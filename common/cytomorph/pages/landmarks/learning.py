@@ -15,15 +15,21 @@ import numpy as np
 
 from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.errors import CytomorphError
-from cytomorph.files.disk import read_file, write_file
+from cytomorph.files.disk import MAX_MODEL_BYTES, read_file, write_file
 from cytomorph.files.landmarks.marks import DECIMALS
-from cytomorph.files.limits import MAX_MODEL_BYTES
 from cytomorph.files.models import load_model
 from cytomorph.jobs.landmarks.settings import TrainSettings
 from cytomorph.pages.landmarks import rules
-from cytomorph.pages.landmarks.edits import Work
-from cytomorph.pages.landmarks.session import Predicted, Session
-from cytomorph.pages.landmarks.workers import Batch, CancelledError, ModelInfo, Worker, predict_batch, train_batch
+from cytomorph.pages.landmarks.edits import Labelling
+from cytomorph.pages.landmarks.session import LandmarkSession, Predicted
+from cytomorph.pages.landmarks.workers import (
+    CancelledError,
+    ImageBatch,
+    JobProcess,
+    ModelInfo,
+    predict_batch,
+    train_batch,
+)
 from cytomorph.workspace.folder.annotations import predicted_specimen
 
 _PAUSE = 0.05
@@ -38,7 +44,9 @@ class Learner:
     Trained models go to the store's folder, and to `copy_to` unless some other file has that name.
     """
 
-    def __init__(self, session: Session, given: ModelInfo | None, trained: ModelInfo | None, copy_to: Path | None):
+    def __init__(
+        self, session: LandmarkSession, given: ModelInfo | None, trained: ModelInfo | None, copy_to: Path | None
+    ):
         self.session, self.given, self.trained = session, given, trained
         self.problem: str | None = None
         self.training: int | None = None
@@ -46,8 +54,8 @@ class Learner:
         self.wanted: deque[ImageRef] = deque(maxlen=2 * _FIRST_BATCH)
         self._copy_to = copy_to
         self._is_stopped = threading.Event()
-        self._learning_from: Work | None = None
-        self._trainer, self._predictor = Worker("train"), Worker("predict")
+        self._learning_from: Labelling | None = None
+        self._trainer, self._predictor = JobProcess("train"), JobProcess("predict")
 
     def __enter__(self) -> Self:
         self._trainer.start()
@@ -82,9 +90,9 @@ class Learner:
         if self.problem or not (self.model or self.training):
             return 0
         return sum(
-            session.is_draft(image) or (session.standing(image) == ("empty", None))
+            session.is_draft(image) or (session.status(image) == ("empty", None))
             for image in session.images.images
-            if image.key not in session.failures and session.standing(image).status not in ("done", "unusable")
+            if image.key not in session.failures and session.status(image).status not in ("done", "unusable")
         )
 
     def _until_stopped(self, loop: Callable[[], None]) -> None:
@@ -95,7 +103,7 @@ class Learner:
                 self.problem = str(error) if isinstance(error, CytomorphError) else f"{type(error).__name__}: {error}"
                 self._wait_for_change(self.session.work)
 
-    def _wait_for_change(self, work: Work) -> None:
+    def _wait_for_change(self, work: Labelling) -> None:
         while self.session.work is work and not self._is_stopped.wait(_PAUSE):
             pass
 
@@ -142,7 +150,7 @@ class Learner:
         finally:
             self._learning_from, self.training = None, None
 
-    def _is_ready(self, work: Work, dataset: Dataset) -> bool:
+    def _is_ready(self, work: Labelling, dataset: Dataset) -> bool:
         """Wait while the first image is half marked, but not for a file in which every specimen has gaps."""
         is_complete = len(dataset.names) == len(work.names)
         has_finished = any(rules.status_of(one) == "done" for one in work.specimens.values())
@@ -186,7 +194,7 @@ class Learner:
         return [
             image
             for image in dict.fromkeys([*first, *sorted(ordered, key=session.has_prediction)])
-            if session.standing(image).status not in settled
+            if session.status(image).status not in settled
             and (image not in finished or not (session.has_prediction(image) or image.key in session.failures))
         ]
 
@@ -203,16 +211,16 @@ class Learner:
         ]
         self.session.add_predictions(names, predicted)
 
-    def _batch(self, images: Sequence[ImageRef], dataset: Dataset) -> Batch:
+    def _batch(self, images: Sequence[ImageRef], dataset: Dataset) -> ImageBatch:
         folder = self.session.images
-        return Batch(folder.folder, bool(folder.as_displayed), images, dataset)
+        return ImageBatch(folder.folder, bool(folder.as_displayed), images, dataset)
 
 
-def model_path(session: Session) -> Path:
+def model_path(session: LandmarkSession) -> Path:
     return session.store.folder / "landmarks.model"
 
 
-def stored_model(session: Session) -> ModelInfo | None:
+def stored_model(session: LandmarkSession) -> ModelInfo | None:
     """Give the model of an earlier run. One that cannot be read is trained anew."""
     with suppress(CytomorphError, OSError):
         model = ModelInfo.of(load_model(model_path(session)), model_path(session))
@@ -220,19 +228,19 @@ def stored_model(session: Session) -> ModelInfo | None:
     return None
 
 
-def _record_path(session: Session) -> Path:
+def _record_path(session: LandmarkSession) -> Path:
     """It holds the fingerprint of what the stored model has learned, and nothing for a draft."""
     return session.store.folder / "trained-on.txt"
 
 
-def is_own_copy(path: Path, session: Session) -> bool:
+def is_own_copy(path: Path, session: LandmarkSession) -> bool:
     """Tell whether a model file is the one that this page wrote last, and may therefore replace."""
     with suppress(OSError):
         return (session.store.folder / "copied.txt").read_text() == hashlib.sha256(path.read_bytes()).hexdigest()
     return False
 
 
-def _fingerprint(work: Work) -> str:
+def _fingerprint(work: Labelling) -> str:
     """It changes with the finished images only, so that a drag starts no training."""
     digest = hashlib.sha256(repr(work.names).encode())
     for key, specimen in sorted(work.specimens.items()):

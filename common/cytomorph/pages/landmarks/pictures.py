@@ -1,15 +1,17 @@
-"""Images as a browser can show them: in 8 bits, and in tiles at every halving of their size."""
+"""Images as a browser can show them: in 8-bit tiles at every halving of their size, and on a sheet of one landmark."""
 
 import threading
 from collections import OrderedDict, defaultdict
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from cytomorph.arrays import ByteArray, Image
-from cytomorph.dataset import ImageRef
+from cytomorph.dataset import Dataset, ImageRef, Specimen
 from cytomorph.errors import CytomorphError
-from cytomorph.shapes.pose import Pose
+from cytomorph.shapes.pose import Pose, as_complex
+from cytomorph.shapes.procrustes import align_shapes, has_extent
 from cytomorph.workspace.folder.images import FolderImages
 
 TILE = 512
@@ -17,6 +19,10 @@ CROP = 128
 _LONGEST_OVERVIEW = 1536
 _KEPT_IMAGES, _KEPT_BYTES = 16, 600 * 2**20
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+
+# Half the side of a cell, in specimen radii. A lone point has no radius, and gets pixels.
+_REACH, _LONE_REACH = 0.18, 48
+_LEAST_SPECIMENS, _STRAY = 8, 4.0
 
 
 def level_sizes(width: int, height: int) -> list[tuple[int, int]]:
@@ -96,3 +102,31 @@ def _eight_bits(pixels: Image) -> ByteArray:
 def _encode(pixels: Image) -> bytes:
     _, encoded = cv2.imencode(".jpg", pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), _JPEG)
     return encoded.tobytes()
+
+
+class SheetCell(NamedTuple):
+    """`offset` is the point's distance from its usual place in the shape, in units of the median such distance."""
+
+    specimen: Specimen
+    pose: Pose
+    offset: float
+    is_stray: bool
+
+
+def sheet_cells(dataset: Dataset, landmark: int) -> list[SheetCell]:
+    """Give a cell for each specimen that has the landmark, with the farthest from the usual place first."""
+    dataset = dataset.select(np.isfinite(dataset.points[:, landmark, 0]))
+    shapes = as_complex(dataset.points)
+    points, is_marked = shapes[:, landmark], np.count_nonzero(np.isfinite(shapes), axis=0) > 0
+    poses, offsets = [Pose(_LONE_REACH / _REACH, 0j)] * len(shapes), np.zeros(len(shapes))
+    if len(shapes) and has_extent(shapes):
+        _, poses, aligned = align_shapes(shapes[:, is_marked])
+        places = aligned[:, int(is_marked[:landmark].sum())]
+        offsets = np.abs(places - complex(np.median(places.real), np.median(places.imag)))
+        offsets = np.nan_to_num(offsets / max(float(np.median(offsets)), 1e-3))
+    can_judge = len(shapes) >= _LEAST_SPECIMENS
+    cells = [
+        SheetCell(one, Pose(pose.factor * _REACH, complex(point), pose.mirrored), offset, can_judge and offset > _STRAY)
+        for one, pose, point, offset in zip(dataset.specimens, poses, points, offsets.tolist(), strict=True)
+    ]
+    return sorted(cells, key=lambda cell: -cell.offset)

@@ -1,7 +1,9 @@
-"""What the landmark page asks for. Images are known by their number in the folder, and never by a path."""
+"""Opening the landmark page, and its requests. Images are known by their number in the folder, and never by a path."""
 
 import math
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,24 @@ from pydantic import BaseModel, Field
 
 from cytomorph.dataset import ImageRef, Specimen
 from cytomorph.errors import CytomorphError
-from cytomorph.files.choices import OutputFormat
+from cytomorph.files.choices import LandmarkInput, OutputFormat, RotationTags
+from cytomorph.files.disk import check_writable
 from cytomorph.files.landmarks import write_landmarks
-from cytomorph.files.names import SLIDERS_SUFFIX, counted
+from cytomorph.files.models import load_model
+from cytomorph.files.names import SLIDERS_SUFFIX, counted, some_of
+from cytomorph.jobs.landmarks.provenance import follow_rotation_tags
 from cytomorph.pages.landmarks import rules
 from cytomorph.pages.landmarks.edits import Edit
-from cytomorph.pages.landmarks.learning import Learner
-from cytomorph.pages.landmarks.pictures import TILE, Pictures, level_sizes
-from cytomorph.pages.landmarks.sheet import contact_sheet
+from cytomorph.pages.landmarks.learning import Learner, is_own_copy, stored_model
+from cytomorph.pages.landmarks.pictures import TILE, Pictures, level_sizes, sheet_cells
+from cytomorph.pages.landmarks.session import LandmarkSession
+from cytomorph.pages.landmarks.store import LandmarkStore
+from cytomorph.pages.landmarks.workers import ModelInfo
 from cytomorph.shapes.curves import find_curves
 from cytomorph.shapes.pose import Pose
+from cytomorph.shapes.semilandmarks import Semilandmarks, counts_in
+from cytomorph.workspace.folder import FolderImages, FolderWorkspace, folder_workspace
+from cytomorph.workspace.progress import Progress
 
 Json = dict[str, Any]
 
@@ -31,12 +41,62 @@ _EXPORT_NAMES: dict[OutputFormat, str] = {
 }
 
 
-class Edits(BaseModel):
+def open_session(
+    images: FolderImages, source: LandmarkInput, semilandmarks: Semilandmarks = None, *, several: bool = False
+) -> LandmarkSession:
+    return LandmarkSession(images, LandmarkStore(source, images, semilandmarks), several=several)
+
+
+@contextmanager
+def landmark_page(
+    images: Path,
+    source: LandmarkInput,
+    progress: Progress,
+    *,
+    model: Path | None = None,
+    rotation_tags: RotationTags | None = None,
+    semilandmarks: int | None = None,
+    several: bool = False,
+) -> Iterator[Blueprint]:
+    """Open a folder, and learn in the background for as long as the page is served.
+
+    `model` predicts from the start if it exists, and is otherwise where the trained model goes.
+    """
+    workspace = folder_workspace(images, source, resume_with=model, rotation_tags=rotation_tags, progress=progress)
+    assert isinstance(workspace, FolderWorkspace)
+    detector = load_model(model) if model and model.exists() else None
+    counts = counts_in(detector.names_) or None if detector and semilandmarks is None else semilandmarks
+    session = open_session(workspace.images, source, counts, several=several)
+    for note in session.notes:
+        progress.note(note)
+    given = None
+    if model and detector and not is_own_copy(model, session):
+        follow_rotation_tags(detector, workspace)
+        given = ModelInfo.of(detector, model)
+        _take_names(session, given)
+    elif model:
+        check_writable(model, overwrite=True)
+    with Learner(session, given, stored_model(session), model) as learner:
+        yield LandmarkPage(learner).blueprint()
+
+
+def _take_names(session: LandmarkSession, model: ModelInfo) -> None:
+    """A model names the landmarks of a new file, or of one that only numbers them."""
+    names = session.work.names
+    if not names or (not session.store.named and len(names) == len(model.names)):
+        session.work = session.work.with_names(model.names)
+    elif not set(names) >= set(model.names):
+        raise CytomorphError(
+            f"{model.path}: its landmarks ({some_of(model.names)}) are not those of the file ({some_of(names)})."
+        )
+
+
+class _EditRequest(BaseModel):
     tab: str = Field(max_length=64)
     edits: list[Edit]
 
 
-class Crop(BaseModel, allow_inf_nan=False):
+class _CropRequest(BaseModel, allow_inf_nan=False):
     x: float = Field(ge=-1e6, le=1e6)
     y: float = Field(ge=-1e6, le=1e6)
     reach: float = Field(gt=0, le=1e5)
@@ -44,7 +104,7 @@ class Crop(BaseModel, allow_inf_nan=False):
     mirrored: bool
 
 
-class Export(BaseModel):
+class _ExportRequest(BaseModel):
     format: OutputFormat
     with_predictions: bool = False
 
@@ -93,7 +153,7 @@ class LandmarkPage:
         }
         if request.args.get("known", type=int) == revision:
             return state
-        standings = [session.standing(image) for image in self._images]
+        standings = [session.status(image) for image in self._images]
         return state | {
             "names": session.work.names,
             "order": session.order(),
@@ -110,7 +170,7 @@ class LandmarkPage:
         }
 
     def edit(self) -> Json:
-        sent = Edits.model_validate_json(request.get_data())
+        sent = _EditRequest.model_validate_json(request.get_data())
         refusals, retraced = self._session.edit(sent.tab, sent.edits)
         return {"refusals": refusals, "retraced": retraced}
 
@@ -156,7 +216,7 @@ class LandmarkPage:
         return Response(self._pictures.tile(self._image(number), level, column, row), mimetype="image/jpeg")
 
     def crop(self, number: int) -> Response:
-        crop = Crop.model_validate(request.args.to_dict())
+        crop = _CropRequest.model_validate(request.args.to_dict())
         factor = crop.reach * complex(math.cos(crop.angle), math.sin(crop.angle))
         pose = Pose(factor, complex(crop.x, crop.y), crop.mirrored)
         return Response(self._pictures.crop(self._image(number), pose), mimetype="image/jpeg")
@@ -178,12 +238,12 @@ class LandmarkPage:
                         "mirrored": pose.mirrored,
                     },
                 }
-                for specimen, pose, _, is_stray in contact_sheet(self._session.dataset(with_predictions=True), landmark)
+                for specimen, pose, _, is_stray in sheet_cells(self._session.dataset(with_predictions=True), landmark)
             ]
         }
 
     def export(self) -> Json:
-        choice = Export.model_validate(request.args.to_dict())
+        choice = _ExportRequest.model_validate(request.args.to_dict())
         dataset = self._session.dataset(with_predictions=choice.with_predictions)
         if choice.with_predictions and (n_waiting := self._learner.count_unpredicted()):
             raise CytomorphError(f"{counted(n_waiting, 'image')} still to predict. Try again in a moment.")

@@ -15,7 +15,7 @@ from cytomorph.errors import CytomorphError
 from cytomorph.files.landmarks.table import LEAST_CONFIDENCE
 from cytomorph.files.names import some_of
 from cytomorph.pages.landmarks import rules
-from cytomorph.pages.landmarks.edits import Absent, Change, Edit, Retrace, Unusable, Work, specimen_key
+from cytomorph.pages.landmarks.edits import Absent, Change, Edit, Labelling, UndoRedo, Unusable, specimen_key
 from cytomorph.pages.landmarks.store import LandmarkStore
 from cytomorph.pages.server import NotSavedError
 from cytomorph.shapes.pose import as_complex
@@ -37,7 +37,7 @@ class Predicted(NamedTuple):
     is_draft: bool = False
 
 
-class Standing(NamedTuple):
+class ImageStatus(NamedTuple):
     status: rules.Status
     score: float | None
 
@@ -57,7 +57,7 @@ class History:
     redo: list[Change] = field(default_factory=list)
 
 
-class Session:
+class LandmarkSession:
     """The state of one folder, shared by all tabs.
 
     Only people's edits are written. A background model's predictions enter the file with the image's first edit.
@@ -74,7 +74,7 @@ class Session:
         # By their image's key, and then by their specimen's number.
         self._predicted: dict[str, dict[int, Predicted]] = {}
         self._lock = threading.Lock()
-        self._standing = lru_cache(2 * len(images.images) + _MOST_SPECIMENS)(_standing)
+        self._status = lru_cache(2 * len(images.images) + _MOST_SPECIMENS)(_status)
         self.reload()
 
     @property
@@ -87,7 +87,7 @@ class Session:
         with self._lock:
             dataset = self.store.read()
             specimens = {specimen_key(one.ref.key, one.number): one for one in dataset.specimens}
-            self.work = Work(self.images, dataset.names, specimens, len(dataset.names) if self.store.away else 0)
+            self.work = Labelling(self.images, dataset.names, specimens, len(dataset.names) if self.store.away else 0)
             self.notes = dataset.notes
             self._predicted = {}
             self.histories.clear()
@@ -112,7 +112,7 @@ class Session:
             self.histories[tab] = history
             return refusals, retraced
 
-    def _note_deletion(self, edit: Edit, work: Work) -> None:
+    def _note_deletion(self, edit: Edit, work: Labelling) -> None:
         """The file does not tell a prediction that was deleted from a gap that the model had rightly left."""
         if isinstance(edit, Absent) and edit.landmark in edit.seen:
             self.store.memory.deleted.setdefault(edit.key(work), set()).add(edit.landmark)
@@ -123,7 +123,7 @@ class Session:
                 tuple(at) if is_present else None for at, is_present in points
             ]
 
-    def _save(self, work: Work) -> None:
+    def _save(self, work: Labelling) -> None:
         memory, earlier = self.store.memory, self.store.memory.approved
         edited = [key for key, one in work.specimens.items() if one is not self.work.specimens.get(key)]
         finished = [key for key in edited if rules.status_of(work.specimens[key]) == "done"]
@@ -204,7 +204,7 @@ class Session:
     def _prediction(self, image: ImageRef, number: int) -> Predicted | None:
         return self._predicted.get(image.key, {}).get(number)
 
-    def shown(self, image: ImageRef, work: Work | None = None, number: int = 1) -> Specimen:
+    def shown(self, image: ImageRef, work: Labelling | None = None, number: int = 1) -> Specimen:
         """Give the saved points, with the newest predictions where nobody has decided."""
         return _shown((work or self.work).on(image, number), self._prediction(image, number))
 
@@ -218,17 +218,17 @@ class Session:
         confidence, radius = np.full(len(guesses), LEAST_CONFIDENCE), np.full(len(guesses), np.nan)
         return replace(specimen.without(~guesses), confidence=confidence, radius=radius)
 
-    def standing(self, image: ImageRef) -> Standing:
+    def status(self, image: ImageRef) -> ImageStatus:
         """Sum up an image's specimens. It is finished when all of them are, and scores as the worst."""
         saved, predicted = self.work.by_image.get(image.key, {}), self._predicted.get(image.key, {})
-        each = [self._standing(saved.get(number), predicted.get(number)) for number in {*saved, *predicted} or [1]]
+        each = [self._status(saved.get(number), predicted.get(number)) for number in {*saved, *predicted} or [1]]
         if len(each) == 1:
             return each[0]
         statuses = {one.status for one in each}
         score = min((one.score for one in each if one.score is not None), default=None)
         if statuses <= {"done", "unusable"}:
-            return Standing("done" if "done" in statuses else "unusable", score)
-        return Standing("predicted" if statuses <= {"predicted", "empty"} else "started", score)
+            return ImageStatus("done" if "done" in statuses else "unusable", score)
+        return ImageStatus("predicted" if statuses <= {"predicted", "empty"} else "started", score)
 
     def order(self) -> list[int]:
         """List the images: those begun, those that would teach most, the doubtful ones, the rest, and the finished."""
@@ -236,7 +236,7 @@ class Session:
 
         def urgency(index: int) -> tuple[int, float]:
             image = self.images.images[index]
-            status, score = self.standing(image)
+            status, score = self.status(image)
             if status in ("done", "unusable") or image.key in self.failures:
                 return 4 + (status != "done"), 0
             if status == "started":
@@ -290,8 +290,8 @@ class Session:
         return dataset.with_notes(f"Left out, as the image cannot be read: {some_of(away)}.") if away else dataset
 
 
-def _applied(edit: Edit, work: Work, history: History) -> tuple[Work, int | None]:
-    if not isinstance(edit, Retrace):
+def _applied(edit: Edit, work: Labelling, history: History) -> tuple[Labelling, int | None]:
+    if not isinstance(edit, UndoRedo):
         edit.check_names(work)
         after = edit.apply(work)
         history.undo.append(Change.between(work, after, edit.image).inverse())
@@ -314,14 +314,14 @@ def _shown(saved: Specimen, predicted: Predicted | None) -> Specimen:
     return rules.with_prediction(saved, prediction) if rules.is_surer(prediction, saved) else saved
 
 
-def _standing(saved: Specimen | None, predicted: Predicted | None) -> Standing:
+def _status(saved: Specimen | None, predicted: Predicted | None) -> ImageStatus:
     if saved is None:
         if predicted is None:
-            return Standing("empty", None)
+            return ImageStatus("empty", None)
         is_found = predicted.is_draft or not rules.guesses(predicted.specimen).any()
-        return Standing("predicted", predicted.score) if is_found else Standing("empty", 0.0)
+        return ImageStatus("predicted", predicted.score) if is_found else ImageStatus("empty", 0.0)
     status = rules.status_of(_shown(saved, predicted))
     if predicted:
-        return Standing(status, predicted.score)
+        return ImageStatus(status, predicted.score)
     confidence = saved.confidence[saved.predicted & (saved.confidence >= 0)]
-    return Standing(status, float(confidence.mean()) if len(confidence) else None)
+    return ImageStatus(status, float(confidence.mean()) if len(confidence) else None)

@@ -11,13 +11,12 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from cytomorph.dataset import Dataset, Specimen
+from cytomorph.errors import FileError, LandmarkFileError
 from cytomorph.files.choices import LandmarkInput
-from cytomorph.files.disk import check_writable, read_file, write_file
-from cytomorph.files.errors import FileError, LandmarkFileError
+from cytomorph.files.disk import MAX_LANDMARK_FILE_BYTES, check_writable, read_file, write_file
 from cytomorph.files.landmarks import LandmarkTable, write_landmarks
 from cytomorph.files.landmarks.reading import chosen_names, read_chosen
 from cytomorph.files.landmarks.writing import curves_last
-from cytomorph.files.limits import MAX_LANDMARK_FILE_BYTES
 from cytomorph.files.names import without_image_suffix
 from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
 from cytomorph.shapes.semilandmarks import Semilandmarks
@@ -30,7 +29,7 @@ _TPS_LINE_NOT_KEPT = re.compile(rb"(?im)^[ \t]*(#|(?!(lm|image|id|scale|comment)
 _LONG_HEADINGS = {b"image", b"landmark", b"x", b"y"}
 
 
-class Memory(BaseModel):
+class PageState(BaseModel):
     """What a landmark file has no place for. Losing it costs no point.
 
     Attributes
@@ -239,10 +238,10 @@ def _folder_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.proofreading")
 
 
-def _recall(path: Path) -> Memory:
+def _recall(path: Path) -> PageState:
     with suppress(OSError, ValidationError):
-        return Memory.model_validate_json((_folder_of(path) / "memory.json").read_bytes())
-    return Memory()
+        return PageState.model_validate_json((_folder_of(path) / "memory.json").read_bytes())
+    return PageState()
 
 
 def _has_content(path: Path) -> bool:

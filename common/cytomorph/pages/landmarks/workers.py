@@ -21,7 +21,8 @@ from cytomorph.landmarks.active_learning import named_to_label
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.folder import FolderArtefacts, FolderImages
-from cytomorph.workspace.protocols import SavePrediction, Unheard, Workspace
+from cytomorph.workspace.progress import SilentProgress
+from cytomorph.workspace.protocols import SavePrediction, Workspace
 
 Result = TypeVar("Result")
 
@@ -34,7 +35,7 @@ class CancelledError(Exception):
     """The page no longer wants a job's result."""
 
 
-class Worker:
+class JobProcess:
     """A process for one kind of job, which keeps the job's Python code from holding up the page."""
 
     def __init__(self, job: str) -> None:
@@ -81,10 +82,10 @@ def _prepare(lifeline: Any, fraction: Any, is_cancelled: Any, is_compiling: Any)
         os.nice(_NICENESS)
     _shared.update(fraction=fraction, is_cancelled=is_cancelled, is_compiling=is_compiling)
     logging.getLogger("cytomorph").setLevel(logging.INFO)
-    logging.getLogger("cytomorph").addHandler(_CompileNotice())
+    logging.getLogger("cytomorph").addHandler(_CompileFlag())
 
 
-class _CompileNotice(logging.Handler):
+class _CompileFlag(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         _shared["is_compiling"].value |= record.module == "compiled"
 
@@ -93,7 +94,7 @@ def _load(job: str) -> None:
     import_module(f"cytomorph.jobs.landmarks.{job}")
 
 
-class _SharedProgress(Unheard):
+class _SharedProgress(SilentProgress):
     def update(self, step: str, fraction: float) -> None:
         _shared["fraction"].value = fraction
         if _shared["is_cancelled"].value:
@@ -101,7 +102,7 @@ class _SharedProgress(Unheard):
 
 
 @dataclass(frozen=True)
-class Batch:
+class ImageBatch:
     """Some images of a folder, with people's points on them. It stands in for a job's landmark files."""
 
     folder: Path
@@ -110,7 +111,7 @@ class Batch:
     dataset: Dataset
 
     def workspace(self) -> Workspace:
-        images = FolderImages(self.folder, Unheard())
+        images = FolderImages(self.folder, SilentProgress())
         images.images, images.as_displayed = self.images, self.as_displayed
         return Workspace(images, self, FolderArtefacts(overwrite=True), _SharedProgress())
 
@@ -145,7 +146,7 @@ class ModelInfo:
         return cls(path, model.names_, n_images, named_to_label(summary), summary.get("notes", ()))
 
 
-def train_batch(batch: Batch, settings: TrainSettings) -> ModelInfo:
+def train_batch(batch: ImageBatch, settings: TrainSettings) -> ModelInfo:
     from cytomorph.jobs.landmarks.train import train
 
     result = train(batch.workspace(), settings)
@@ -154,7 +155,7 @@ def train_batch(batch: Batch, settings: TrainSettings) -> ModelInfo:
 
 
 def predict_batch(
-    batch: Batch, model: Path, several: bool
+    batch: ImageBatch, model: Path, several: bool
 ) -> tuple[tuple[str, ...], dict[ImageRef, Sequence[Prediction]], dict[str, str]]:
     """Give the model's landmarks, its predictions, and by their keys why images could not be read."""
     from cytomorph.jobs.landmarks.predict import predict

@@ -1,21 +1,33 @@
-"""The annotations of one image, as the proofreading rules want them."""
+"""The annotations of an image as the proofreading rules want them, and predictions published under those rules.
+
+Our positions have y down and the first pixel's centre at 0, 0. Cytomine's have y up and the corner at 0, 0.
+"""
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from http import HTTPStatus
+from typing import Self
 
+import numpy as np
 import shapely
 
-from cytomorph.workspace.cytomine.connection import PAGE_SIZE, Generation, Json
-from cytomorph.workspace.cytomine.errors import RefusedError, UnavailableError
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import RefusedError, UnavailableError
+from cytomorph.parallel import map_in_threads
+from cytomorph.workspace.cytomine.connection import CONCURRENCY, PAGE_SIZE, Generation, Json
+from cytomorph.workspace.cytomine.images import working_on
 from cytomorph.workspace.cytomine.metadata import SHORT_TEXT, Metadata
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.proofreading import ledger
-from cytomorph.workspace.proofreading.ledger import Author, Entry, Fact, Stamp
-from cytomorph.workspace.proofreading.marks import Annotation, Mark, as_text
-from cytomorph.workspace.proofreading.publishing import read_standings
-from cytomorph.workspace.proofreading.store import Activity
+from cytomorph.workspace.proofreading.ledger import Author, Fact, LedgerEntry, Stamp
+from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot, as_text
+from cytomorph.workspace.proofreading.publishing import Publication, read_slots
+from cytomorph.workspace.proofreading.rules import SlotState
+from cytomorph.workspace.proofreading.survey import Activity
+
+# Undoes the rounding error of the trip, so that imported points train the very model that their file would.
+DECIMALS = 6
 
 # The web UI hides keys that start with @.
 LEDGER_KEY = "@cytomorph.ledger"
@@ -27,6 +39,17 @@ BATCH_ATTEMPTS = 3
 HISTORY_BEFORE, HISTORY_AFTER = 2_000, 1_800_000
 # Servers thin outlines that have more vertices than this.
 MAX_VERTICES = 1_000_000
+
+# A write that got no answer is given as long to arrive as the pause after this many failures.
+GRACE = 5
+
+
+def to_cytomine(geometry: shapely.Geometry, height: int) -> shapely.Geometry:
+    return shapely.transform(geometry, lambda xy: xy * (1, -1) + (0.5, height - 0.5))
+
+
+def from_cytomine(geometry: shapely.Geometry, height: int) -> shapely.Geometry:
+    return shapely.transform(geometry, lambda xy: np.round(xy * (1, -1) + (-0.5, height - 0.5), DECIMALS))
 
 
 class ImageAnnotations:
@@ -61,7 +84,7 @@ class ImageAnnotations:
 
     def is_in_use(self) -> bool:
         """Ask afresh whether a person has begun to proofread the image, or has it open with annotations on it."""
-        path, standings = f"imageinstance/{self._image['id']}", read_standings(self).values()
+        path, standings = f"imageinstance/{self._image['id']}", read_slots(self).values()
         if self._connection.get(f"{path}.json").get("inReview") or any(one.is_touched for one in standings):
             return True
         is_annotated = any(standing.people or standing.predictions for standing in standings)
@@ -74,7 +97,7 @@ class ImageAnnotations:
         row = self._connection.find(f"annotation/{id}.json")
         return self._parse(row) if row and not row.get("deleted") else None
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[LedgerEntry]:
         return [ledger.decode(row["value"], int(row["created"])) for row in self._metadata.properties(LEDGER_KEY)]
 
     def activity(self, stamp: Stamp) -> Activity | None:
@@ -170,9 +193,9 @@ class ImageAnnotations:
     def _wait_or_give_up(self, error: UnavailableError) -> None:
         self.has_unanswered_writes = True
         self._failures += 1
-        if self._failures >= self._connection.patience.attempts:
+        if self._failures >= self._connection.retry_policy.attempts:
             raise error
-        self._connection.patience.pause(self._failures)
+        self._connection.retry_policy.pause(self._failures)
 
     def _parse(self, row: Json) -> Annotation:
         return Annotation(
@@ -224,3 +247,39 @@ def _annotation_commands(history: Iterable[Json]) -> Iterator[tuple[str, Json]]:
         row = next((value for key, value in data.items() if key.startswith("new") and isinstance(value, dict)), data)
         if "location" in row and "image" in row:
             yield command["className"], row
+
+
+class Publisher:
+    """Use it in a `with` block, from any threads. Afterwards, `standings` holds what each image has for `terms`."""
+
+    def __init__(self, project: Project, terms: Collection[int], *, per_slice: bool = False) -> None:
+        self.standings: dict[ImageRef, dict[Slot, SlotState]] = {}
+        self._project = project
+        self._terms = terms
+        self._per_slice = per_slice
+        self._unsettled: list[tuple[ImageRef, ImageAnnotations, Publication]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        # The server may save a request after we gave up on it and sent it again.
+        while kind is None and self._unsettled:
+            waiting, self._unsettled = self._unsettled, []
+            self._project.connection.retry_policy.pause(GRACE)
+            list(map_in_threads(lambda work: self._carry_out(*work), waiting, CONCURRENCY))
+
+    def publish(self, image: ImageRef, marks: Sequence[Mark], *, several: bool = False) -> None:
+        store = ImageAnnotations(self._project, self._project.images[int(image.key)], per_slice=self._per_slice)
+        self._carry_out(image, store, Publication(store, marks, self._terms, several=several))
+
+    def _carry_out(self, image: ImageRef, store: ImageAnnotations, publication: Publication) -> None:
+        store.has_unanswered_writes = False
+        with working_on(self._project, image):
+            if (standings := publication.carry_out()) is not None:
+                predictions = {slot: standing.prediction for slot, standing in standings.items()}
+                uploads = [(predictions[slot], mark) for slot, mark in publication.wanted.items()]
+                store.complete([(prediction.annotation, mark) for prediction, mark in uploads if prediction])
+                self.standings[image] = standings
+        if store.has_unanswered_writes:
+            self._unsettled.append((image, store, publication))

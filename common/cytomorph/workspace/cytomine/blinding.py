@@ -10,7 +10,7 @@ from cytomorph.workspace.cytomine.images import BLIND, file_name, image_ref
 from cytomorph.workspace.cytomine.job import JobFiles
 from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.requests import LAST_JOB_KEY, STATUS_KEY
+from cytomorph.workspace.cytomine.status import LAST_JOB_KEY, STATUS_KEY
 
 BLINDED_KEY = "@cytomorph.blinded"
 NAMELESS_FILES = (".nii.gz", ".ply", ".vtk", ".cytomorph", "knee-cohort.csv")

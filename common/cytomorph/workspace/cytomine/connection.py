@@ -1,5 +1,7 @@
 """The one way to a server: errors raise, calls time out, safe calls are retried and lists come back whole."""
 
+import base64
+import hmac
 import itertools
 import os
 import random
@@ -7,16 +9,21 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import format_datetime
 from enum import StrEnum
 from functools import cached_property
 from http import HTTPStatus
+from http.cookiejar import DefaultCookiePolicy
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 
-from cytomorph.workspace.cytomine.errors import CytomineError, DeadlockError, RefusedError, UnavailableError
-from cytomorph.workspace.cytomine.transport import Keys, Signature, Transport
+from cytomorph.errors import CytomineError, DeadlockError, RefusedError, UnavailableError
+
+MAX_OPEN_CONNECTIONS = 64
 
 Json: TypeAlias = dict[str, Any]
 Result = TypeVar("Result")
@@ -29,6 +36,50 @@ DATABASE_CLASH = re.compile("LockAcquisition|OptimisticLock|StaleState|StaleObje
 ENVIRONMENT = ("CYTOMINE_HOST", "CYTOMINE_PUBLIC_KEY", "CYTOMINE_PRIVATE_KEY")
 
 
+@dataclass(frozen=True, repr=False)
+class Keys:
+    public: str
+    private: str
+
+    def hide(self, text: str) -> str:
+        return text.replace(self.private, "<private key>").replace(self.public, "<public key>")
+
+
+@dataclass(frozen=True)
+class Signature(requests.auth.AuthBase):
+    """Servers from before December 2025 sign the URL too."""
+
+    keys: Keys
+    covers_url: bool
+
+    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["date"] = format_datetime(datetime.now(UTC))
+        fields = [str(request.method), "", request.headers.get("content-type", ""), request.headers["date"]]
+        if self.covers_url:
+            fields.append("/api/" + request.path_url.partition("/api/")[2])
+        digest = hmac.digest(self.keys.private.encode(), "\n".join(fields).encode(), "sha1")
+        request.headers["authorization"] = f"CYTOMINE {self.keys.public}:{base64.b64encode(digest).decode()}"
+        return request
+
+
+class Transport:
+    """An HTTP session with one server. A host without a scheme is reached by HTTPS."""
+
+    def __init__(self, host: str, signature: Signature) -> None:
+        self.signature = signature
+        self.url = (host if host.startswith(("http://", "https://")) else f"https://{host}").removesuffix("/")
+        self._session = requests.Session()
+        self._session.headers.update({"accept": "application/json, */*", "X-Requested-With": "XMLHTTPRequest"})
+        # A session cookie would outrank the keys.
+        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(pool_maxsize=MAX_OPEN_CONNECTIONS))
+
+    def send(self, method: str, path: str, **options: Any) -> requests.Response:
+        """Send one request to a path under /api/, with the options of `requests.request`."""
+        return self._session.request(method, f"{self.url}/api/{path}", auth=self.signature, **options)
+
+
 class Generation(StrEnum):
     LEGACY = "legacy"
     SPRING = "spring"
@@ -36,7 +87,7 @@ class Generation(StrEnum):
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     """Seconds of silence after which a call fails, and how a failed one is repeated."""
 
     timeout: float = 60
@@ -50,8 +101,8 @@ class Patience:
 class Connection:
     """A server, as seen by the owner of a pair of keys. Safe to share between threads."""
 
-    def __init__(self, host: str, keys: Keys, patience: Patience | None = None) -> None:
-        self.patience = patience or Patience()
+    def __init__(self, host: str, keys: Keys, retry_policy: RetryPolicy | None = None) -> None:
+        self.retry_policy = retry_policy or RetryPolicy()
         self.keys = Keys(keys.public.strip(), keys.private.strip())
         if not all(key and key.isascii() and key.isprintable() for key in (self.keys.public, self.keys.private)):
             raise CytomineError("A key is empty or holds odd characters. Copy both from your Cytomine account page.")
@@ -157,16 +208,16 @@ class Connection:
 
     def retry(self, action: Callable[[], Result], attempts: int | None = None) -> Result:
         """Repeat an action that is safe to repeat, with growing pauses, while the server is unavailable."""
-        for failures in range(1, attempts or self.patience.attempts):
+        for failures in range(1, attempts or self.retry_policy.attempts):
             try:
                 return action()
             except UnavailableError:
-                self.patience.pause(failures)
+                self.retry_policy.pause(failures)
         return action()
 
     def _send(self, method: str, path: str, **options: Any) -> requests.Response:
         try:
-            response = self._transport.send(method, path, timeout=self.patience.timeout, **options)
+            response = self._transport.send(method, path, timeout=self.retry_policy.timeout, **options)
         except requests.exceptions.SSLError:
             raise CytomineError(
                 f"No trusted HTTPS connection to {self.url}. If its certificate is your institution's own, name that "
@@ -214,7 +265,7 @@ class Connection:
         for covers_url in (True, False):
             self._transport = Transport(host, Signature(self.keys, covers_url))
             try:
-                attempts = min(self.patience.attempts, 6)
+                attempts = min(self.retry_policy.attempts, 6)
                 user = self.retry(lambda: self.call("GET", "user/current.json"), attempts)
             except RefusedError as error:
                 if isinstance(error, _RedirectError) and error.is_upgrade_of(self.url):

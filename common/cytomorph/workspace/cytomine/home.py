@@ -1,4 +1,8 @@
-"""Cytomorph's home in a project. All that it shows is read from the server, so any job can bring it up to date."""
+"""Cytomorph's home: our section of a project's description.
+
+All that it shows is read from the server, so any job can bring it up to date. Its marks are visible text, as the web
+UI's editor drops anything else.
+"""
 
 import re
 from base64 import b64encode
@@ -9,16 +13,22 @@ from dataclasses import replace
 
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import natural_key
-from cytomorph.report.home import Entry, Home, Section, Tally
-from cytomorph.workspace.cytomine.artefacts import ADOPTION_KEY, KNEE_MODEL, LANDMARK_MODEL, Adoption, AttachedFiles
+from cytomorph.report.home import END_MARK, START_MARK, Home, HomeSection, ImageCounts, ListedImage
+from cytomorph.workspace.cytomine.artefacts import (
+    ADOPTION_KEY,
+    KNEE_MODEL,
+    LANDMARK_MODEL,
+    Adoption,
+    AttachedFiles,
+    ModelCard,
+    read_card,
+)
 from cytomorph.workspace.cytomine.blinding import keep_blind
 from cytomorph.workspace.cytomine.connection import Generation, Json
-from cytomorph.workspace.cytomine.description import write_section
 from cytomorph.workspace.cytomine.metadata import record_among
-from cytomorph.workspace.cytomine.model_cards import ModelCard, read_card
 from cytomorph.workspace.cytomine.overview import ImageState, Overview
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.requests import FOLLOW, LAST_JOB_KEY, REQUEST_KEY, plain, status_text
+from cytomorph.workspace.cytomine.status import FOLLOW, LAST_JOB_KEY, REQUEST_KEY, plain, status_text
 
 PLATES = ("MT", "LT", "cMF", "cLF")
 # A description is loaded with every visit.
@@ -26,6 +36,16 @@ MOST_ROWS, LONGEST_TABLE = 200, 200_000
 TEACHES_MOST = "it would teach the model much"
 # The label checks start a finding so.
 FINDING = re.compile(r"Check (?P<image>.+): (?P<remark>(?:its points|landmarks?) .+)")
+
+HEADING = f"<h2>{START_MARK} Cytomorph</h2>"
+FOOTING = f"<p>{END_MARK} <em>End of Cytomorph's section, which it rewrites. Write above or below it.</em></p>"
+_BLOCK = "(?:p|h[1-6]|li|blockquote|pre|div)"
+_UNMARKED = f"[^{START_MARK}{END_MARK}]"
+# The paragraphs of the marks are left alone, for a person may type on in them.
+_SECTION = re.compile(
+    rf"{START_MARK}(?:\s|&nbsp;|<[^>]*>)*Cytomorph{_UNMARKED}*?</{_BLOCK}>(?P<body>{_UNMARKED}*)"
+    rf"<{_BLOCK}\b[^>]*>{_UNMARKED}*?{END_MARK}(?:\s|&nbsp;|<[^>]*>)*End of Cytomorph"
+)
 
 
 class HomeKeeper:
@@ -90,7 +110,7 @@ def announce_done(project: Project, command: str, detail: str) -> None:
         HomeKeeper().announce(project, status_text("done", command, detail))
 
 
-def _landmark_section(project: Project, states: Sequence[ImageState], card: ModelCard | None) -> Section:
+def _landmark_section(project: Project, states: Sequence[ImageState], card: ModelCard | None) -> HomeSection:
     def name(term: int) -> str:
         return project.terms[term]["name"] if term in project.terms else "a deleted term"
 
@@ -99,7 +119,7 @@ def _landmark_section(project: Project, states: Sequence[ImageState], card: Mode
             return "validated"
         return "waiting" if state.waiting else "marked" if state.is_labelled else "empty"
 
-    def queued(state: ImageState) -> Entry:
+    def queued(state: ImageState) -> ListedImage:
         if not (waiting := state.waiting):
             return _entry(project, state, f"{TEACHES_MOST}, so mark it by hand", for_review=False)
         remark = f"look at {name(waiting.term)} first (confidence {waiting.confidence:.2f}){_review_remark(state)}"
@@ -123,12 +143,14 @@ def _landmark_section(project: Project, states: Sequence[ImageState], card: Mode
         else:
             notes.append(note)
     model = card.headline if card else "none yet. Mark one image or more, with one term for each landmark."
-    return Section(Tally(**Counter(map(stage, states))), model, queue, problems, card.errors if card else (), notes)
+    return HomeSection(
+        ImageCounts(**Counter(map(stage, states))), model, queue, problems, card.errors if card else (), notes
+    )
 
 
-def _knee_section(project: Project, states: Sequence[ImageState], adoption: Adoption | None) -> Section:
+def _knee_section(project: Project, states: Sequence[ImageState], adoption: Adoption | None) -> HomeSection:
     from cytomorph.files.knee_tables import joined_table, table_rows
-    from cytomorph.workspace.cytomine.knee_files import FLAGGED, TABLE_FILE, UNFOLLOWED_NUDGES
+    from cytomorph.workspace.cytomine.knee_results import FLAGGED, TABLE_FILE, UNFOLLOWED_NUDGES
 
     knees = [(state, state.knee) for state in states if state.knee]
     stages = ("validated" if state.is_validated else "waiting" if state.knee else "empty" for state in states)
@@ -156,7 +178,9 @@ def _knee_section(project: Project, states: Sequence[ImageState], adoption: Adop
     if (newest := files.find(KNEE_MODEL)) and (adoption is None or adoption.file != newest.id):
         model += f" The newest {KNEE_MODEL} is not used until a manager adopts it."
     uri = f"data:text/csv;base64,{content}" if len(content) <= LONGEST_TABLE else ""
-    return Section(Tally(**Counter(stages)), model, queue, problems, [*map(_plates, rows[:MOST_ROWS])], table_uri=uri)
+    return HomeSection(
+        ImageCounts(**Counter(stages)), model, queue, problems, [*map(_plates, rows[:MOST_ROWS])], table_uri=uri
+    )
 
 
 def _plates(row: Mapping[str, str]) -> dict[str, str]:
@@ -169,7 +193,7 @@ def _plates(row: Mapping[str, str]) -> dict[str, str]:
     return cells | {"Warnings": row.get("warnings", "")}
 
 
-def _failed(project: Project, states: Sequence[ImageState]) -> Iterator[Entry]:
+def _failed(project: Project, states: Sequence[ImageState]) -> Iterator[ListedImage]:
     for state in states:
         if state.attempt and state.attempt.problem and not state.is_validated:
             yield _entry(project, state, state.attempt.problem, for_review=False)
@@ -177,9 +201,31 @@ def _failed(project: Project, states: Sequence[ImageState]) -> Iterator[Entry]:
 
 def _entry(
     project: Project, state: ImageState, remark: str, annotation: int | None = None, *, for_review: bool = True
-) -> Entry:
-    return Entry(state.image.name, project.relative_link(state.id, annotation, for_review=for_review), remark)
+) -> ListedImage:
+    return ListedImage(state.image.name, project.relative_link(state.id, annotation, for_review=for_review), remark)
 
 
 def _review_remark(state: ImageState) -> str:
     return " (its review has begun)" if state.is_in_review else ""
+
+
+def with_section(description: str, body: str) -> str:
+    """Replace what stands between our marks. If a mark is gone, all is taken as a person's, and a section is added."""
+    if section := _SECTION.search(description):
+        return description[: section.start("body")] + body + description[section.end("body") :]
+    return description + HEADING + body + FOOTING
+
+
+def write_section(project: Project, body: str) -> None:
+    """There is no lock, so each try reads the description just before it writes, and only if there is a change."""
+    connection, path = project.connection, f"{project.metadata.path}/description.json"
+
+    def attempt() -> None:
+        row = connection.find(path)
+        text = with_section(row["data"] if row else "", body)
+        if row is None:
+            connection.create(path, lambda: connection.find(path), json=project.metadata.reference | {"data": text})
+        elif text != row["data"]:
+            connection.call("PUT", path, json=row | {"data": text})
+
+    connection.retry(attempt)

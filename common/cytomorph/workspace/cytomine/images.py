@@ -9,17 +9,16 @@ import cv2
 import numpy as np
 
 from cytomorph.arrays import Image
-from cytomorph.errors import CytomorphError
-from cytomorph.files.errors import ImageError
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomineError, CytomorphError, ImageError, RefusedError, UnavailableError
+from cytomorph.files.disk import MAX_IMAGE_PIXELS, MEGABYTE
 from cytomorph.files.images import decode_image
-from cytomorph.files.images.calibration import calibrated_size
-from cytomorph.files.limits import MAX_IMAGE_PIXELS, MEGABYTE
+from cytomorph.files.images.header import calibrated_size
 from cytomorph.files.names import natural_key, some_of
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Generation, Json
-from cytomorph.workspace.cytomine.errors import CytomineError, RefusedError, UnavailableError
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.protocols import ImageRef, WorkspaceLostError
+from cytomorph.workspace.protocols import WorkspaceLostError
 
 # As the web UI shows it before the number that stands for an image.
 BLIND = "[BLIND]"

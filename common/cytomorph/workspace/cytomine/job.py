@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-from cytomorph.workspace.cytomine.connection import Connection, Generation, Json
+from cytomorph.workspace.cytomine.connection import Connection, Generation, Json, Keys
 from cytomorph.workspace.cytomine.metadata import shorten
-from cytomorph.workspace.cytomine.transport import Keys
 
 # The job's page shows this beside each file.
 FILE_COMMENT = "Cytomorph"
@@ -44,7 +43,9 @@ class LegacyJob:
             if value := inputs.get(parameter["name"]):
                 post("jobparameter.json", job=job["id"], softwareParameter=parameter["id"], value=value)
         account = connection.get(f"user/{job['userJob']}.json")
-        return cls(Connection(connection.url, Keys(account["publicKey"], account["privateKey"]), connection.patience))
+        return cls(
+            Connection(connection.url, Keys(account["publicKey"], account["privateKey"]), connection.retry_policy)
+        )
 
     def report(self, status: JobStatus, comment: str, percent: int | None = None) -> None:
         """The server resets whatever is not sent, so the whole record goes each time."""

@@ -9,37 +9,45 @@ from itertools import chain
 
 import numpy as np
 
-from cytomorph.files.knee_tables import joined_table, table_rows, table_to_bytes
-from cytomorph.files.knee_visits import cohort_summary, gathered_row, time_order
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomineError
+from cytomorph.files.knee_tables import (
+    cohort_summary,
+    gathered_row,
+    joined_table,
+    table_rows,
+    table_to_bytes,
+    time_order,
+)
 from cytomorph.files.names import counted
 from cytomorph.files.volumes import Scan, scan_from_bytes
 from cytomorph.knee.labels import NAMES
 from cytomorph.knee.nudges import Nudge
 from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.cytomine.annotations import ImageAnnotations
+from cytomorph.workspace.cytomine.annotations import ImageAnnotations, Publisher
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Json
-from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import working_on
-from cytomorph.workspace.cytomine.knee_files import (
+from cytomorph.workspace.cytomine.knee_results import (
     CHANGES_FILE,
     COHORT_FILE,
     FLAGGED,
+    NUDGE_NAMES,
     TABLE_FILE,
     UNFOLLOWED_NUDGES,
     KneeFiles,
     ResultRecord,
+    StackCorrections,
+    lay_outlines,
+    outline_marks,
 )
-from cytomorph.workspace.cytomine.knee_shapes import NUDGE_NAMES, Corrections, lay_outlines, outline_marks
 from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.publisher import Publisher
-from cytomorph.workspace.cytomine.requests import plain
 from cytomorph.workspace.cytomine.stacks import CytomineStacks, choose_stacks
+from cytomorph.workspace.cytomine.status import plain
 from cytomorph.workspace.knees import CHANGE_FILE, LABELS_FILE, MEASUREMENTS_FILE, KneeStore, KneeSummary, Visit
-from cytomorph.workspace.proofreading.publishing import read_standings
-from cytomorph.workspace.protocols import ImageRef
+from cytomorph.workspace.proofreading.publishing import read_slots
 
 # The viewer covers half of what lies under an outline with its colour. Dark colours keep the scan's contrast.
 COLOURS = dict(zip(NAMES.values(), ("#301800", "#004C00", "#001838", "#4C004C", "#201038", "#4C1000"), strict=True))
@@ -90,7 +98,7 @@ class CytomineKnees(KneeStore):
         self._stacks = CytomineStacks(project, self._images)
         self._terms = dict(zip(NAMES, project.ensure_terms([*NAMES.values()], COLOURS), strict=True))
         self._nudge_terms = dict(zip(NUDGE_NAMES, project.ensure_terms([*NUDGE_NAMES.values()]), strict=True))
-        self._followed: dict[ImageRef, Corrections] = {}
+        self._followed: dict[ImageRef, StackCorrections] = {}
         self.n_validated = 0
         project.show_our_layer()
 
@@ -174,9 +182,9 @@ class CytomineKnees(KneeStore):
         with working_on(self._project, image) as row:
             return KneeFiles(self._project, row).record()
 
-    def _corrections(self, image: ImageRef) -> Corrections:
+    def _corrections(self, image: ImageRef) -> StackCorrections:
         with working_on(self._project, image) as row:
-            return Corrections(read_standings(self._annotations(row)), self._terms, self._nudge_terms)
+            return StackCorrections(read_slots(self._annotations(row)), self._terms, self._nudge_terms)
 
     @abstractmethod
     def _grid(self, image: ImageRef) -> Volume:

@@ -1,8 +1,8 @@
-"""A project as the annotation store of the landmark jobs."""
+"""A project as the workspace of the landmark jobs. Images and terms are chosen by id or name."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,23 +10,24 @@ import numpy as np
 import shapely
 
 from cytomorph.arrays import FloatArray, IntArray
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomineError
 from cytomorph.files.names import counted, some_of
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.report.queue import Doubt, queue_page
+from cytomorph.report.home import QueuedImage, queue_page
 from cytomorph.shapes.curves import find_curves, on_curves
-from cytomorph.workspace.cytomine.annotations import ImageAnnotations
-from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles
-from cytomorph.workspace.cytomine.attempts import record_attempt
-from cytomorph.workspace.cytomine.coordinates import to_cytomine
-from cytomorph.workspace.cytomine.errors import CytomineError
-from cytomorph.workspace.cytomine.images import working_on
-from cytomorph.workspace.cytomine.model_cards import read_card
+from cytomorph.workspace.cytomine.annotations import ImageAnnotations, Publisher, to_cytomine
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles, MirroredFiles, read_card
+from cytomorph.workspace.cytomine.home import announce_done
+from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, working_on
 from cytomorph.workspace.cytomine.points import CURVE_PREFIX, PointReader
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.cytomine.publisher import Publisher
+from cytomorph.workspace.cytomine.status import record_attempt
+from cytomorph.workspace.folder import FolderArtefacts
+from cytomorph.workspace.progress import Progress
 from cytomorph.workspace.proofreading.marks import Mark, Slot
-from cytomorph.workspace.proofreading.rules import Standing, least_confident
-from cytomorph.workspace.protocols import ImageRef, SavePrediction
+from cytomorph.workspace.proofreading.rules import SlotState, least_confident
+from cytomorph.workspace.protocols import SavePrediction, Workspace
 
 # The property that the viewer draws at each point.
 LABEL_KEY = "landmark"
@@ -35,7 +36,7 @@ NO_SPECIMEN = "No specimen was found."
 COMPANY = "There is more than one specimen. Predict with the setting several to find them all."
 
 
-class Part(NamedTuple):
+class ShapePart(NamedTuple):
     """What one annotation holds of a specimen: a landmark, or all the points of a curve."""
 
     term_name: str
@@ -43,17 +44,17 @@ class Part(NamedTuple):
     closed: bool = False
 
 
-def parts_of(names: Sequence[str], project: Project) -> list[Part]:
+def parts_of(names: Sequence[str], project: Project) -> list[ShapePart]:
     """List the landmarks and the curves. A curve takes the term of its own name, unless a landmark could have that."""
-    parts = [Part(names[index], np.array([index])) for index in np.flatnonzero(~on_curves(names)).tolist()]
+    parts = [ShapePart(names[index], np.array([index])) for index in np.flatnonzero(~on_curves(names)).tolist()]
     for name, indices, closed in find_curves(names):
         is_prefixed = name in names or project.term_named(CURVE_PREFIX + name) is not None
         is_prefixed |= name.isdecimal() and project.term_named(name) is None
-        parts.append(Part(CURVE_PREFIX * is_prefixed + name, indices, closed))
+        parts.append(ShapePart(CURVE_PREFIX * is_prefixed + name, indices, closed))
     return parts
 
 
-def part_mark(slot: Slot, part: Part, points: FloatArray, height: int, **scores: float) -> Mark:
+def part_mark(slot: Slot, part: ShapePart, points: FloatArray, height: int, **scores: float) -> Mark:
     """Give a specimen's landmark as a point, or its curve as a line."""
     places = points[[*part.indices, *part.indices[: part.closed]]]
     geometry = shapely.Point(places[0]) if len(places) == 1 else shapely.LineString(places)
@@ -75,7 +76,7 @@ class CytomineLandmarks(PointReader):
     spares_busy: bool = False
     flagged: set[ImageRef] = field(default_factory=set)
     n_absent: dict[ImageRef, int] = field(default_factory=dict)
-    standings: dict[ImageRef, dict[Slot, Standing]] = field(default_factory=dict)
+    standings: dict[ImageRef, dict[Slot, SlotState]] = field(default_factory=dict)
 
     @cached_property
     def newest_model(self) -> int | None:
@@ -132,7 +133,7 @@ class CytomineLandmarks(PointReader):
         if self.n_validated:
             self.progress.note(f"Skipped {counted(self.n_validated, 'validated image')}.")
 
-    def _parts_by_term(self, names: Sequence[str]) -> dict[int, Part]:
+    def _parts_by_term(self, names: Sequence[str]) -> dict[int, ShapePart]:
         parts = {part.term_name: part for part in parts_of(names, self.project)}
         ids = {name: self.project.term_named(name) for name in parts}
         if missing := [name for name, id in ids.items() if id is None]:
@@ -142,16 +143,18 @@ class CytomineLandmarks(PointReader):
             )
         return {id: parts[name] for name, id in ids.items() if id is not None}
 
-    def _doubt(self, image: ImageRef) -> Doubt | None:
+    def _doubt(self, image: ImageRef) -> QueuedImage | None:
         project, standings = self.project, self.standings[image]
         if waiting := least_confident(standings):
             link = project.viewer_link(int(image.key), waiting.annotation, for_review=True)
-            return Doubt(image.name, link, project.terms[waiting.term]["name"], waiting.confidence, waiting.n_waiting)
+            return QueuedImage(
+                image.name, link, project.terms[waiting.term]["name"], waiting.confidence, waiting.n_waiting
+            )
         is_open = image in self.flagged and not any(standing.people for standing in standings.values())
-        return Doubt(image.name, project.viewer_link(int(image.key))) if is_open else None
+        return QueuedImage(image.name, project.viewer_link(int(image.key))) if is_open else None
 
 
-def _marks(predictions: Sequence[Prediction], terms: dict[int, Part], height: int) -> list[Mark]:
+def _marks(predictions: Sequence[Prediction], terms: dict[int, ShapePart], height: int) -> list[Mark]:
     """A line with a gap would pass for a whole curve, so it is left out."""
     return [
         part_mark(
@@ -166,3 +169,43 @@ def _marks(predictions: Sequence[Prediction], terms: dict[int, Part], height: in
         for term, part in terms.items()
         if not one.absent[part.indices].any()
     ]
+
+
+def training_workspace(
+    files: AttachedFiles, progress: Progress, images: Sequence[int | str] = (), terms: Sequence[int | str] = ()
+) -> Workspace:
+    project = files.project
+    source = CytomineImages(project, choose_images(project, images))
+    return Workspace(source, CytomineLandmarks(project, progress, terms, files=files), files, progress)
+
+
+def predicting_workspace(
+    files: AttachedFiles, progress: Progress, images: Sequence[int | str] = (), *, spares_busy: bool = False
+) -> tuple[Workspace, CytomineLandmarks]:
+    """Leave out validated images. The store comes too, as it can say afterwards what became of the predictions."""
+    project = files.project
+    project.require_writable()
+    chosen = choose_images(project, images)
+    unfinished = [image for image in chosen if not project.images[int(image.key)].get("reviewed")]
+    store = CytomineLandmarks(
+        project, progress, files=files, n_validated=len(chosen) - len(unfinished), spares_busy=spares_busy
+    )
+    return Workspace(CytomineImages(project, unfinished, cache_bytes=0), store, files, progress), store
+
+
+@contextmanager
+def mirrored_workspace(
+    project: Project, progress: Progress, *, predicting: bool, overwrite: bool
+) -> Iterator[Workspace]:
+    """Open a project for a job on the user's own computer, where models are local files too."""
+    files = AttachedFiles(project)
+    artefacts = MirroredFiles(FolderArtefacts(overwrite=overwrite), files)
+    if predicting:
+        workspace, store = predicting_workspace(files, progress)
+        yield replace(workspace, artefacts=artefacts)
+        progress.note(store.headline)
+        announce_done(project, "predict landmarks", store.headline)
+    else:
+        yield replace(training_workspace(files, progress), artefacts=artefacts)
+        if files.has_new_model:
+            announce_done(project, "train landmarks", "Trained from the command line.")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from cytomorph.errors import CytomineError, RefusedError, UnavailableError
 from cytomorph.workspace.cytomine.connection import Connection, Generation, Json
-from cytomorph.workspace.cytomine.errors import CytomineError, RefusedError, UnavailableError
 
 # Older servers keep property values and job comments in a column of this width.
 SHORT_TEXT = 255

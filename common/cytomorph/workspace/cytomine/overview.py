@@ -5,20 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
 
-from cytomorph.errors import CytomorphError
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomorphError, RefusedError, UnavailableError
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations, annotation_rows
-from cytomorph.workspace.cytomine.attempts import ATTEMPT_KEY, Attempt
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Json
-from cytomorph.workspace.cytomine.errors import RefusedError, UnavailableError
 from cytomorph.workspace.cytomine.images import image_ref, is_stack
 from cytomorph.workspace.cytomine.metadata import Metadata, record_among
 from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.cytomine.status import ATTEMPT_KEY, Attempt
 from cytomorph.workspace.proofreading.marks import Slot, digest, fingerprint
-from cytomorph.workspace.proofreading.points import is_ambiguous
-from cytomorph.workspace.proofreading.publishing import read_standings
-from cytomorph.workspace.proofreading.rules import Standing, Waiting, least_confident
-from cytomorph.workspace.protocols import ImageRef
+from cytomorph.workspace.proofreading.publishing import read_slots
+from cytomorph.workspace.proofreading.rules import SlotState, Waiting, is_ambiguous, least_confident
 
 # A project's history misses some edits, such as a new term on current servers. So after this many seconds, all of its
 # annotations are listed anyway.
@@ -117,7 +115,7 @@ def _read_state(project: Project, record: Json) -> ImageState:
     properties = Metadata(project.connection, record).properties()
     known = (image_ref(record), is_stack(record), bool(record.get("reviewed")), bool(record.get("inReview")))
     try:
-        standings = read_standings(ImageAnnotations(project, record, per_slice=is_stack(record)))
+        standings = read_slots(ImageAnnotations(project, record, per_slice=is_stack(record)))
         knee = _knee_state(project, record, properties, standings) if is_stack(record) else None
     except UnavailableError:
         raise
@@ -142,16 +140,21 @@ def _read_state(project: Project, record: Json) -> ImageState:
 
 
 def _knee_state(
-    project: Project, record: Json, properties: list[Json], standings: Mapping[Slot, Standing]
+    project: Project, record: Json, properties: list[Json], standings: Mapping[Slot, SlotState]
 ) -> KneeState | None:
     # These take long to import, and most projects hold no knees.
     from cytomorph.knee.labels import NAMES
-    from cytomorph.workspace.cytomine.knee_files import VERDICT_KEY, ResultRecord
-    from cytomorph.workspace.cytomine.knee_shapes import NUDGE_NAMES, Corrections, knee_terms
+    from cytomorph.workspace.cytomine.knee_results import (
+        NUDGE_NAMES,
+        VERDICT_KEY,
+        ResultRecord,
+        StackCorrections,
+        knee_terms,
+    )
 
     if (result := ResultRecord.among(properties)) is None:
         return None
-    corrections = Corrections(standings, knee_terms(project, NAMES), knee_terms(project, NUDGE_NAMES))
+    corrections = StackCorrections(standings, knee_terms(project, NAMES), knee_terms(project, NUDGE_NAMES))
     return KneeState(
         next((row["value"] for row in properties if row["key"] == VERDICT_KEY), ""),
         result.is_outdated(project, corrections, is_validated=bool(record.get("reviewed"))),

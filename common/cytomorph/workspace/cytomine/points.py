@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import shapely
 
-from cytomorph.dataset import Curve, Dataset, Origin, Specimen
+from cytomorph.dataset import Curve, Dataset, ImageRef, Origin, Specimen
+from cytomorph.errors import CytomineError
 from cytomorph.files.images import ImageHeader
 from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.matching import match_images
@@ -15,17 +16,14 @@ from cytomorph.files.names import counted, differ_only_by_number, natural_sorted
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.curves import find_curves
 from cytomorph.shapes.semilandmarks import Semilandmarks, with_semilandmarks
-from cytomorph.workspace.cytomine.annotations import ImageAnnotations
+from cytomorph.workspace.cytomine.annotations import ImageAnnotations, from_cytomine
 from cytomorph.workspace.cytomine.connection import CONCURRENCY
-from cytomorph.workspace.cytomine.coordinates import from_cytomine
-from cytomorph.workspace.cytomine.errors import CytomineError
 from cytomorph.workspace.cytomine.images import file_name, is_stack, pixel_size, working_on
 from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.progress import Progress
 from cytomorph.workspace.proofreading.marks import SPECIMEN_KEY
-from cytomorph.workspace.proofreading.points import CurrentPoint, current_point, is_ambiguous
-from cytomorph.workspace.proofreading.publishing import read_standings
-from cytomorph.workspace.proofreading.rules import Standing
-from cytomorph.workspace.protocols import ImageRef, Progress
+from cytomorph.workspace.proofreading.publishing import read_slots
+from cytomorph.workspace.proofreading.rules import CurrentPoint, SlotState, current_point, is_ambiguous
 
 # A curve's term starts with this where its bare name could be taken for a landmark's.
 CURVE_PREFIX = "curve "
@@ -146,9 +144,9 @@ def read_points(
     """Read the chosen terms, by id or name, or else every term that has a point or a line or had a prediction."""
     terms = {_find_term(project, choice) for choice in chosen}
 
-    def read(image: ImageRef) -> dict[Holder, dict[int, Standing]]:
+    def read(image: ImageRef) -> dict[Holder, dict[int, SlotState]]:
         with working_on(project, image) as record:
-            held = read_standings(ImageAnnotations(project, record))
+            held = read_slots(ImageAnnotations(project, record))
         numbers = sorted({slot.specimen for slot in held}) or [1]
         return {(image, n): {slot.term: one for slot, one in held.items() if slot.specimen == n} for n in numbers}
 
@@ -212,7 +210,7 @@ class PointReader:
 
 
 @dataclass(frozen=True)
-class NamedImages:
+class ProjectImageNames:
     """A project's images, by the file names that a landmark file knows."""
 
     project: Project
@@ -243,7 +241,7 @@ def _curve_terms(every: Sequence[tuple[int, CurrentPoint]]) -> set[int]:
     return {term for term, _ in kinds if kinds[term, True] > kinds[term, False]}
 
 
-def _is_numbered(standings: Iterable[Standing]) -> bool:
+def _is_numbered(standings: Iterable[SlotState]) -> bool:
     findings = (finding for standing in standings for finding in standing.people + standing.predictions)
     return any(finding.plan and SPECIMEN_KEY in finding.plan.scores for finding in findings)
 

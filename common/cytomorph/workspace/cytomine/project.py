@@ -7,9 +7,9 @@ from functools import cached_property
 from http import HTTPStatus
 from threading import Lock
 
+from cytomorph.errors import CytomineError, DeadlockError, RefusedError
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Connection, Generation, Json
-from cytomorph.workspace.cytomine.errors import CytomineError, DeadlockError, RefusedError
 from cytomorph.workspace.cytomine.job import JobStatus
 from cytomorph.workspace.cytomine.metadata import Metadata
 

@@ -8,9 +8,9 @@ from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.workspace.folder.annotations import FolderAnnotations
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.images import FolderImages
-from cytomorph.workspace.folder.journal import Journal, journal_path
-from cytomorph.workspace.protocols import Progress, Unheard, Workspace
-from cytomorph.workspace.terminal import TerminalProgress
+from cytomorph.workspace.folder.output import Journal, journal_path
+from cytomorph.workspace.progress import Progress, SilentProgress, TerminalProgress
+from cytomorph.workspace.protocols import Workspace
 
 __all__ = ["FolderAnnotations", "FolderArtefacts", "FolderImages", "folder_workspace"]
 
@@ -20,7 +20,7 @@ class FolderWorkspace(Workspace):
     images: FolderImages
 
     def for_cluster(self) -> Workspace:
-        shared = folder_workspace(self.images.folder.absolute(), progress=Unheard())
+        shared = folder_workspace(self.images.folder.absolute(), progress=SilentProgress())
         if self.images.as_displayed is not None:
             shared.prefer_displayed(self.images.as_displayed)
         return shared

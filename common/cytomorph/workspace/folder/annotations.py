@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
-from cytomorph.errors import CytomorphError
+from cytomorph.errors import CytomorphError, FileError
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput
-from cytomorph.files.errors import FileError
 from cytomorph.files.landmarks import LandmarkTable, output_format, read_landmarks
 from cytomorph.files.landmarks.marks import DECIMALS
 from cytomorph.files.landmarks.reading import read_chosen
@@ -21,12 +20,11 @@ from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.shapes.several import number_specimens
-from cytomorph.workspace.folder.images import FolderImages
-from cytomorph.workspace.folder.journal import Journal
-from cytomorph.workspace.folder.output import Labels, check_no_corrections, check_output
-from cytomorph.workspace.folder.rotation import settle_rotation, with_rotation_stated
+from cytomorph.workspace.folder.images import FolderImages, settle_rotation, with_rotation_stated
+from cytomorph.workspace.folder.output import Journal, SpecimenLabels, check_no_corrections, check_output
 from cytomorph.workspace.pairing import located, paired, peoples_points
-from cytomorph.workspace.protocols import Progress, SavePrediction
+from cytomorph.workspace.progress import Progress
+from cytomorph.workspace.protocols import SavePrediction
 
 
 def read_dataset(source: LandmarkInput, images: FolderImages, semilandmarks: Semilandmarks = None) -> Dataset:
@@ -76,7 +74,7 @@ class FolderAnnotations:
     ) -> Iterator[SavePrediction]:
         if (out := self._target.out) is None:
             raise CytomorphError("There is no file to write the predictions to.")
-        labels = Labels(self._target, self._images)
+        labels = SpecimenLabels(self._target, self._images)
         self.earlier |= self._journal.read(several=several) if self._journal else {}
         self._images.finished.update(image.key for image in self.earlier)
         predictions = dict(self.earlier)
@@ -111,7 +109,7 @@ class FolderAnnotations:
         out: Path,
         names: tuple[str, ...],
         predictions: dict[ImageRef, Sequence[Prediction]],
-        labels: Labels,
+        labels: SpecimenLabels,
         replaced: Dataset | None,
     ) -> None:
         """With `replaced`, specimens are numbered."""

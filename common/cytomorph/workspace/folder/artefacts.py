@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cytomorph.files.disk import check_writable, read_file, write_file
-from cytomorph.files.errors import FileError
-from cytomorph.files.limits import MAX_MODEL_BYTES
+from cytomorph.errors import FileError
+from cytomorph.files.disk import MAX_MODEL_BYTES, check_writable, read_file, write_file
 from cytomorph.files.names import IMAGE_SUFFIXES, OVERLAY_SUFFIX
 
 

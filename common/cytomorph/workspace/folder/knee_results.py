@@ -1,4 +1,7 @@
-"""Scans on disk, each with a folder for its result. Whatever we did not write there is kept."""
+"""Scans on disk, each with a folder for its result. Whatever we did not write there is kept.
+
+Edits by hand to a label map are kept apart from it, so that they outlast every new solution.
+"""
 
 import zlib
 from collections import defaultdict
@@ -11,20 +14,28 @@ from typing import Self
 
 import numpy as np
 
-from cytomorph.errors import CytomorphError
-from cytomorph.files.disk import check_writable, explaining, read_file, write_file
-from cytomorph.files.errors import FileError
-from cytomorph.files.limits import MAX_MODEL_BYTES
+from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomorphError, FileError
+from cytomorph.files.disk import MAX_MODEL_BYTES, check_writable, explaining, read_file, write_file
+from cytomorph.files.knee_models import load_knee
 from cytomorph.files.names import counted
 from cytomorph.files.nudges import nudges_to_bytes, read_nudges
-from cytomorph.files.volumes import Choice, Scan, read_scan, volume_to_bytes
+from cytomorph.files.volumes import Scan, SeriesChoice, read_label_map, read_scan, volume_to_bytes
+from cytomorph.knee.label_values import in_our_values
+from cytomorph.knee.labels import BACKGROUND, NAMES, TIBIAL_CARTILAGE, AnatomyError, without_extras
 from cytomorph.knee.nudges import Nudge, NudgeError
-from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.folder.knee_checks import is_checked, is_pending, set_checked, set_pending
-from cytomorph.workspace.folder.knee_edits import gather_edits, laid_over
-from cytomorph.workspace.folder.knee_names import assign_folders
-from cytomorph.workspace.folder.knee_sources import SOURCE_FILE, Source, completed
-from cytomorph.workspace.folder.knee_visits import find_visits
+from cytomorph.surfaces.volume import Volume, on_grid
+from cytomorph.workspace.folder.knee_records import (
+    SOURCE_FILE,
+    ResultSource,
+    completed,
+    find_visits,
+    is_checked,
+    is_pending,
+    set_checked,
+    set_pending,
+)
+from cytomorph.workspace.folder.knee_scans import assign_folders
 from cytomorph.workspace.knees import (
     EDITS_FILE,
     KEPT_PREFIX,
@@ -35,12 +46,14 @@ from cytomorph.workspace.knees import (
     STATE_FILE,
     KneeStore,
     KneeSummary,
-    Recipe,
+    SegmentationRecipe,
     Visit,
 )
-from cytomorph.workspace.protocols import ImageRef
 
-_OBVIOUS = Choice()
+_OBVIOUS = SeriesChoice()
+
+# In the file of edits, 0 is a voxel that nobody touched.
+ERASED = 255
 
 
 def in_folder(folder: Path, image: ImageRef) -> ImageRef:
@@ -80,9 +93,9 @@ class _ResultFolders(KneeStore):
     edits_steer = True
 
     def __init__(self) -> None:
-        self._sources: dict[ImageRef, Source] = {}
+        self._sources: dict[ImageRef, ResultSource] = {}
         # The sources of the results whose edits by hand still hold.
-        self._earlier: dict[ImageRef, Source] = {}
+        self._earlier: dict[ImageRef, ResultSource] = {}
         self._were_others: set[ImageRef] = set()
         # The strokes on disk when the job first asked. More may be drawn while it runs.
         self._found: dict[ImageRef, list[Nudge]] = {}
@@ -145,7 +158,7 @@ class _ResultFolders(KneeStore):
     def _keep_peoples_files(self, image: ImageRef, contents: Mapping[str, bytes]) -> dict[str, int]:
         """Set aside each file about to go that we did not write, and give the checksums of the others."""
         folder, ours = Path(image.key), {}
-        earlier = Source.of_result(folder) if (folder / SOURCE_FILE).exists() else None
+        earlier = ResultSource.of_result(folder) if (folder / SOURCE_FILE).exists() else None
         for name in RESULT_FILES:
             if not (path := folder / name).exists():
                 continue
@@ -173,7 +186,7 @@ class NewResults(_ResultFolders):
         *,
         is_single: bool,
         overwrite: bool = False,
-        choice: Choice = _OBVIOUS,
+        choice: SeriesChoice = _OBVIOUS,
     ) -> None:
         super().__init__()
         self._scans = assign_folders(scans, out, choice, is_single=is_single)
@@ -189,12 +202,12 @@ class NewResults(_ResultFolders):
         moved._scans = {in_folder(folder, image): folder / path for image, path in self._scans.items()}
         return moved
 
-    def is_current(self, image: ImageRef, recipe: Recipe) -> bool:
+    def is_current(self, image: ImageRef, recipe: SegmentationRecipe) -> bool:
         folder = Path(image.key)
         if self._overwrite or not self.is_done(image):
             return False
         try:
-            stored, now = Source.of_result(folder), self._read(image)[1]
+            stored, now = ResultSource.of_result(folder), self._read(image)[1]
             if _changes(completed(stored, folder, recipe), now, recipe, folder):
                 return False
             if stored.scan != now.scan and not Path(stored.scan).exists():
@@ -210,7 +223,7 @@ class NewResults(_ResultFolders):
                 check_writable(folder / name, overwrite=self._overwrite)
             scan, self._sources[image] = self._read(image)
             return scan
-        earlier = completed(Source.of_result(folder), folder)
+        earlier = completed(ResultSource.of_result(folder), folder)
         scan, self._sources[image] = self._read(image)
         if earlier.is_same_scan(self._sources[image]):
             self._earlier[image] = earlier
@@ -225,14 +238,14 @@ class NewResults(_ResultFolders):
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
         folder = Path(image.key)
         if summary.recipe and (folder / SOURCE_FILE).exists():
-            earlier = completed(Source.of_result(folder), folder, summary.recipe)
+            earlier = completed(ResultSource.of_result(folder), folder, summary.recipe)
             if changes := _changes(earlier, self._sources[image], summary.recipe, folder):
                 self._remarks[image].append(f"Segmented again, as this has changed: {', '.join(changes)}.")
         super().save(image, labels, files, summary)
 
-    def _read(self, image: ImageRef) -> tuple[Scan, Source]:
+    def _read(self, image: ImageRef) -> tuple[Scan, ResultSource]:
         scan = read_scan(self._scans[image], *self._choice)
-        return scan, Source.of_scan(image.name, self._scans[image], self._choice, scan)
+        return scan, ResultSource.of_scan(image.name, self._scans[image], self._choice, scan)
 
 
 class EarlierResult(_ResultFolders):
@@ -251,7 +264,7 @@ class EarlierResult(_ResultFolders):
         if not (folder / STATE_FILE).exists():
             advice = " Segment its scan again: nudges and edits still hold." * (folder / SOURCE_FILE).exists()
             raise FileError(f"{folder}: is not the result of one knee, as it has no {STATE_FILE}.{advice}")
-        source = Source.of_result(folder)
+        source = ResultSource.of_result(folder)
         self._image = ImageRef(str(folder), source.name)
         self._sources[self._image] = source.model_copy(update={"scan": str(scan.resolve())}) if scan else source
         if not overwrite:
@@ -279,7 +292,7 @@ class EarlierResult(_ResultFolders):
         return _merged(stored, self._added, self._withdrawn)
 
 
-def _changes(earlier: Source, now: Source, recipe: Recipe, folder: Path) -> list[str]:
+def _changes(earlier: ResultSource, now: ResultSource, recipe: SegmentationRecipe, folder: Path) -> list[str]:
     """Name what makes a result out of date."""
     made = earlier.recipe or recipe
     changes = {
@@ -308,3 +321,48 @@ def _merged(earlier: Sequence[Nudge], added: Sequence[Nudge], withdrawn: Sequenc
         chosen = next(candidate for candidate in renamed if nudges.get(candidate.stroke, candidate) == candidate)
         nudges[chosen.stroke] = chosen
     return list(nudges.values())
+
+
+def gather_edits(folder: Path, source: ResultSource, solved: Volume) -> Volume | None:
+    """Give the earlier edits, with whatever was changed in the label map since it was written.
+
+    Without the state, which tells what was written, all that differs from the new solution counts as an edit.
+    """
+    edits = Volume(np.zeros_like(solved.values), solved.affine)
+    if (folder / EDITS_FILE).exists():
+        edits = _read_on(folder / EDITS_FILE, solved)
+        if not np.isin(edits.values[edits.values > 0], [*NAMES, ERASED]).all():
+            raise FileError(f"{folder / EDITS_FILE}: has values other than 0 to 6 and {ERASED}.")
+    if source.is_changed(folder / LABELS_FILE):
+        edited = _read_on(folder / LABELS_FILE, solved, translated=True).values
+        is_new = edited != laid_over(_last_solution(folder, solved), edits).values
+        edits.values[is_new] = np.where(edited[is_new] == BACKGROUND, ERASED, edited[is_new])
+    return edits if edits.values.any() else None
+
+
+def laid_over(labels: Volume, edits: Volume) -> Volume:
+    painted = np.where(edits.values == ERASED, np.uint8(BACKGROUND), edits.values)
+    return Volume(np.where(edits.values > 0, painted, labels.values), labels.affine)
+
+
+def _last_solution(folder: Path, solved: Volume) -> Volume:
+    try:
+        return on_grid(load_knee(folder / STATE_FILE).labels(), solved) or solved
+    except CytomorphError:
+        return solved
+
+
+def _read_on(path: Path, grid: Volume, *, translated: bool = False) -> Volume:
+    """Editors may swap the axes, crop the map or add values."""
+    advice = "Mend it, or move it out of the folder."
+    try:
+        labels = read_label_map(path).volume
+        if translated and labels.values.max() > max(TIBIAL_CARTILAGE, grid.values.max()):
+            labels = Volume(without_extras(in_our_values(labels, {}, None)[0].values), labels.affine)
+    except AnatomyError as error:
+        raise FileError(f"{path}: was edited, and has new values that cannot be placed. {advice}") from error
+    except FileError as error:
+        raise FileError(f"{error} {advice}") from error
+    if (placed := on_grid(labels, grid)) is None:
+        raise FileError(f"{path}: was edited, and no longer lies on the scan's grid. {advice}")
+    return placed

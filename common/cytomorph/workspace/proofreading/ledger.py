@@ -83,7 +83,7 @@ class Stamp(NamedTuple):
     time: int
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
     stamp: Stamp
     facts: Sequence[Fact]
 
@@ -109,13 +109,13 @@ def encode(author: Author, facts: Sequence[Fact], max_length: int) -> Iterator[s
         yield text(rows)
 
 
-def decode(text: str, time: int) -> Entry:
+def decode(text: str, time: int) -> LedgerEntry:
     try:
         content = json.loads(text)
         if content["format"] > FORMAT_VERSION:
             raise CytomorphError("its predictions were recorded by a newer Cytomorph. Upgrade to work on it.")
         facts = [KINDS[kind](*values) for kind, *values in content["facts"]]
-        return Entry(Stamp(Author(*content["by"]), time), facts)
+        return LedgerEntry(Stamp(Author(*content["by"]), time), facts)
     except (ValueError, KeyError, TypeError) as error:
         raise CytomorphError(
             f"its record of predictions is damaged, so they cannot be told from people's work: {text[:60]!r}"
@@ -135,7 +135,7 @@ class Ledger:
     _retiring: dict[str, Retiring] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, entries: Iterable[Entry]) -> "Ledger":
+    def of(cls, entries: Iterable[LedgerEntry]) -> "Ledger":
         ledger = cls()
         for entry in entries:
             for fact in entry.facts:

@@ -1,25 +1,26 @@
-"""Putting one image's predictions in place, however often it is interrupted or repeated."""
+"""Putting an image's predictions, or a person's imported points, in place, however often that is interrupted."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
+from cytomorph.dataset import Origin
 from cytomorph.errors import CytomorphError
-from cytomorph.workspace.proofreading.ledger import Planned, Retiring, Spared, new_ref
-from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot
-from cytomorph.workspace.proofreading.rules import Standing, apply_validation, assess, layout_of, next_step
-from cytomorph.workspace.proofreading.store import ImageStore
-from cytomorph.workspace.proofreading.survey import Survey, Surveyor
+from cytomorph.workspace.proofreading.ledger import Ledger, Planned, Retiring, Spared, new_ref
+from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot, fingerprint
+from cytomorph.workspace.proofreading.rules import SlotState, apply_validation, assess, layout_of, next_step
+from cytomorph.workspace.proofreading.survey import ImageStore, Survey, Surveyor
 
 # A replacement takes three rounds; the rest are for failed requests and for other workers.
 MAX_ROUNDS = 24
 
 
-def read_standings(store: ImageStore) -> dict[Slot, Standing]:
+def read_slots(store: ImageStore) -> dict[Slot, SlotState]:
     """Say what each slot of an image holds, without writing anything."""
-    return standings_in(Surveyor(store).survey(), store)
+    return slots_in(Surveyor(store).survey(), store)
 
 
-def standings_in(survey: Survey, store: ImageStore) -> dict[Slot, Standing]:
+def slots_in(survey: Survey, store: ImageStore) -> dict[Slot, SlotState]:
     standings = assess(survey, store.job_counts)
     if store.validation_time is not None:
         apply_validation(standings.values(), survey.ledger, store.validation_time)
@@ -43,7 +44,7 @@ class Publication:
         self._surveyor = Surveyor(store)
         self._earlier: set[int] | None = None
 
-    def carry_out(self) -> dict[Slot, Standing] | None:
+    def carry_out(self) -> dict[Slot, SlotState] | None:
         """Give the standings as verified afterwards, or None for a validated image, which is left alone."""
         store = self._store
         if store.is_validated():
@@ -53,7 +54,7 @@ class Publication:
             if self._earlier is None:
                 self._earlier = {annotation.id for annotation in survey.annotations}
                 self._number(survey)
-            standings = {slot: Standing() for slot in self.wanted} | assess(survey, store.job_counts)
+            standings = {slot: SlotState() for slot in self.wanted} | assess(survey, store.job_counts)
             standings = {slot: standing for slot, standing in standings.items() if slot.term in self._terms}
             decide = partial(next_step, job=store.author.job, earlier=self._earlier, may_delete=store.may_delete)
             ours = [slot for slot in standings if self._specimens is None or slot.specimen in self._specimens]
@@ -88,3 +89,70 @@ class Publication:
 def _restorations(survey: Survey) -> list[tuple[Planned, Mark]]:
     marks = {lost.id: Mark(survey.ledger.uploads[lost.id].slot, lost.geometry) for lost in survey.lost}
     return [(Planned.of(mark, restores=id), mark) for id, mark in marks.items()]
+
+
+def place(store: ImageStore, marks: Sequence[Mark]) -> tuple[int, list[Mark]]:
+    """Fill the slots that no person has filled. Gives how many those were, and the marks that disagree with people."""
+
+    def holdings() -> list[tuple[Mark, SlotState]]:
+        survey = Surveyor(store).survey()
+        standings, layout = slots_in(survey, store), layout_of(survey)
+        has_several = layout.has_several or len({mark.slot.specimen for mark in marks}) > 1
+        slots = [mark.slot for mark in (layout.numbered(marks) if has_several else marks)]
+        # Once it is there, a point is known by its position, whichever specimen it is taken for.
+        holders = {
+            (slot.term, fingerprint(finding.annotation.geometry)): standing
+            for slot, standing in standings.items()
+            for finding in standing.people + standing.predictions
+        }
+        return [
+            (mark, holders.get((slot.term, fingerprint(mark.geometry))) or standings.get(slot, SlotState()))
+            for mark, slot in zip(marks, slots, strict=True)
+        ]
+
+    held = holdings()
+    elsewhere = [mark for mark, standing in held if standing.people and not _has(standing, mark)]
+    earlier = {finding.annotation.id for _, standing in held for finding in standing.people}
+    missing = [mark for mark, standing in held if not standing.people and not _has(standing, mark)]
+    n_added = len(missing)
+    if missing:
+        _claim_old_predictions(store, missing)
+    for _ in range(MAX_ROUNDS):
+        # An upload that timed out may have been saved after it was sent again.
+        twins = [
+            twin for mark, standing in held for twin in _placed_at(standing, mark, store)[1:] if twin.id not in earlier
+        ]
+        if not missing and not twins:
+            return n_added, elsewhere
+        if missing:
+            store.create(missing)
+        for twin in twins:
+            if twin.is_still(store.annotation(twin.id)):
+                store.delete(twin)
+        held = holdings()
+        missing = [mark for mark, standing in held if not standing.people and not _has(standing, mark)]
+    raise CytomorphError("the server keeps losing its points. Import again; nothing will be doubled.")
+
+
+def _claim_old_predictions(store: ImageStore, marks: Sequence[Mark]) -> None:
+    """Record as a person's the marks that lie exactly where a prediction once did, lest they be taken for it."""
+    uploads = Ledger.of(store.entries()).uploads
+    predicted = {(plan.term, plan.fingerprint): id for id, plan in uploads.items()}
+    ids = [(mark, predicted.get((mark.slot.term, fingerprint(mark.geometry)))) for mark in marks]
+    store.record([Planned.of(replace(mark, slot=uploads[id].slot), id) for mark, id in ids if id is not None])
+
+
+def _has(standing: SlotState, mark: Mark) -> bool:
+    findings = standing.people + standing.predictions
+    return any(fingerprint(finding.annotation.geometry) == fingerprint(mark.geometry) for finding in findings)
+
+
+def _placed_at(standing: SlotState, mark: Mark, store: ImageStore) -> list[Annotation]:
+    return [
+        finding.annotation
+        for finding in standing.people
+        if finding.origin is Origin.PLACED
+        and finding.annotation.copy_of is None
+        and finding.annotation.user == store.author.user
+        and fingerprint(finding.annotation.geometry) == fingerprint(mark.geometry)
+    ]

@@ -1,10 +1,14 @@
-"""Who made each annotation, and what a new prediction may do about it."""
+"""Who made each annotation, which position counts, and what a new prediction may do about it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+import shapely
+
+from cytomorph.arrays import FloatArray
 from cytomorph.dataset import Origin
 from cytomorph.workspace.proofreading.ledger import Ledger, Planned
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot, fingerprint
@@ -13,7 +17,7 @@ from cytomorph.workspace.proofreading.survey import Survey
 
 
 @dataclass(frozen=True)
-class Finding:
+class AttributedAnnotation:
     """An annotation with its origin, and the upload that it began as."""
 
     annotation: Annotation
@@ -28,15 +32,15 @@ class Finding:
 
 
 @dataclass
-class Standing:
+class SlotState:
     """What one slot holds. Predictions are oldest first."""
 
-    people: list[Finding] = field(default_factory=list)
-    predictions: list[Finding] = field(default_factory=list)
+    people: list[AttributedAnnotation] = field(default_factory=list)
+    predictions: list[AttributedAnnotation] = field(default_factory=list)
     rejected: bool = False
 
     @property
-    def verdicts(self) -> list[Finding]:
+    def verdicts(self) -> list[AttributedAnnotation]:
         """People's annotations that count: a reviewer has the last word."""
         return [finding for finding in self.people if finding.annotation.copy_of is not None] or self.people
 
@@ -47,15 +51,15 @@ class Standing:
         return self.rejected or is_answered or any(finding.is_pinned for finding in self.predictions)
 
     @property
-    def prediction(self) -> Finding | None:
+    def prediction(self) -> AttributedAnnotation | None:
         """The prediction that still awaits proofreading."""
         return None if self.people or self.rejected or not self.predictions else self.predictions[-1]
 
 
-def assess(survey: Survey, job_counts: Callable[[int], bool]) -> dict[Slot, Standing]:
+def assess(survey: Survey, job_counts: Callable[[int], bool]) -> dict[Slot, SlotState]:
     """Sort an image's annotations into slots by origin. Neither `user` nor `updated` shows an edit; only shape does."""
     ledger = survey.ledger
-    standings: dict[Slot, Standing] = defaultdict(Standing)
+    standings: dict[Slot, SlotState] = defaultdict(SlotState)
     findings = list(_findings(survey))
     for (unnumbered, finding), number in zip(findings, _layout(findings, ledger).numbers, strict=True):
         slot = unnumbered._replace(specimen=number)
@@ -80,14 +84,14 @@ def layout_of(survey: Survey) -> Layout:
     return _layout(list(_findings(survey)), survey.ledger)
 
 
-def _layout(findings: list[tuple[Slot, Finding]], ledger: Ledger) -> Layout:
+def _layout(findings: list[tuple[Slot, AttributedAnnotation]], ledger: Ledger) -> Layout:
     claims = [
         Claim(slot, one.annotation.geometry, one.plan, one.origin is not Origin.PREDICTED) for slot, one in findings
     ]
     return lay_out(claims, ledger)
 
 
-def apply_validation(standings: Collection[Standing], ledger: Ledger, time: int) -> None:
+def apply_validation(standings: Collection[SlotState], ledger: Ledger, time: int) -> None:
     """Approve the predictions that stood when their image was validated.
 
     A reviewer who accepted most of them singly has rejected the others, as a legacy job's cannot be deleted.
@@ -114,7 +118,7 @@ class Waiting(NamedTuple):
     n_waiting: int
 
 
-def least_confident(standings: Mapping[Slot, Standing]) -> Waiting | None:
+def least_confident(standings: Mapping[Slot, SlotState]) -> Waiting | None:
     waiting = [
         (prediction.plan.scores.get("confidence", 0.0), slot.term, prediction.annotation.id)
         for slot, standing in standings.items()
@@ -123,7 +127,7 @@ def least_confident(standings: Mapping[Slot, Standing]) -> Waiting | None:
     return Waiting(*min(waiting), len(waiting)) if waiting else None
 
 
-def _findings(survey: Survey) -> Iterator[tuple[Slot, Finding]]:
+def _findings(survey: Survey) -> Iterator[tuple[Slot, AttributedAnnotation]]:
     ledger = survey.ledger
     copies = {annotation.copy_of: annotation for annotation in survey.annotations if annotation.copy_of is not None}
     originals = {annotation.id: annotation for annotation in survey.annotations if annotation.copy_of is None}
@@ -142,7 +146,7 @@ def _findings(survey: Survey) -> Iterator[tuple[Slot, Finding]]:
 
 def _overruled(
     original: Annotation, copy: Annotation, plan: Planned | None, ledger: Ledger
-) -> Iterator[tuple[Slot, Finding]]:
+) -> Iterator[tuple[Slot, AttributedAnnotation]]:
     """Keep as a second opinion a person's point that differs from its reviewed copy: either may have moved last."""
     if not original.by_job and fingerprint(original.geometry) != fingerprint(copy.geometry):
         for slot in set(original.slots) & set(copy.slots):
@@ -151,14 +155,16 @@ def _overruled(
                 yield slot, finding
 
 
-def _finding(annotation: Annotation, slot: Slot, plan: Planned | None, ledger: Ledger, *, foreign: bool) -> Finding:
+def _finding(
+    annotation: Annotation, slot: Slot, plan: Planned | None, ledger: Ledger, *, foreign: bool
+) -> AttributedAnnotation:
     if plan is None:
-        return Finding(annotation, Origin.ACCEPTED if foreign else Origin.PLACED)
+        return AttributedAnnotation(annotation, Origin.ACCEPTED if foreign else Origin.PLACED)
     if plan.restores is not None or slot.term != plan.term or _has_moved(annotation, plan):
         origin = Origin.CORRECTED
     else:
         origin = Origin.PREDICTED if annotation.copy_of is None else Origin.ACCEPTED
-    return Finding(annotation, origin, plan, ledger.author(plan).job)
+    return AttributedAnnotation(annotation, origin, plan, ledger.author(plan).job)
 
 
 def _has_moved(annotation: Annotation, plan: Planned) -> bool:
@@ -166,7 +172,7 @@ def _has_moved(annotation: Annotation, plan: Planned) -> bool:
 
 
 def next_step(
-    standing: Standing,
+    standing: SlotState,
     mark: Mark | None,
     *,
     job: int | None,
@@ -197,6 +203,50 @@ def next_step(
     return surplus, None if good or surplus else mark
 
 
-def _says(prediction: Finding, mark: Mark) -> bool:
+def _says(prediction: AttributedAnnotation, mark: Mark) -> bool:
     plan = prediction.plan
     return plan is not None and (plan.fingerprint, plan.scores) == (fingerprint(mark.geometry), mark.scores)
+
+
+@dataclass(frozen=True)
+class CurrentPoint:
+    """
+    Attributes
+    ----------
+    findings
+        The annotations that it is the mean of.
+    disagreement
+        The largest distance between people's points, overruled ones included. None if there is only one.
+    """
+
+    position: shapely.Point
+    findings: list[AttributedAnnotation]
+    disagreement: float | None = None
+
+    @property
+    def origin(self) -> Origin:
+        origins = {finding.origin for finding in self.findings}
+        return next(origin for origin in Origin if origin in origins)
+
+
+def is_ambiguous(standing: SlotState) -> bool:
+    """Tell whether one person placed the landmark in two places, which is a slip and no second opinion."""
+    placed = {(f.annotation.user, f.annotation.geometry) for f in standing.verdicts if f.origin is Origin.PLACED}
+    return any(count > 1 for count in Counter(user for user, _ in placed).values())
+
+
+def current_point(standing: SlotState) -> CurrentPoint | None:
+    """Take the reviewed point, or else the mean of people's points, or else the prediction."""
+    if standing.people:
+        everyone = _positions(standing.people)
+        spread = float(np.linalg.norm(everyone[:, None] - everyone, axis=-1).max()) if len(everyone) > 1 else None
+        # Accepting whole layers also accepts a prediction that a person has replaced.
+        counted = [one for one in standing.verdicts if one.origin is not Origin.ACCEPTED] or standing.verdicts
+        return CurrentPoint(shapely.Point(_positions(counted).mean(axis=0)), counted, spread)
+    if standing.prediction:
+        return CurrentPoint(standing.prediction.annotation.geometry.centroid, [standing.prediction])
+    return None
+
+
+def _positions(findings: list[AttributedAnnotation]) -> FloatArray:
+    return shapely.get_coordinates([finding.annotation.geometry.centroid for finding in findings])

@@ -1,37 +1,99 @@
-"""Tables with a row for each point, ImageJ's results and napari's points among them."""
+"""Tables with a row for each point, ImageJ's results and napari's points among them.
+
+ImageJ's labels join an image's title, a selection's name and a stack's slice with colons.
+"""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
+from cytomorph.errors import LandmarkFileError
 from cytomorph.files.choices import YAxis
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, numbered_by_image, three_dimensional
-from cytomorph.files.landmarks.grid import Row
-from cytomorph.files.landmarks.tables.headings import POINT_ROLES, is_imagej_measurement, plain
-from cytomorph.files.landmarks.tables.imagej import split_labels
+from cytomorph.files.landmarks.entries import ParsedFile, ParsedSpecimen, numbered_by_image, three_dimensional
 from cytomorph.files.landmarks.tables.rows import (
+    POINT_ROLES,
     SPECIMEN_ROLES,
-    Context,
+    TableContext,
     data_rows,
     describe,
     image_name,
+    is_imagej_measurement,
     named_columns,
     number_column,
     other_columns,
+    plain,
     specimen_number,
     whole_number,
     without_namesakes,
 )
+from cytomorph.files.landmarks.text import Row
 from cytomorph.files.names import without_image_suffix
+
+# The ROI Manager names a selection by its slice and position.
+_AUTOMATIC_NAME = re.compile(r"[0-9]{4,}(?:-[0-9]{4,}){1,2}(?:-[0-9]+)?|0[0-9]{3,}")
+_SINGLE_PICTURE = re.compile(r".*\.(?:jpe?g|png|bmp)", re.IGNORECASE | re.DOTALL)
+_COLON = re.compile(r":(?![\\/])")
 
 _IMAGEJ_SUMMARY = ["Mean", "SD", "Min", "Max"]
 _STACK_POSITIONS = ("slice", "frame")
 
 
-def read_long(rows: Iterator[Row], context: Context) -> Parsed:
+class Label(NamedTuple):
+    image: str
+    landmark: str
+
+
+def split_labels(labels: Sequence[str], slices: Sequence[str]) -> list[Label]:
+    """Give each row's image, and its landmark or "". `slices` holds the rows' positions in their stacks, or ""."""
+    titles = [_COLON.split(label)[0] for label in labels]
+    parts = [[part for part in _COLON.split(label)[1:] if not _AUTOMATIC_NAME.fullmatch(part)] for label in labels]
+    rows_of = defaultdict(list)
+    for row, title in enumerate(titles):
+        rows_of[title].append(row)
+    stacks = {
+        title
+        for title, rows in rows_of.items()
+        if _is_stack(title, [parts[row] for row in rows], {slices[row] for row in rows}, len(rows_of))
+    }
+    split = []
+    for title, own, position in zip(titles, parts, slices, strict=True):
+        if title not in stacks:
+            split.append(Label(title, ":".join(own)))
+            continue
+        *selection, name = own or [position]
+        # A slice without a label is only a number, which must not be taken for an image's name.
+        image = f"{title}:{name}" if name in ("", position) else f"{title}/{name}" if len(stacks) > 1 else name
+        split.append(Label(image, ":".join(selection)))
+    return _with_points_numbered(split)
+
+
+def _is_stack(title: str, parts: list[list[str]], slices: set[str], n_titles: int) -> bool:
+    if len(slices) > 1 or any(len(own) > 1 for own in parts):
+        return True
+    counts = Counter(own[0] for own in parts if own)
+    # A landmark is on an image once, so a name that comes again is a slice's, or that of a selection of several points.
+    is_repeated = bool(counts) and min(counts.values()) > 1
+    return is_repeated and not _SINGLE_PICTURE.fullmatch(title) and (len(counts) > 1 or n_titles == 1)
+
+
+def _with_points_numbered(labels: list[Label]) -> list[Label]:
+    """Number the points of a selection that has several on every image. One that holds them all is no landmark."""
+    sizes, seen = Counter(labels), Counter[Label]()
+    if max(Counter(label.image for label in sizes).values()) == 1 < max(sizes.values()):
+        return [Label(label.image, "") for label in labels]
+    single = {label.landmark for label, size in sizes.items() if size == 1}
+    numbered = []
+    for label in labels:
+        seen[label] += 1
+        is_whole = not label.landmark or label.landmark in single
+        numbered.append(label if is_whole else Label(label.image, f"{label.landmark} {seen[label]}"))
+    return numbered
+
+
+def read_long(rows: Iterator[Row], context: TableContext) -> ParsedFile:
     """Read a row per point. ImageJ's results are such a table, without landmark names and often without images."""
     header = next(rows)
     columns = named_columns(header, context)
@@ -52,10 +114,10 @@ def read_long(rows: Iterator[Row], context: Context) -> Parsed:
     if not {"image", "landmark"} <= set(map(plain, header.cells)):
         others = {heading: column for heading, column in others.items() if not _is_imagej_column(heading)}
     entries = _entries(body, columns, others, context)
-    return Parsed(entries, y_axis, named="landmark" in columns, unit="imagej" if is_imagej else None)
+    return ParsedFile(entries, y_axis, named="landmark" in columns, unit="imagej" if is_imagej else None)
 
 
-def read_napari(rows: Iterator[Row], context: Context) -> Parsed:
+def read_napari(rows: Iterator[Row], context: TableContext) -> ParsedFile:
     """napari counts axes as arrays do: the last is x, and the one before it y."""
     header = next(rows)
     axes = sorted((heading for heading in header.cells if re.fullmatch("axis[0-9]", plain(heading))), key=plain)
@@ -66,11 +128,13 @@ def read_napari(rows: Iterator[Row], context: Context) -> Parsed:
     return replace(read_long(chain([header], rows), context), unit=None)
 
 
-def _entries(body: list[Row], columns: dict[str, int], others: dict[str, int], context: Context) -> list[Entry]:
+def _entries(
+    body: list[Row], columns: dict[str, int], others: dict[str, int], context: TableContext
+) -> list[ParsedSpecimen]:
     of_point = {role: columns[role] for role in ("x", "y", *POINT_ROLES) if role in columns}
     of_specimen = {role: columns[role] for role in SPECIMEN_ROLES if role in columns}
     _check_flat(body, columns, context)
-    entries: dict[tuple[str, int | None, str], Entry] = {}
+    entries: dict[tuple[str, int | None, str], ParsedSpecimen] = {}
     for row in body:
         where, image = (
             context.at(row),
@@ -79,7 +143,7 @@ def _entries(body: list[Row], columns: dict[str, int], others: dict[str, int], c
         number = specimen_number(row, columns.get("number"))
         key = image, number, row.cells[columns["id"]] if "several" in columns else ""
         if (entry := entries.get(key)) is None:
-            entry = entries[key] = Entry(where, image, number=number)
+            entry = entries[key] = ParsedSpecimen(where, image, number=number)
         name = whole_number(row.cells[columns["landmark"]]) if "landmark" in columns else None
         name = entry.add(name, context.point(row, of_point), where)
         describe(entry, row, of_specimen, context)
@@ -88,7 +152,7 @@ def _entries(body: list[Row], columns: dict[str, int], others: dict[str, int], c
     return numbered_by_image(list(entries.values())) if "several" in columns else list(entries.values())
 
 
-def _check_flat(body: list[Row], columns: dict[str, int], context: Context) -> None:
+def _check_flat(body: list[Row], columns: dict[str, int], context: TableContext) -> None:
     """Some programs number a lone plane."""
     planes: set[float] = set()
     for row in body if "z" in columns else ():
@@ -148,7 +212,7 @@ def _settle_id(columns: dict[str, int], body: list[Row]) -> list[int]:
 
 
 def _settle_order(
-    header: Row, columns: dict[str, int], others: dict[str, int], body: list[Row], context: Context
+    header: Row, columns: dict[str, int], others: dict[str, int], body: list[Row], context: TableContext
 ) -> None:
     """Before numbering points by their rows, make sure that no other column tells landmarks or images apart."""
     images = [row.cells[columns["image"]] if "image" in columns else "" for row in body]

@@ -1,26 +1,41 @@
-"""Which layout a table has, and where it starts."""
+"""Which layout a table has and where it starts, and how to read one that has no headings."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Parsed
-from cytomorph.files.landmarks.grid import DELIMITERS, Row, text_rows, workbook_sheets
-from cytomorph.files.landmarks.numbers import NumberReader, is_number, is_number_or_gap
-from cytomorph.files.landmarks.tables.bare import read_bare
-from cytomorph.files.landmarks.tables.headings import find_coordinate_columns, find_roles, plain
+from cytomorph.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import ParsedFile, ParsedSpecimen, three_dimensional
 from cytomorph.files.landmarks.tables.long import read_long, read_napari
-from cytomorph.files.landmarks.tables.rows import Context, without_padding
+from cytomorph.files.landmarks.tables.rows import (
+    TableContext,
+    find_coordinate_columns,
+    find_roles,
+    image_name,
+    plain,
+    without_padding,
+)
 from cytomorph.files.landmarks.tables.wide import read_deeplabcut, read_wide
-from cytomorph.files.names import some_of
+from cytomorph.files.landmarks.text import (
+    DELIMITERS,
+    NumberReader,
+    Row,
+    is_number,
+    is_number_or_gap,
+    text_rows,
+    workbook_sheets,
+)
+from cytomorph.files.names import counted, some_of
 
 # How far down the headings may be, below titles and remarks.
 SEARCHED_ROWS = 50
 SEARCHED_CHARACTERS = 2_000_000
 
-Layout = Callable[[Iterator[Row], Context], Parsed]
+Layout = Callable[[Iterator[Row], TableContext], ParsedFile]
+
+BARE_NOTE = "Plain lists of x and y are read as ImageJ, ISBI and StereoMorph write them: y counts from the top."
 
 
 class _Start(NamedTuple):
@@ -28,7 +43,7 @@ class _Start(NamedTuple):
     skipped: int
 
 
-def parse_delimited(text: str, source: str, image: str) -> Parsed:
+def parse_delimited(text: str, source: str, image: str) -> ParsedFile:
     """Read text with the delimiter under which it is a table of landmarks. `image` names a lone specimen."""
     tops = {delimiter: _top_rows(text, delimiter) for delimiter in DELIMITERS}
     trials = [(_find_headings, DELIMITERS), (_find_numbers, "\t;| ,")]
@@ -37,11 +52,11 @@ def parse_delimited(text: str, source: str, image: str) -> Parsed:
             if start := find(tops[delimiter]):
                 # Where semicolons are the delimiter, a full stop often separates thousands.
                 numbers = NumberReader(usual_mark="" if delimiter == ";" else ".")
-                return _parse(start, text_rows(text, delimiter, source), Context(source, image, numbers))
+                return _parse(start, text_rows(text, delimiter, source), TableContext(source, image, numbers))
     raise _unrecognised(source, tops[","])
 
 
-def parse_workbook(content: bytes, source: str, image: str) -> Parsed:
+def parse_workbook(content: bytes, source: str, image: str) -> ParsedFile:
     sheets = workbook_sheets(content, source)
     for find in (_find_headings, _find_numbers):
         starts = {title: start for title, rows in sheets.items() if (start := find(rows[:SEARCHED_ROWS]))}
@@ -50,7 +65,7 @@ def parse_workbook(content: bytes, source: str, image: str) -> Parsed:
                 f"{source}: several sheets hold landmarks ({some_of(list(starts))}). Save the one to use on its own."
             )
         for title, start in starts.items():
-            return _parse(start, sheets[title], Context(source, image, NumberReader()))
+            return _parse(start, sheets[title], TableContext(source, image, NumberReader()))
     raise _unrecognised(source, next(iter(sheets.values()), []))
 
 
@@ -62,7 +77,7 @@ def _top_rows(text: str, delimiter: str) -> list[Row]:
     return rows
 
 
-def _parse(start: _Start, rows: Iterable[Row], context: Context) -> Parsed:
+def _parse(start: _Start, rows: Iterable[Row], context: TableContext) -> ParsedFile:
     parsed = start.layout(islice(rows, start.skipped, None), context)
     context.numbers.check_unambiguous()
     parsed.notes += context.notes[:10]
@@ -111,3 +126,39 @@ def _unrecognised(source: str, rows: list[Row]) -> LandmarkFileError:
         f"{source}: is not a landmark file of a known kind; it starts with {','.join(rows[0].cells)[:60]!r}. "
         "A table needs the headings image, landmark, x, y, or else image, X1, Y1, X2, Y2 and so on."
     )
+
+
+def read_bare(rows: Iterator[Row], context: TableContext) -> ParsedFile:
+    """Read a table without headings: x and y, perhaps after a name or a running number, or else a specimen a row."""
+    body = [Row(row.line, without_padding(row.cells)) for row in rows]
+    notes = [BARE_NOTE]
+    while len(body[-1].cells) == 1 and re.fullmatch("[0-9]", body[-1].cells[0]):
+        body.pop()
+        notes[1:] = ["Set aside the single digits below the points, which are classes in ISBI's files."]
+    width = len(body[0].cells)
+    if odd := next((row for row in body if len(row.cells) != width), None):
+        raise LandmarkFileError(
+            f"{context.at(odd)}: has {counted(len(odd.cells), 'value')}, but the first row has {width}."
+        )
+
+    first = [row.cells[0] for row in body]
+    labelled = not all(map(is_number_or_gap, first))
+    if width % 2 and width > 3:
+        specimens = [ParsedSpecimen(context.at(row), image_name(row, 0, context)) for row in body]
+        for specimen, row in zip(specimens, body, strict=True):
+            for x in range(1, width, 2):
+                specimen.add(None, context.point(row, {"x": x, "y": x + 1}))
+        return ParsedFile(specimens, None, named=False)
+    if width > 3:
+        raise LandmarkFileError(
+            f"{context.at(body[0])}: {width} columns without headings could be 3D points or a table of images. "
+            "Add the headings image, landmark, x, y, or else image, X1, Y1, X2, Y2 and so on."
+        )
+    if width == 3 and not labelled and first not in ([str(i + start) for i in range(len(body))] for start in (0, 1)):
+        raise three_dimensional(context.at(body[0]))
+    entry = ParsedSpecimen(context.source, context.image)
+    for row in body:
+        entry.add(
+            row.cells[0] if labelled else None, context.point(row, {"x": width - 2, "y": width - 1}), context.at(row)
+        )
+    return ParsedFile([entry], "down", labelled, notes, unit="imagej")

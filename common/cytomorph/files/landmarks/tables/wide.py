@@ -6,31 +6,34 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from cytomorph.dataset import Origin
-from cytomorph.files.errors import LandmarkFileError
-from cytomorph.files.landmarks.entries import Entry, Parsed, numbered, numbered_by_image, three_dimensional
-from cytomorph.files.landmarks.grid import Row
+from cytomorph.errors import LandmarkFileError
+from cytomorph.files.landmarks.entries import ParsedFile, ParsedSpecimen, numbered, numbered_by_image, three_dimensional
 from cytomorph.files.landmarks.marks import MORPHOJ_HEADING, has_check_digits
-from cytomorph.files.landmarks.tables.headings import Axes, find_coordinate_columns, find_details, plain
 from cytomorph.files.landmarks.tables.rows import (
     SPECIMEN_ROLES,
-    Context,
+    Axes,
+    TableContext,
     data_rows,
     describe,
+    find_coordinate_columns,
+    find_details,
     image_name,
     named_columns,
     number_column,
     other_columns,
+    plain,
     specimen_number,
     whole_number,
     without_namesakes,
 )
+from cytomorph.files.landmarks.text import Row
 from cytomorph.files.names import FRAME, some_of, without_image_suffix
 
 # For each landmark, the column of each role.
 Landmarks = dict[str, dict[str, int]]
 
 
-def read_wide(rows: Iterator[Row], context: Context) -> Parsed:
+def read_wide(rows: Iterator[Row], context: TableContext) -> ParsedFile:
     """Read a row per specimen. Real files of this layout count y from either end."""
     header = next(rows)
     landmarks = _pairs(find_coordinate_columns(header.cells), context.at(header))
@@ -65,10 +68,12 @@ def read_wide(rows: Iterator[Row], context: Context) -> Parsed:
         entry.fields["extras"] = {heading: row.cells[column] for heading, column in others.items()}
     if plain(MORPHOJ_HEADING) in map(plain, header.cells):
         _mark_if_rounded(entries)
-    return Parsed(numbered_by_image(entries), "down") if is_sleap else Parsed(entries, None)
+    return ParsedFile(numbered_by_image(entries), "down") if is_sleap else ParsedFile(entries, None)
 
 
-def _images(header: Row, body: list[Row], columns: dict[str, int], context: Context) -> tuple[list[str], list[int]]:
+def _images(
+    header: Row, body: list[Row], columns: dict[str, int], context: TableContext
+) -> tuple[list[str], list[int]]:
     """Give each row's image, and the columns that name it."""
     column = next((columns[role] for role in ("image", "id", "label") if role in columns), None)
     images = [image_name(row, column or 0, context) for row in body]
@@ -80,7 +85,9 @@ def _images(header: Row, body: list[Row], columns: dict[str, int], context: Cont
     return images, [column or 0]
 
 
-def _frames(header: Row, body: list[Row], columns: dict[str, int], context: Context) -> tuple[list[str], list[int]]:
+def _frames(
+    header: Row, body: list[Row], columns: dict[str, int], context: TableContext
+) -> tuple[list[str], list[int]]:
     """SLEAP names a row by its frame, and in some exports by its video, which may be a single image."""
     headings = [plain(heading) for heading in header.cells]
     frame = headings.index("frameidx")
@@ -96,21 +103,21 @@ def _frames(header: Row, body: list[Row], columns: dict[str, int], context: Cont
     return images, [frame] if video is None else [frame, video]
 
 
-def _mark_if_rounded(entries: list[Entry]) -> None:
+def _mark_if_rounded(entries: list[ParsedSpecimen]) -> None:
     """Our heading promises predictions. If none has its check digits left, no point is known to be a person's."""
     if not any(has_check_digits(point) for entry in entries for point in entry.points.values()):
         for entry in entries:
             entry.points = {name: point._replace(origin=Origin.PREDICTED) for name, point in entry.points.items()}
 
 
-def _entry(row: Row, image: str, landmarks: Landmarks, context: Context) -> Entry:
-    entry = Entry(context.at(row), image)
+def _entry(row: Row, image: str, landmarks: Landmarks, context: TableContext) -> ParsedSpecimen:
+    entry = ParsedSpecimen(context.at(row), image)
     for name, columns in landmarks.items():
         entry.add(name, context.point(row, columns))
     return entry
 
 
-def read_deeplabcut(rows: Iterator[Row], context: Context) -> Parsed:
+def read_deeplabcut(rows: Iterator[Row], context: TableContext) -> ParsedFile:
     parts, individuals = next(rows), list[str]()
     if plain(parts.cells[0]) == "individuals":
         individuals, parts = parts.cells, next(rows, parts)
@@ -140,7 +147,7 @@ def read_deeplabcut(rows: Iterator[Row], context: Context) -> Parsed:
         path = "/".join(filter(None, (row.cells[column] for column in path_columns))) or image_name(row, 0, context)
         every = numbered([_entry(row, path, own, context) for own in pairs.values()])
         entries += [one for one in every if any(not math.isnan(point.x) for point in one.points.values())] or every[:1]
-    return Parsed(entries, "down")
+    return ParsedFile(entries, "down")
 
 
 def _pairs(landmarks: dict[str, Axes], where: str) -> Landmarks:

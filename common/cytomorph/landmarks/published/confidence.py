@@ -1,4 +1,4 @@
-"""Turn a method's points into predictions with a confidence, a radius and a flag, learned from held-out errors."""
+"""Turn a method's points into predictions with a confidence, a radius and a flag, calibrated on held-out errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ from cytomorph.arrays import Array, FloatArray, IntArray
 from cytomorph.errors import ModelError
 from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.landmarks.published.lesson import Lesson
+from cytomorph.landmarks.published.training import TrainingSet
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
 from cytomorph.shapes.procrustes import align_shapes, has_extent
 
-_N_CUES = 3
+_N_FEATURES = 3
 _MAX_IMAGES, _TURNED_IMAGES = 400, 9
 _MIN_STRENGTH_GAP = 0.1
 _FOUND_MATCH = 1 / 3
@@ -25,7 +25,7 @@ _FOUND_MATCH = 1 / 3
 _USUAL_STRAYING = 0.03
 
 
-class Located(NamedTuple):
+class Localisation(NamedTuple):
     """Complex points, and for each the logarithm of its support, which does not depend on the number of trees."""
 
     points: Array
@@ -35,18 +35,18 @@ class Located(NamedTuple):
 class Locator(Protocol):
     """The learned part of a method."""
 
-    def locate(self, pyramid: Pyramid) -> Located: ...
+    def locate(self, pyramid: Pyramid) -> Localisation: ...
 
     def to_arrays(self) -> dict[str, Array]: ...
 
 
-def locate_on_image(locator: Locator, pyramid: Pyramid) -> Located:
+def locate_on_image(locator: Locator, pyramid: Pyramid) -> Localisation:
     points, strengths = locator.locate(pyramid)
-    return Located(as_complex(as_pairs(points).clip(0, [pyramid.width - 1, pyramid.height - 1])), strengths)
+    return Localisation(as_complex(as_pairs(points).clip(0, [pyramid.width - 1, pyramid.height - 1])), strengths)
 
 
 @dataclass(frozen=True)
-class Judge:
+class ConfidenceScorer:
     """
     Attributes
     ----------
@@ -62,46 +62,48 @@ class Judge:
     right_strength: float
 
     @classmethod
-    def fit(cls, lesson: Lesson, folds: IntArray, fold_locators: Sequence[Locator]) -> tuple[Self, Array]:
-        """Test each image, whose fold is not -1, with the model that was blind to it. Also give those points."""
-        annotated = np.flatnonzero(folds >= 0)
+    def fit(
+        cls, training_set: TrainingSet, fold_of_image: IntArray, fold_locators: Sequence[Locator]
+    ) -> tuple[Self, Array]:
+        """Test each image, whose fold is not -1, with the model that never saw it. Also give those points."""
+        annotated = np.flatnonzero(fold_of_image >= 0)
         images = annotated[np.linspace(0, len(annotated) - 1, min(len(annotated), _MAX_IMAGES)).round().astype(int)]
 
-        def locate(image: int) -> Located:
-            return locate_on_image(fold_locators[folds[image]], lesson.pyramids[image])
+        def locate(image: int) -> Localisation:
+            return locate_on_image(fold_locators[fold_of_image[image]], training_set.pyramids[image])
 
         def strength_turned(image: int) -> float:
-            turned = Pyramid(np.rot90(lesson.pyramids[image].level(0), 1 + image % 3).copy(), colour=False)
-            return float(fold_locators[folds[image]].locate(turned).strengths.mean())
+            turned = Pyramid(np.rot90(training_set.pyramids[image].level(0), 1 + image % 3).copy(), colour=False)
+            return float(fold_locators[fold_of_image[image]].locate(turned).strengths.mean())
 
-        located = list(map_in_threads(locate, images.tolist(), lesson.n_jobs))
+        located = list(map_in_threads(locate, images.tolist(), training_set.n_jobs))
         strengths = [one.strengths.mean() for one in located]
         right = float(np.median(strengths))
-        wrong = np.median(list(map_in_threads(strength_turned, images[:_TURNED_IMAGES].tolist(), lesson.n_jobs)))
+        wrong = np.median(list(map_in_threads(strength_turned, images[:_TURNED_IMAGES].tolist(), training_set.n_jobs)))
         # Where specimens differ as much as a turned one does, the flag must still spare nearly all of them.
         sparing_gap = (right - np.quantile(strengths, 0.02)) / (1 - _FOUND_MATCH)
         wrong = min(wrong, right - _MIN_STRENGTH_GAP, right - sparing_gap)
 
-        shapes = lesson.shapes[annotated]
+        shapes = training_set.shapes[annotated]
         mean = align_shapes(shapes).mean if has_extent(shapes) else np.zeros(shapes.shape[1], complex)
-        points = np.full_like(lesson.shapes, complex(np.nan, np.nan))
+        points = np.full_like(training_set.shapes, complex(np.nan, np.nan))
         points[images] = [one.points for one in located]
-        errors = np.abs(points - lesson.shapes)[images]
-        calibration = Calibration.fit(np.array([_cues(one, mean) for one in located]), errors)
+        errors = np.abs(points - training_set.shapes)[images]
+        calibration = Calibration.fit(np.array([_confidence_features(one, mean) for one in located]), errors)
         for fold in range(len(fold_locators)):
-            only_here = np.isnan(lesson.shapes[folds != fold]).all(axis=0)
-            points[np.ix_(folds == fold, only_here)] = complex(np.nan, np.nan)
+            only_here = np.isnan(training_set.shapes[fold_of_image != fold]).all(axis=0)
+            points[np.ix_(fold_of_image == fold, only_here)] = complex(np.nan, np.nan)
         return cls(calibration, mean, float(wrong), right), points
 
-    def judge(self, locator: Locator, pyramid: Pyramid) -> Prediction:
+    def predict(self, locator: Locator, pyramid: Pyramid) -> Prediction:
         located = locate_on_image(locator, pyramid)
-        cues = _cues(located, self.mean)
-        confidence = self.calibration.confidence(cues)
+        features = _confidence_features(located, self.mean)
+        confidence = self.calibration.confidence(features)
         match = (located.strengths.mean() - self.wrong_strength) / (self.right_strength - self.wrong_strength)
         return Prediction(
             points=as_pairs(located.points),
             confidence=confidence,
-            radius=self.calibration.radius(cues),
+            radius=self.calibration.radius(features),
             score=float(np.clip(match, 0, 1) * confidence.mean()),
             found=bool(match >= _FOUND_MATCH),
         )
@@ -119,10 +121,10 @@ class Judge:
         if right <= wrong:
             raise ModelError("its strengths are not ones that training could give")
         mean = as_complex(checked(arrays, "mean_shape", (n_landmarks, 2), -100, 100).astype(float))
-        return cls(Calibration.from_arrays(part("calibration", arrays), n_landmarks, _N_CUES), mean, wrong, right)
+        return cls(Calibration.from_arrays(part("calibration", arrays), n_landmarks, _N_FEATURES), mean, wrong, right)
 
 
-def _cues(located: Located, mean: Array) -> FloatArray:
+def _confidence_features(located: Localisation, mean: Array) -> FloatArray:
     """Give each point's strength, the image's mean strength, and how far the point strays from the mean shape."""
     points, strengths = located
     straying = np.zeros(len(points))

@@ -1,15 +1,18 @@
-"""Notice images from another camera than the one that a model was trained on."""
+"""What a model remembers of its training images: their sizes, and how those with a rotation tag were marked."""
 
 from collections.abc import Iterable
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
+from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.files.names import counted, some_of
 from cytomorph.landmarks.detectors import Detector
-from cytomorph.workspace.protocols import ImageRef, ImageSource
+from cytomorph.workspace.protocols import ImageSource, Workspace
 
-SUMMARY_KEY = "image_sizes"
+SIZES_KEY = "image_sizes"
 _LEEWAY = 1.1
+
+_ROTATION_KEY = "exif_orientation"
 
 
 class SizeRange(BaseModel):
@@ -33,7 +36,7 @@ class SizeRange(BaseModel):
 
 def size_notes(model: Detector, source: ImageSource, images: Iterable[ImageRef]) -> list[str]:
     try:
-        trained = SizeRange.model_validate(model.summary_.get(SUMMARY_KEY))
+        trained = SizeRange.model_validate(model.summary_.get(SIZES_KEY))
     except ValidationError:  # A model that was fitted from arrays has no summary.
         return []
     unfamiliar = [image.name for image in images if not trained.covers(source.size(image))]
@@ -42,3 +45,12 @@ def size_notes(model: Detector, source: ImageSource, images: Iterable[ImageRef])
         f"{counted(len(unfamiliar), 'image')}, so check these first: {some_of(unfamiliar)}."
     )
     return [note] if unfamiliar else []
+
+
+def rotation_summary(dataset: Dataset) -> dict[str, str]:
+    return {_ROTATION_KEY: "applied" if any(specimen.as_displayed for specimen in dataset.specimens) else "ignored"}
+
+
+def follow_rotation_tags(model: Detector, workspace: Workspace) -> None:
+    if model.summary_.get(_ROTATION_KEY) == "applied":
+        workspace.prefer_displayed(True)

@@ -1,16 +1,33 @@
-"""What the last job made of an image, where its annotations cannot tell."""
+"""The properties by which people ask for a job and are answered, and what the last job made of each image."""
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from pydantic import BaseModel
 
+from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
-from cytomorph.workspace.cytomine.metadata import SHORT_TEXT, Metadata
+from cytomorph.workspace.cytomine.metadata import SHORT_TEXT, Metadata, shorten
 from cytomorph.workspace.cytomine.project import Project
-from cytomorph.workspace.protocols import ImageRef
+
+REQUEST_KEY = "cytomorph"
+# A standing request starts so.
+FOLLOW = "follow "
+STATUS_KEY = "cytomorph.status"
+# On the project: the status of its last job, wherever that was asked for.
+LAST_JOB_KEY = "@cytomorph.last"
 
 ATTEMPT_KEY = "@cytomorph.attempt"
+
+
+def plain(text: str) -> str:
+    """Forgive the case and the spaces in what a person typed."""
+    return " ".join(text.lower().split())
+
+
+def status_text(state: str, command: str, detail: str) -> str:
+    return shorten(f"{state}: {command[:40]} ({datetime.now(UTC):%Y-%m-%d %H:%M} UTC). {detail}")
 
 
 class Attempt(BaseModel, frozen=True):

@@ -1,4 +1,4 @@
-"""What a method learns from, and the steps of learning that the methods share."""
+"""What a published method is fitted on, and the steps of fitting that the methods share."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -57,7 +57,7 @@ class Pyramids:
         return float(np.sqrt(np.median(sizes.real * sizes.imag)))
 
 
-class Share(NamedTuple):
+class Fold(NamedTuple):
     """One model to learn: the images that it may see, and how many trees it gets for each of the parameters'."""
 
     images: BoolArray
@@ -69,7 +69,7 @@ class Share(NamedTuple):
         return own if len(own) else np.arange(len(image_of_item))
 
 
-class Examples(NamedTuple):
+class ForestSamples(NamedTuple):
     """The samples of one forest: for each view its image, its pose and its pixels, and then all their targets."""
 
     descriptor: Descriptor
@@ -79,29 +79,29 @@ class Examples(NamedTuple):
     targets: FloatArray
 
 
-class Task(NamedTuple):
-    """A forest to grow for each share. `compact` turns a tree's leaf statistics into the leaves that are kept."""
+class ForestTask(NamedTuple):
+    """A forest to grow for each fold. `compact` turns a tree's leaf statistics into the leaves that are kept."""
 
-    examples: Examples
+    examples: ForestSamples
     parameters: Parameters
     compact: Callable[[FloatArray], Array]
     rng: np.random.Generator
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """
     Attributes
     ----------
     shapes : (n_images, n_landmarks) complex array
         NaN marks a missing landmark.
-    shares
+    folds
         The models to learn. They draw their samples from the same tiles, which are cut once.
     """
 
     pyramids: Pyramids
     shapes: Array
-    shares: Sequence[Share]
+    folds: Sequence[Fold]
     seed: int
     n_jobs: int | None = 1
     progress: Callable[[float], None] = lambda _: None
@@ -109,16 +109,16 @@ class Lesson:
     def rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose])
 
-    def grow(self, tasks: Iterator[Task], n_tasks: int) -> list[list[Forest]]:
-        """Give, for each share, the forest of each task."""
+    def grow(self, tasks: Iterator[ForestTask], n_tasks: int) -> list[list[Forest]]:
+        """Give, for each fold, the forest of each task."""
         forests: list[list[Forest]] = []
         for batch in _batches(tasks):
             for grown in self._grow_batch(batch):
                 forests.append(grown)
                 self.progress(len(forests) / n_tasks)
-        return [list(of_share) for of_share in zip(*forests, strict=True)]
+        return [list(of_fold) for of_fold in zip(*forests, strict=True)]
 
-    def _grow_batch(self, batch: list[tuple[Task, Windows]]) -> Iterator[list[Forest]]:
+    def _grow_batch(self, batch: list[tuple[ForestTask, Windows]]) -> Iterator[list[Forest]]:
         stores = [windows.empty_store() for _, windows in batch]
 
         def cut(image: int) -> None:
@@ -131,11 +131,11 @@ class Lesson:
         for _ in map_in_threads(cut, images.tolist(), self.n_jobs):
             pass
         for (task, windows), store in zip(batch, stores, strict=True):
-            yield [self._grow_forest(task, share, windows.buffer(store), windows.features) for share in self.shares]
+            yield [self._grow_forest(task, fold, windows.buffer(store), windows.features) for fold in self.folds]
 
-    def _grow_forest(self, task: Task, share: Share, buffer: Anchored, features: Features) -> Forest:
+    def _grow_forest(self, task: ForestTask, fold: Fold, buffer: Anchored, features: Features) -> Forest:
         examples, parameters = task.examples, task.parameters
-        samples = share.among(np.repeat(examples.images, [len(pixels) for pixels in examples.pixels]))
+        samples = fold.among(np.repeat(examples.images, [len(pixels) for pixels in examples.pixels]))
         targets = examples.targets[samples].astype(np.float32)
         settings = TreeSettings(
             candidates=parameters.split_features or round(np.sqrt(len(features.offsets))),
@@ -147,12 +147,12 @@ class Lesson:
             tree = grow_tree(buffer, samples, targets, features, settings, seed)
             return replace(tree, leaves=task.compact(tree.leaves))
 
-        seeds = task.rng.integers(2**63, size=share_of_trees(share.tree_share, parameters.trees))
+        seeds = task.rng.integers(2**63, size=share_of_trees(fold.tree_share, parameters.trees))
         return Forest.join(list(map_in_threads(grow, seeds.tolist(), self.n_jobs)))
 
 
-def _batches(tasks: Iterator[Task]) -> Iterator[list[tuple[Task, Windows]]]:
-    batch: list[tuple[Task, Windows]] = []
+def _batches(tasks: Iterator[ForestTask]) -> Iterator[list[tuple[ForestTask, Windows]]]:
+    batch: list[tuple[ForestTask, Windows]] = []
     used = 0
     for task in tasks:
         windows = Windows(task.examples.descriptor, task.examples.pixels)
@@ -169,7 +169,7 @@ def share_of_trees(share: float, n_trees: int) -> int:
     return min(n_trees, max(_FEWEST_TREES, ceil(share * n_trees)))
 
 
-def turns(parameters: Parameters, n_images: int, rng: np.random.Generator) -> Array:
+def augment_rotations(parameters: Parameters, n_images: int, rng: np.random.Generator) -> Array:
     """Give (n_images, 1 + rotations) unit complex numbers: each image as it is, and then its rotated copies."""
     degrees = rng.uniform(-parameters.max_angle, parameters.max_angle, (n_images, 1 + parameters.rotations))
     degrees[:, 0] = 0

@@ -1,4 +1,7 @@
-"""A knee's structures and nudges as the annotations of a stack. Terms are given by label value."""
+"""A knee's result on a stack: its outlines and nudges as annotations, its files, and a record that it is whole.
+
+Terms are given by label value.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,20 +9,32 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
+from pydantic import BaseModel
 
 from cytomorph.arrays import ByteArray
 from cytomorph.dataset import Origin
+from cytomorph.errors import CytomineError
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.nudges import Nudge
 from cytomorph.surfaces.outlines import fill_outline, trace_outline
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.cytomine.coordinates import from_cytomine, to_cytomine
+from cytomorph.workspace.cytomine.annotations import from_cytomine, to_cytomine
+from cytomorph.workspace.cytomine.connection import Json
+from cytomorph.workspace.cytomine.metadata import Metadata, has_checksum, record_among, shorten
 from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.knees import OPTIONAL_FILES
 from cytomorph.workspace.proofreading.marks import Annotation, Mark, Slot, digest, fingerprint
-from cytomorph.workspace.proofreading.rules import Standing
+from cytomorph.workspace.proofreading.rules import SlotState
 
 NUDGE_NAMES = {label: f"nudge {name}" for label, name in NAMES.items()}
 _DRAWN = (Origin.PLACED, Origin.CORRECTED)
+
+VERDICT_KEY = "knee"
+RECORD_KEY = "@cytomorph.knee"
+FORMAT_VERSION = 1
+FLAGGED = "FLAGGED"
+UNFOLLOWED_NUDGES = "It was validated before its last nudges were followed. Unvalidate it and refine, or delete them."
+TABLE_FILE, CHANGES_FILE, COHORT_FILE = "knee-measurements.csv", "knee-change.csv", "knee-cohort.csv"
 
 
 def outline_marks(labels: ByteArray, slices: Sequence[int], terms: Mapping[int, int]) -> list[Mark]:
@@ -33,7 +48,7 @@ def outline_marks(labels: ByteArray, slices: Sequence[int], terms: Mapping[int, 
 
 
 def lay_outlines(
-    labels: ByteArray, standings: Mapping[Slot, Standing], slices: Sequence[int], terms: Mapping[int, int]
+    labels: ByteArray, standings: Mapping[Slot, SlotState], slices: Sequence[int], terms: Mapping[int, int]
 ) -> ByteArray:
     """Give `labels` with each slot of `standings` as it stands, in place of that structure on that slice.
 
@@ -73,10 +88,10 @@ class Stroke(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Corrections:
+class StackCorrections:
     """What people have done to a stack. Each digest changes when one of its kind is drawn, moved or deleted."""
 
-    standings: Mapping[Slot, Standing]
+    standings: Mapping[Slot, SlotState]
     terms: Mapping[int, int]
     nudge_terms: Mapping[int, int]
 
@@ -94,7 +109,7 @@ class Corrections:
         return sorted(strokes, key=lambda stroke: (stroke.id, stroke.surface))
 
     @property
-    def decided(self) -> dict[Slot, Standing]:
+    def decided(self) -> dict[Slot, SlotState]:
         """The outlines that no job may replace any more."""
         return {
             slot: standing
@@ -123,3 +138,65 @@ class Corrections:
 def knee_terms(project: Project, names: Mapping[int, str]) -> dict[int, int]:
     """Give the ids of those terms that exist."""
     return {label: term for label, name in names.items() if (term := project.term_named(name)) is not None}
+
+
+class ResultRecord(BaseModel):
+    """
+    Attributes
+    ----------
+    job
+        The legacy job in whose layer the outlines lie.
+    nudges
+        A digest of the nudges that the result follows. It is empty while the result is being replaced.
+    edits
+        A digest of the edited outlines that its files show, if there are any.
+    """
+
+    format: int = FORMAT_VERSION
+    job: int | None
+    nudges: str
+    edits: str = ""
+
+    @classmethod
+    def among(cls, properties: Sequence[Json]) -> "ResultRecord | None":
+        record = record_among(properties, RECORD_KEY, cls)
+        if record and record.format > FORMAT_VERSION:
+            raise CytomineError("it was segmented by a newer Cytomorph. Upgrade to work on it.")
+        return record
+
+    def is_whole(self, project: Project) -> bool:
+        """An interrupted replacement is not a result, nor are the outlines of a legacy job that failed or was wiped."""
+        return bool(self.nudges) and (self.job is None or self.job in project.successful_jobs)
+
+    def is_outdated(self, project: Project, corrections: StackCorrections, *, is_validated: bool) -> bool:
+        """A validated knee's outlines stay, so only its files can fall behind."""
+        if self.edits != corrections.edit_digest:
+            return True
+        return not is_validated and (self.nudges != corrections.nudge_digest or not self.is_whole(project))
+
+
+class KneeFiles:
+    def __init__(self, project: Project, image: Json) -> None:
+        self._metadata = Metadata(project.connection, image)
+
+    def record(self) -> ResultRecord | None:
+        """Give the record of the newest result."""
+        return ResultRecord.among(self._metadata.properties())
+
+    def read(self, name: str) -> bytes | None:
+        """Where files have no key, those of version 0.1.0 are known by their name alone."""
+        files = self._metadata.files(name)
+        ours = [file for file in files if has_checksum(file)] or [file for file in files if "key" not in file]
+        return self._metadata.download(ours[-1]) if ours else None
+
+    def begin(self) -> None:
+        """Show that outlines and files may disagree, until `finish`."""
+        self._metadata.set_property(VERDICT_KEY, "Unfinished. If no job is running, run the last one again.")
+        if record := self.record():
+            self._metadata.set_record(RECORD_KEY, record.model_copy(update={"nudges": ""}))
+
+    def finish(self, files: Mapping[str, bytes], verdict: str, record: ResultRecord) -> None:
+        """Earlier versions of the files go: a state is megabytes, and the nudges that made it are annotations."""
+        self._metadata.replace_files(files, outdated=OPTIONAL_FILES)
+        self._metadata.set_property(VERDICT_KEY, shorten(verdict))
+        self._metadata.set_record(RECORD_KEY, record)

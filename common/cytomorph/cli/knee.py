@@ -1,28 +1,50 @@
-"""The knee commands that segment, correct and learn."""
+"""cytomorph knee ..."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from cyclopts import Parameter
+from cyclopts import App, Parameter, validators
 
-from cytomorph.cli.knee.tools import Echo, Series
-from cytomorph.cli.options import Flat, Overwrite, Quiet, open_project, require
-from cytomorph.cli.running import UsageError, finish
+from cytomorph.cli.options import Flat, NoBrowser, Overwrite, Port, Quiet, open_project, require
+from cytomorph.cli.running import FAILED, UsageError, complain, finish, serve
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.knee.settings import KeepDoubtful, LabelValues, RefineSettings, SegmentSettings, TrainSettings
-from cytomorph.workspace.terminal import TerminalProgress
+from cytomorph.jobs.knee.settings import (
+    KeepDoubtful,
+    KneeEvaluateSettings,
+    KneeTrainSettings,
+    LabelValues,
+    MeasureSettings,
+    RefineSettings,
+    SegmentSettings,
+    SimulateSettings,
+    TrackSettings,
+)
+from cytomorph.workspace.progress import TerminalProgress
 
 if TYPE_CHECKING:
     from cytomorph.launch.commands import Launch, Outcome
     from cytomorph.workspace.protocols import ArtefactStore
 
-_DEFAULTS = SegmentSettings()
+app = App(name="knee", help="Segment, correct and measure bone and cartilage in knee MRI.")
+
+LabelMaps = Annotated[Path, Parameter(help="Label maps, folders of them, or folders of results.")]
+Series = Annotated[int | None, Parameter(help="The number of the DICOM series to take. By default the obvious one.")]
+Echo = Annotated[
+    int | None,
+    Parameter(help="The number of the echo to take. By default the first.", validator=validators.Number(gte=1)),
+]
+
+_SEGMENT_DEFAULTS = SegmentSettings()
 ProjectId = Annotated[
     int | None, Parameter(help="A Cytomine project's id, in place of files and folders. See `cytomorph cytomine`.")
 ]
 
+_TRACK_DEFAULTS = TrackSettings()
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 
+
+@app.command(sort_key=1)
 def segment(
     *scans: Annotated[
         Path, Parameter(help="DICOM series or exams, NIfTI, MetaImage, NRRD or OME-TIFF files, or folders of them.")
@@ -31,7 +53,7 @@ def segment(
         Path | None, Parameter(help="The folder for the result. Several scans get a folder each inside it.")
     ] = None,
     project: ProjectId = None,
-    settings: Flat[SegmentSettings] = _DEFAULTS,
+    settings: Flat[SegmentSettings] = _SEGMENT_DEFAULTS,
     series: Series = None,
     echo: Echo = None,
     overwrite: Annotated[bool, Parameter(help="Segment again what has a result. Corrections still hold.")] = False,
@@ -47,7 +69,7 @@ def segment(
     if not scans or out is None:
         raise UsageError("Give at least one scan, and --out.")
     with TerminalProgress(quiet=quiet) as progress:
-        from cytomorph.files.volumes import Choice
+        from cytomorph.files.volumes import SeriesChoice
         from cytomorph.jobs.knee.overview import refresh_overview, write_overview
         from cytomorph.jobs.knee.segment import segment
         from cytomorph.workspace.folder.artefacts import FolderArtefacts
@@ -55,7 +77,7 @@ def segment(
         from cytomorph.workspace.folder.knee_scans import is_one_scan, name_scans
         from cytomorph.workspace.knees import REPORT_FILE, KneeWorkspace
 
-        choice = Choice(series, echo)
+        choice = SeriesChoice(series, echo)
         found = name_scans(scans, out, choice)
         is_single = is_one_scan(scans, found)
         results = NewResults(found, out, is_single=is_single, overwrite=overwrite, choice=choice)
@@ -72,6 +94,7 @@ def segment(
     return finish("\n".join([*lines, result.headline + advice]), result.failures, quiet=quiet)
 
 
+@app.command(sort_key=3)
 def refine(
     result: Annotated[Path | None, Parameter(help="The folder with one knee's result.")] = None,
     /,
@@ -119,6 +142,7 @@ def refine(
     return finish(f"{refined.headline} {strokes}", refined.failures, quiet=quiet or bool(refined.failures))
 
 
+@app.command(sort_key=5)
 def train(
     *,
     scans: Annotated[Path | None, Parameter(help="The folder of scans, such as nnU-Net's imagesTr.")] = None,
@@ -132,17 +156,17 @@ def train(
         Parameter(help="Learn from --labels alone, on scans simulated in all contrasts, as the default model did."),
     ] = False,
     project: ProjectId = None,
-    settings: Flat[TrainSettings],
+    settings: Flat[KneeTrainSettings],
     label_values: LabelValues = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> int:
     """Learn from labelled scans or corrected results, and write a model."""
     if project is not None:
-        from cytomorph.launch.knee import TrainForm, train_knees
+        from cytomorph.launch.knee import KneeTrainForm, train_knees
 
         refuse_with_project(scans, labels, results, include_unchecked, simulate, label_values)
-        form = TrainForm(**settings.model_dump())
+        form = KneeTrainForm(**settings.model_dump())
         return on_project(
             project, "train", lambda launch, local: train_knees(launch, form, local), quiet=quiet, overwrite=overwrite
         )
@@ -186,3 +210,135 @@ def on_project(
         outcome = run(Launch(project, progress), FolderArtefacts(overwrite=overwrite))
     announce_done(project, f"{verb} knees", str(outcome))
     return finish(outcome.headline, outcome.failures, quiet=quiet)
+
+
+@app.command(sort_key=4)
+def track(
+    *scans: Annotated[
+        Path,
+        Parameter(help="One knee's scans or label maps in time order, or a cohort's table of subject, visit and scan."),
+    ],
+    out: Annotated[Path | None, Parameter(help="The folder for each visit's result, and for change.csv.")] = None,
+    project: ProjectId = None,
+    settings: Flat[TrackSettings] = _TRACK_DEFAULTS,
+    series: Series = None,
+    echo: Echo = None,
+    overwrite: Annotated[bool, Parameter(help="Track again what has results. Corrections still hold.")] = False,
+    quiet: Quiet = False,
+) -> int:
+    """Measure how cartilage changes, by segmenting a knee's visits together. Run it again to resume."""
+    if project is not None:
+        from cytomorph.launch.knee import SegmentForm, track_knees
+
+        refuse_with_project(scans, out, series is not None, echo, settings.label_values)
+        form = SegmentForm(**settings.model_dump(exclude={"label_values"}), again=overwrite)
+        return on_project(project, "track", lambda launch, local: track_knees(launch, form, local), quiet=quiet)
+    is_cohort = len(scans) == 1 and scans[0].suffix.lower() in _TABLES
+    if out is None or not (is_cohort or len(scans) > 1):
+        raise UsageError("Give two or more scans of one knee in time order, or a table of a cohort; and --out.")
+    with TerminalProgress(quiet=quiet) as progress:
+        from cytomorph.files.knee_tables import read_cohort
+        from cytomorph.files.volumes import SeriesChoice
+        from cytomorph.jobs.knee.overview import COHORT_FILE
+        from cytomorph.jobs.knee.track import cohort, one_knee, track
+        from cytomorph.workspace.knees import CHANGE_FILE, CHANGE_REPORT_FILE
+
+        choice = SeriesChoice(series, echo)
+        knees = cohort(read_cohort(scans[0]), out) if is_cohort else one_knee(scans, out, choice)
+        result = track(knees, out, settings, progress, choice=choice, overwrite=overwrite)
+    if not result.knees:
+        return FAILED
+    others = [out / COHORT_FILE] if is_cohort else [one.folder / CHANGE_REPORT_FILE for one in knees[""].values()][1:]
+    written = ", ".join(str(path) for path in (out / CHANGE_FILE, *others) if path.exists())
+    return finish(f"{result.headline} See {written}.", result.failures, quiet=quiet)
+
+
+@app.command(sort_key=2)
+def proofread(
+    *results: Annotated[Path, Parameter(help="Results of `knee segment`, or folders of them.")],
+    port: Port = 0,
+    no_browser: NoBrowser = False,
+) -> int:
+    """Check results in your browser, and correct their surfaces by drawing strokes."""
+    if not results:
+        raise UsageError("Give at least one result, or a folder of them.")
+    from cytomorph.pages.knee.routes import knee_page
+    from cytomorph.pages.knee.session import KneeSession
+    from cytomorph.workspace.folder.knee_records import PENDING
+
+    session = KneeSession(results)
+    try:
+        serve(knee_page(session), port, no_browser=no_browser)
+        if session.pending():
+            finish("Writing the latest strokes into the labels and measurements.")
+    finally:
+        session.close()
+    for folder in (pending := session.pending()):
+        complain(f"{folder}: {PENDING}")
+    return FAILED if pending else 0
+
+
+@app.command(sort_key=6)
+def evaluate(
+    *,
+    settings: Flat[KneeEvaluateSettings],
+    overwrite: Overwrite = False,
+    quiet: Annotated[bool, Parameter(help="Show no progress bar.")] = False,
+) -> int:
+    """Compare results with true label maps: surface error, Dice and thickness error."""
+    with TerminalProgress(quiet=quiet) as progress:
+        from cytomorph.jobs.knee.evaluate import evaluate
+
+        result = evaluate(settings, progress, overwrite=overwrite)
+    return finish(result.summary, result.failures)
+
+
+@app.command(sort_key=7)
+def measure(
+    *labels: LabelMaps, settings: Flat[MeasureSettings], overwrite: Overwrite = False, quiet: Quiet = False
+) -> int:
+    """Measure cartilage volume, thickness and denuded area in eight plates and 16 sub-regions."""
+    _require_some(labels)
+    with TerminalProgress(quiet=quiet) as progress:
+        from cytomorph.jobs.knee.measure import measure
+
+        rows, failures = measure(labels, settings, progress, overwrite=overwrite)
+    return finish(f"Measured {counted(len(rows), 'knee')} into {settings.out}.", failures, quiet=quiet or not rows)
+
+
+@app.command(sort_key=8)
+def simulate(
+    *labels: LabelMaps, settings: Flat[SimulateSettings], overwrite: Overwrite = False, quiet: Quiet = False
+) -> int:
+    """Paint an MR-like scan from each label map, with matching labels."""
+    _require_some(labels)
+    with TerminalProgress(quiet=quiet) as progress:
+        from cytomorph.jobs.knee.simulate import simulate
+
+        rows, failures = simulate(labels, settings, progress, overwrite=overwrite)
+    return finish(f"Simulated {counted(len(rows), 'scan')} in {settings.out}.", failures, quiet=quiet or not rows)
+
+
+@app.command(sort_key=9)
+def convert(
+    scan: Annotated[Path, Parameter(help="A DICOM folder, or a NIfTI, MetaImage, NRRD or OME-TIFF file.")],
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The file to write: NAME.ome.tif for Cytomine, or .nii.gz, .mha or .nrrd.")],
+    series: Series = None,
+    echo: Echo = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> int:
+    """Save a scan as a 16-bit OME-TIFF stack of sagittal planes, ready to upload to Cytomine."""
+    with TerminalProgress(quiet=quiet) as progress:
+        from cytomorph.files.volumes import SeriesChoice
+        from cytomorph.jobs.knee.convert import convert
+
+        convert(scan, out, SeriesChoice(series, echo), progress, overwrite=overwrite)
+    return finish(f"Wrote {out}.", quiet=quiet)
+
+
+def _require_some(labels: tuple[Path, ...]) -> None:
+    if not labels:
+        raise UsageError("Give at least one label map, or a folder of them.")
