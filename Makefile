@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint pictures
 
 demo: $(VENV)/.installed
 	$(BIN)/cytomorph demo --overwrite
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -rfEs -n auto --dist loadfile
+
+pictures: $(VENV)/.installed-dev
+	REQUIRE_BROWSER=1 CYTOMORPH_TEST_PICTURES=docs/pictures $(BIN)/pytest -q tests/test_tutorials.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -6,9 +6,21 @@ import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from browser import LAPTOP
 
 PATIENCE = 180_000  # Milliseconds. The first training on a machine compiles its kernels.
+# The lowest pixel at which the sagittal pane shows a colour.
+LOWEST_OF_COLOUR = """([red, green, blue]) => {
+  const canvas = document.querySelector("#sagittal .lines");
+  const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  for (let at = data.length - 4; at >= 0; at -= 4) {
+    const difference = Math.hypot(data[at] - red, data[at + 1] - green, data[at + 2] - blue);
+    if (difference < 70) return [(at / 4) % width, Math.floor(at / 4 / width)];
+  }
+}"""
+FEMORAL_CARTILAGE = (255, 176, 0)
 
 
 @dataclass
@@ -41,6 +53,13 @@ def tab(browser, address, **options):
 
 def saved(page):
     page.wait_for_selector("#saved[data-state=saved]")
+
+
+def lowest_cartilage(page):
+    page.mouse.move(0, 0)
+    page.evaluate("() => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
+    box = page.locator("#sagittal .view").bounding_box()
+    return np.add(page.evaluate(LOWEST_OF_COLOUR, FEMORAL_CARTILAGE), (box["x"], box["y"]))
 
 
 class LandmarkHand:

@@ -1,16 +1,13 @@
 """A person at Cytomine's real web UI. Positions are (x, y) in pixels from the top left of the image."""
 
-import os
 import re
 import time
-from pathlib import Path
 
 from playwright.sync_api import expect
 
+import pictures
 from browser import LAPTOP
 
-# A folder in which the tests leave the pictures of the manual.
-PICTURES = "CYTOMORPH_TEST_PICTURES"
 PATIENCE = 600
 MAP = "document.querySelector('.map-container .vl-map').__vue__.$map"
 DRAWN = f"""{MAP}.getLayers().getArray()
@@ -21,8 +18,7 @@ TOOLS = {"Move": "fa-arrows-alt", "Delete": "fa-trash-alt", "Point": "fa-map-pin
 
 
 def picture(view, name, **options):
-    if folder := os.environ.get(PICTURES):
-        view.screenshot(path=Path(folder, f"cytomine-{name}.png"), **options)
+    pictures.keep(f"cytomine-{name}.png", view.screenshot(**options))
 
 
 class Person:

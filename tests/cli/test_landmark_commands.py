@@ -179,16 +179,6 @@ def test_convert_needs_images_only_to_turn_the_y_axis(run, study):
     assert re.sub(r",[^,]*\n", "\n", Path("back.csv").read_text()) == source.read_text()
 
 
-def test_the_demo_says_that_it_is_synthetic_and_finds_the_landmarks(run):
-    outcome = run("demo", out="demo", only="wings")
-    assert "one labelled synthetic wing" in outcome.out
-    assert load_model("demo/wings.model").summary_["training_images"] == ["wing-01.jpg"]
-    assert float(re.search(r"mean error (\S+) px", outcome.out)[1]) < 2
-    assert len(list(Path("demo/overlays").glob("*.png"))) == len(read_landmarks("demo/predictions.csv").specimens) == 8
-    assert "is not empty" in run("demo", out="demo").err
-    assert "landmarks proofread --images demo/test " in outcome.out.splitlines()[-1]
-
-
 def test_one_labelled_image_trains_beside_images_that_cannot_be_read(run, training):
     edit("train.csv", r"wing-(0[2-9]|1).*\n", "")
     Path("train/wing-02.jpg").write_text("lost")

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-import numpy as np
 import pytest
 
 from browser import LAPTOP, chromium
@@ -16,23 +15,14 @@ from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.knee_records import is_checked, is_pending
 from cytomorph.workspace.folder.knee_results import stored_nudges
 from drawn_knees import rows_of
+from proofreader import lowest_cartilage
 
 PATIENCE = 400_000
 NAME = "a&amp; 'knee'"
-# The lowest pixel at which the sagittal pane shows a colour.
-LOWEST_OF_COLOUR = """([red, green, blue]) => {
-  const canvas = document.querySelector("#sagittal .lines");
-  const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  for (let at = data.length - 4; at >= 0; at -= 4) {
-    const difference = Math.hypot(data[at] - red, data[at + 1] - green, data[at + 2] - blue);
-    if (difference < 70) return [(at / 4) % width, Math.floor(at / 4 / width)];
-  }
-}"""
 SLICE_IS_BETWEEN = """([first, last]) => {
   const { valueAsNumber } = document.querySelector("#sagittal input");
   return first <= valueAsNumber && valueAsNumber <= last;
 }"""
-FEMORAL_CARTILAGE = (255, 176, 0)
 
 
 @pytest.fixture
@@ -59,13 +49,6 @@ def visit():
 
 def shows(page, selector, text):
     page.wait_for_selector(f"{selector}:has-text({text!r})")
-
-
-def lowest_cartilage(page):
-    page.mouse.move(0, 0)
-    page.evaluate("() => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
-    box = page.locator("#sagittal .view").bounding_box()
-    return np.add(page.evaluate(LOWEST_OF_COLOUR, FEMORAL_CARTILAGE), (box["x"], box["y"]))
 
 
 def draw_through(page, x, y):

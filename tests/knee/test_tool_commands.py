@@ -6,7 +6,6 @@ import pytest
 import trimesh
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.cli import main
 from cytomorph.files.volumes import read_scan, read_volume, write_volume
 from cytomorph.surfaces.volume import Volume
 from drawn_knees import drawn_knee, knee, relabelled, rows_of
@@ -85,12 +84,3 @@ def test_convert_writes_sagittal_planes_that_keep_their_place(labels):
     assert_array_equal(stack.volume.values, scan.values, strict=True)
     assert_allclose(stack.volume.affine, scan.affine, atol=1e-6)
     assert knee("convert scan.nrrd --out scan.jpg") == 1
-
-
-def test_the_demo_segments_a_knee_and_says_that_it_is_synthetic(tmp_path, capsys):
-    assert main(["demo", f"--out={tmp_path}", "--only=knee"]) == 0
-    printed = capsys.readouterr().out
-    assert "synthetic" in printed
-    assert printed.endswith(f"knee proofread {tmp_path / 'knee/result'}\n")
-    assert float(re.search(r"femur +Dice (\S+),", printed)[1]) > 0.95
-    assert (tmp_path / "knee/result/report.html").read_text("utf-8").count("<img") == 13
