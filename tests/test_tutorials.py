@@ -198,7 +198,7 @@ def test_a_knee_study(reading):
         assert float(row["cMF_ThCtAB_mm"]) == pytest.approx(true_knee.regions["cMF"].thickness, abs=0.4)
         reader.run("knee track")
         (change,) = rows_of("change/change.csv")
-        assert float(change["cMF_ThCtAB_mm"]) < -0.1
+        assert float(change["ccMF_ThCtAB_mm"]) < -0.15
         assert abs(float(change["cLF_ThCtAB_mm"])) < 0.1
         pictures.keep("knee-change.png", pictures.in_report("change/later-scan/change.html", "Maps of the change"))
         with reader.page("knee proofread") as page:

@@ -10,7 +10,6 @@ from cytomorph.cli.options import Flat, NoBrowser, Overwrite, Port, Quiet, open_
 from cytomorph.cli.running import FAILED, UsageError, complain, finish, serve
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.knee.settings import (
-    KeepDoubtful,
     KneeEvaluateSettings,
     KneeTrainSettings,
     LabelValues,
@@ -110,7 +109,7 @@ def refine(
     ] = None,
     withdraw: Annotated[tuple[str, ...], Parameter(help="An earlier stroke to take back. May be repeated.")] = (),
     scan: Annotated[Path | None, Parameter(help="Where the scan is now, if it has been moved.")] = None,
-    keep_doubtful: KeepDoubtful = False,
+    keep_doubtful: Annotated[bool, Parameter(help=RefineSettings.model_fields["keep_doubtful"].description)] = False,
     overwrite: Annotated[bool, Parameter(help="Set the edits by hand aside, instead of following them.")] = False,
     quiet: Quiet = False,
 ) -> int:
@@ -157,7 +156,9 @@ def train(
     ] = False,
     project: ProjectId = None,
     settings: Flat[KneeTrainSettings],
-    label_values: LabelValues = None,
+    label_values: Annotated[
+        LabelValues, Parameter(help=MeasureSettings.model_fields["label_values"].description)
+    ] = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> int:
