@@ -87,3 +87,9 @@ def test_lack_of_memory_anywhere_is_said_plainly(monkeypatch, capsys, exhaust):
     monkeypatch.setattr("cyclopts.App.parse_args", lambda *_, **__: exhaust())
     assert main(["demo"]) == 1
     assert capsys.readouterr().err.startswith("Error: There is not enough memory.")
+
+
+def test_a_misspelt_value_is_named_without_a_regular_expression(run):
+    outcome = run("knee measure maps", out="table.csv", label_values="5:4")
+    assert outcome.code == 2
+    assert "--label-values: '5:4' is not written in the form" in outcome.err

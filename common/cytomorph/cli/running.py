@@ -85,7 +85,10 @@ def usage_message(error: Exception) -> str:
     lines = []
     for problem in error.__cause__.errors():
         option = "".join(f"--{str(name).replace('_', '-')}: " for name in problem["loc"][:1])
-        lines.append(option + problem["msg"].removeprefix("Value error, "))
+        if problem["type"] == "string_pattern_mismatch":  # Its own message quotes the regular expression.
+            lines.append(f"{option}{problem['input']!r} is not written in the form that the option takes.")
+        else:
+            lines.append(option + problem["msg"].removeprefix("Value error, "))
     return "\n".join(lines)
 
 
