@@ -1,4 +1,7 @@
-"""Work shared over threads, with results in the order of the inputs."""
+"""Work shared over threads, with results in the order of the inputs.
+
+The algorithms use this directly. Jobs use it through `jobs.batch.WorkerPool`, which can also send work to a cluster.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -29,8 +32,10 @@ def one_thread_each() -> Iterator[None]:
         yield
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
-    """Yield `function(item)` in order, working only a little ahead of the consumer so that memory stays bounded."""
+def map_in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, *, ahead: int = 0
+) -> Iterator[Result]:
+    """Yield `function(item)` in order. To bound memory, work `ahead` of the consumer only so far, or two a thread."""
     workers = worker_count(n_jobs)
     if workers == 1:
         yield from map(function, items)
@@ -40,7 +45,7 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item], n_
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
+            if len(pending) > (ahead or 2 * workers):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -8,7 +8,7 @@ from distributed import LocalCluster
 
 from cytomorph.cli import main
 from cytomorph.files.volumes import write_volume
-from cytomorph.jobs.knee.sharing import share_knees
+from cytomorph.jobs.knee.batch import for_each_knee
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
 from cytomorph.workspace.folder.knee_results import NewResults
 from cytomorph.workspace.knees import KneeWorkspace
@@ -32,14 +32,14 @@ def test_a_worker_reads_the_scan_by_its_full_path_and_its_error_comes_back(sched
 def test_workers_get_full_result_folders_and_their_warnings_are_shown_once(scheduler, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     knees, notes = NewResults({"a": Path("a.nii")}, Path("out"), is_single=False), []
-    workspace = KneeWorkspace(knees, FolderArtefacts(), SimpleNamespace(update=lambda *_: None, note=notes.append))
+    progress = SimpleNamespace(update=lambda *_: None, note=notes.append)
+    workspace = KneeWorkspace(knees, FolderArtefacts(), progress).for_workers(scheduler)
 
-    def work(place, image, n_jobs):
-        assert place.knees.list() == [image]
-        return SimpleNamespace(notes=[], warnings=[image.key])
+    def work(image, n_jobs):
+        return {image: SimpleNamespace(notes=[], warnings=[image.key])}
 
-    results, failures = share_knees(workspace, knees.list(), work, "Segmenting", None, scheduler)
-    assert (list(results), failures, notes) == (knees.list(), [], [f"a: {tmp_path / 'out' / 'a'}"])
+    results, failures = for_each_knee(workspace, workspace.knees.list(), work, "Segmenting", None, scheduler)
+    assert (list(results), failures, notes) == (workspace.knees.list(), [], [f"a: {tmp_path / 'out' / 'a'}"])
 
 
 def test_a_worker_tracks_a_cohorts_knee(scheduler, tmp_path, monkeypatch):

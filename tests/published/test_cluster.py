@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from cytomorph.errors import CytomorphError
-from cytomorph.jobs.batch import sharing_out
+from cytomorph.jobs.batch import WorkerPool
 from cytomorph.jobs.landmarks.evaluate import evaluate
 from cytomorph.jobs.landmarks.predict import predict
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TuneSettings
@@ -93,7 +93,7 @@ def test_another_joblib_backend_can_take_the_local_work(cluster):
     with (
         Client(cluster) as client,
         joblib.parallel_config("dask"),
-        sharing_out(lambda _: os.getpid(), SilentProgress(), 2, None) as run,
+        WorkerPool(2, None, is_portable=True).running(lambda _: os.getpid(), SilentProgress()) as run,
     ):
         client.wait_for_workers(2)
         assert os.getpid() not in list(run(range(3)))
@@ -125,7 +125,7 @@ def test_a_silent_address_is_named():
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         with (
             pytest.raises(CytomorphError, match="no Dask scheduler answers"),
-            sharing_out(neg, SilentProgress(), 1, address),
+            WorkerPool(1, address, is_portable=True).running(neg, SilentProgress()),
         ):
             pass
 
@@ -135,7 +135,7 @@ def test_a_lost_scheduler_ends_the_job_with_a_message():
         dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
         LocalCluster(n_workers=0, processes=False, protocol="tcp", silence_logs=50, **LOOPBACK) as idle,
         pytest.raises(CytomorphError, match="scheduler was lost"),
-        sharing_out(neg, SilentProgress(), 1, idle.scheduler_address) as run,
+        WorkerPool(1, idle.scheduler_address, is_portable=True).running(neg, SilentProgress()) as run,
     ):
         threading.Timer(0.3, idle.close).start()
         list(run([1]))
@@ -150,7 +150,7 @@ def test_a_job_says_when_its_workers_are_gone_and_goes_on_with_a_new_one():
     notes = []
     with (
         LocalCluster(n_workers=1, processes=False, protocol="tcp", silence_logs=50, **LOOPBACK) as cluster,
-        sharing_out(neg, Rescuer(), 1, cluster.scheduler_address) as run,
+        WorkerPool(1, cluster.scheduler_address, is_portable=True).running(neg, Rescuer()) as run,
     ):
         assert list(run([1])) == [-1]
         cluster.scale(0)

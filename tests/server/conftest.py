@@ -4,15 +4,30 @@ import os
 import signal
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 from cytomorph.files.models import model_to_bytes
+from cytomorph.jobs.knee import results, segment, train
+from cytomorph.knee.evidence import Gaps
+from cytomorph.knee.graphs import KneeGraph
+from cytomorph.knee.measuring.assessment import Assessment
+from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.landmarks.cascade import VotingCascade
 from cytomorph.launch import legacy as entry
+from cytomorph.surfaces.columns import trace_columns
+from cytomorph.surfaces.contact import pair_columns
+from cytomorph.surfaces.volume import Volume
 from lab import REAL_SERVER, StandInLab, png, status
 from lab import request as make_request
 from leaves import draw_leaves
 from standin import GENERATIONS, StandIn, router
+from two_balls import (
+    CENTRES,
+    SHAPE,
+    SIZE,
+    ball,
+)
 
 NAMES = ("base", "left", "shoulder", "tip", "waist", "right")
 
@@ -131,3 +146,43 @@ def model(leaves):
 @pytest.fixture(scope="session")
 def model_file(model):
     return model_to_bytes(model)
+
+
+@pytest.fixture
+def scans_seen(monkeypatch):
+    seen = []
+
+    def two_balls(volume, model, *, side, is_oriented, **options):
+        seen.append(volume)
+        bones = [ball().moved(ball().vertices + volume.to_points(np.array(centre))) for centre in CENTRES]
+        columns = tuple(trace_columns(bone, SIZE.n_nodes, SIZE.base, SIZE.spacing) for bone in bones)
+        rims = (np.zeros(len(ball().vertices), bool),) * 2
+        graph = KneeGraph(SIZE, (ball().faces,) * 2, columns, (pair_columns(*columns, 6),), rims)
+        costs = [np.tile(abs(np.arange(SIZE.n_nodes) - SIZE.base - k), (len(rims[0]), 1)) for k in (0, 5, 0, 5)]
+        found = side if side != "auto" else "right" if is_oriented else "unknown"
+        return Segmentation(
+            graph, costs, Volume(np.ones(SHAPE, bool), volume.affine), Findings(found, "gradient"), Gaps.joined()
+        )
+
+    def few_files(name, scan, labels, *others):
+        return {"measurements.csv": f"scan,voxels\n{name},{np.count_nonzero(labels.values)}\n".encode()}
+
+    monkeypatch.setattr(segment, "segment_knee", two_balls)
+    monkeypatch.setattr(results, "assess", lambda maps, **_: [Assessment(m.labels, None, m.warnings) for m in maps])
+    monkeypatch.setattr(results, "report_files", few_files)
+    monkeypatch.setattr(results, "mesh_files", lambda labels, meshes: {})
+    return seen
+
+
+@pytest.fixture
+def labels_trained_on(monkeypatch):
+    seen = {}
+
+    def note_labels(workspace, settings):
+        scans = workspace.knees
+        seen.clear()
+        seen.update({image.name: scans.read_labels(image).values for image in scans.list()})
+        return train.KneeTrainResult(None, "Trained.")
+
+    monkeypatch.setattr(train, "train", note_labels)
+    return seen

@@ -1,12 +1,11 @@
 """cytomorph knee ..."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
-from cytomorph.cli.options import Flat, NoBrowser, Overwrite, Port, Quiet, open_project, require
+from cytomorph.cli.options import Flat, NoBrowser, Overwrite, Port, Quiet, require, run_on_project
 from cytomorph.cli.running import FAILED, UsageError, complain, finish, serve
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.knee.settings import (
@@ -20,10 +19,6 @@ from cytomorph.jobs.knee.settings import (
     TrackSettings,
 )
 from cytomorph.workspace.progress import TerminalProgress
-
-if TYPE_CHECKING:
-    from cytomorph.launch.commands import Launch, Outcome
-    from cytomorph.workspace.protocols import ArtefactStore
 
 app = App(name="knee", help="Segment, correct and measure bone and cartilage in knee MRI.")
 
@@ -60,18 +55,18 @@ def segment(
 ) -> int:
     """Find femur, tibia, patella and their cartilage. Run it again to resume after an interruption."""
     if project is not None:
-        from cytomorph.launch.knee import SegmentForm, segment_knees
+        from cytomorph.launch.knee import SEGMENT
 
-        refuse_with_project(scans, out, series is not None, echo)
-        form = SegmentForm(**settings.model_dump(), again=overwrite)
-        return on_project(project, "segment", lambda launch, local: segment_knees(launch, form, local), quiet=quiet)
+        _refuse_with_project(scans, out, series is not None, echo)
+        outcome = run_on_project(project, SEGMENT, settings, quiet=quiet, again=overwrite)
+        return finish(outcome.summary, outcome.failures, quiet=quiet)
     if not scans or out is None:
         raise UsageError("Give at least one scan, and --out.")
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.files.volumes import SeriesChoice
-        from cytomorph.jobs.knee.overview import refresh_overview, write_overview
         from cytomorph.jobs.knee.segment import segment
         from cytomorph.workspace.folder.artefacts import FolderArtefacts
+        from cytomorph.workspace.folder.knee_overview import refresh_overview, write_overview
         from cytomorph.workspace.folder.knee_results import NewResults
         from cytomorph.workspace.folder.knee_scans import is_one_scan, name_scans
         from cytomorph.workspace.knees import REPORT_FILE, KneeWorkspace
@@ -114,26 +109,26 @@ def refine(
     quiet: Quiet = False,
 ) -> int:
     """Correct a result by points or lines that its surfaces should pass through, or by edits to its labels."""
+    settings = RefineSettings(keep_doubtful=keep_doubtful)
     if project is not None:
-        from cytomorph.launch.knee import RefineForm, refine_knees
+        from cytomorph.launch.knee import REFINE
 
-        refuse_with_project(result, nudges, surface, withdraw, scan)
-        form = RefineForm(keep_doubtful=keep_doubtful)
-        return on_project(project, "refine", lambda launch, _: refine_knees(launch, form), quiet=quiet)
+        _refuse_with_project(result, nudges, surface, withdraw, scan)
+        outcome = run_on_project(project, REFINE, settings, quiet=quiet)
+        return finish(outcome.summary, outcome.failures, quiet=quiet)
     if result is None:
         raise UsageError("Give the folder with the result to correct.")
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.files.nudges import read_nudges
-        from cytomorph.jobs.knee.overview import refresh_overview
         from cytomorph.jobs.knee.refine import refine
         from cytomorph.knee.labels import structure_named
         from cytomorph.workspace.folder.artefacts import FolderArtefacts
+        from cytomorph.workspace.folder.knee_overview import refresh_overview
         from cytomorph.workspace.folder.knee_results import EarlierResult
         from cytomorph.workspace.knees import NUDGES_FILE, KneeWorkspace
 
         added = [nudge for path in nudges for nudge in read_nudges(path, structure_named(surface or ""))]
         earlier = EarlierResult(result, added, withdraw, scan=scan, overwrite=overwrite)
-        settings = RefineSettings(keep_doubtful=keep_doubtful)
         refined = refine(KneeWorkspace(earlier, FolderArtefacts(), progress), settings, strict=True)
         refresh_overview(result)
     strokes = f"It has {counted(len(earlier.nudges), 'stroke')} now"
@@ -164,21 +159,20 @@ def train(
 ) -> int:
     """Learn from labelled scans or corrected results, and write a model."""
     if project is not None:
-        from cytomorph.launch.knee import KneeTrainForm, train_knees
+        from cytomorph.launch.knee import TRAIN
 
-        refuse_with_project(scans, labels, results, include_unchecked, simulate, label_values)
-        form = KneeTrainForm(**settings.model_dump())
-        return on_project(
-            project, "train", lambda launch, local: train_knees(launch, form, local), quiet=quiet, overwrite=overwrite
-        )
+        _refuse_with_project(scans, labels, results, include_unchecked, simulate, label_values)
+        outcome = run_on_project(project, TRAIN, settings, quiet=quiet, overwrite=overwrite)
+        return finish(outcome.summary, outcome.failures, quiet=quiet)
     if simulate:
         if scans or results or labels is None:
             raise UsageError("--simulate takes --labels, and neither --scans nor --results.")
         with TerminalProgress(quiet=quiet) as progress:
             from cytomorph.jobs.knee.train import train_from_maps
-            from cytomorph.workspace.folder.artefacts import FolderArtefacts
+            from cytomorph.workspace.folder.knee_maps import label_map_workspace
 
-            result = train_from_maps(labels, label_values, FolderArtefacts(overwrite=overwrite), progress, settings)
+            workspace = label_map_workspace([labels], progress, label_values, overwrite=overwrite)
+            result = train_from_maps(workspace, settings)
         return finish(result.headline, quiet=quiet)
     if scans or labels or not results:
         require(scans=scans, labels=labels)
@@ -186,31 +180,18 @@ def train(
         from cytomorph.jobs.knee.train import train
         from cytomorph.workspace.folder.artefacts import FolderArtefacts
         from cytomorph.workspace.folder.knee_scans import LabelledFolders
+        from cytomorph.workspace.knees import KneeWorkspace
 
         examples = LabelledFolders(scans, labels, results, label_values, include_unchecked=include_unchecked)
         if left_out := [str(folder) for folder in examples.unchecked]:
             progress.note(f"Left out {counted(len(left_out), 'result')} not marked as checked: {some_of(left_out)}.")
-        result = train(examples, FolderArtefacts(overwrite=overwrite), progress, settings)
+        result = train(KneeWorkspace(examples, FolderArtefacts(overwrite=overwrite), progress), settings)
     return finish(result.headline, quiet=quiet)
 
 
-def refuse_with_project(*local_inputs: object) -> None:
+def _refuse_with_project(*local_inputs: object) -> None:
     if any(local_inputs):
         raise UsageError("--project takes the place of all files and folders but --model, and of their options.")
-
-
-def on_project(
-    id: int, verb: str, run: Callable[["Launch", "ArtefactStore"], "Outcome"], *, quiet: bool, overwrite: bool = False
-) -> int:
-    from cytomorph.launch.commands import Launch
-    from cytomorph.workspace.cytomine.home import announce_done
-    from cytomorph.workspace.folder.artefacts import FolderArtefacts
-
-    project = open_project(id)
-    with TerminalProgress(quiet=quiet) as progress:
-        outcome = run(Launch(project, progress), FolderArtefacts(overwrite=overwrite))
-    announce_done(project, f"{verb} knees", str(outcome))
-    return finish(outcome.headline, outcome.failures, quiet=quiet)
 
 
 @app.command(sort_key=4)
@@ -229,29 +210,31 @@ def track(
 ) -> int:
     """Measure how cartilage changes, by segmenting a knee's visits together. Run it again to resume."""
     if project is not None:
-        from cytomorph.launch.knee import SegmentForm, track_knees
+        from cytomorph.launch.knee import TRACK
 
-        refuse_with_project(scans, out, series is not None, echo, settings.label_values)
-        form = SegmentForm(**settings.model_dump(exclude={"label_values"}), again=overwrite)
-        return on_project(project, "track", lambda launch, local: track_knees(launch, form, local), quiet=quiet)
+        _refuse_with_project(scans, out, series is not None, echo, settings.label_values)
+        outcome = run_on_project(project, TRACK, settings, quiet=quiet, again=overwrite)
+        return finish(outcome.summary, outcome.failures, quiet=quiet)
     is_cohort = len(scans) == 1 and scans[0].suffix.lower() in _TABLES
     if out is None or not (is_cohort or len(scans) > 1):
         raise UsageError("Give two or more scans of one knee in time order, or a table of a cohort; and --out.")
     with TerminalProgress(quiet=quiet) as progress:
-        from cytomorph.files.knee_tables import read_cohort
         from cytomorph.files.volumes import SeriesChoice
-        from cytomorph.jobs.knee.overview import COHORT_FILE
-        from cytomorph.jobs.knee.track import cohort, one_knee, track
-        from cytomorph.workspace.knees import CHANGE_FILE, CHANGE_REPORT_FILE
+        from cytomorph.jobs.knee.track import track
+        from cytomorph.workspace.folder.artefacts import FolderArtefacts
+        from cytomorph.workspace.folder.knee_visits import FolderVisits, cohort, one_knee
+        from cytomorph.workspace.knees import KneeWorkspace
 
         choice = SeriesChoice(series, echo)
-        knees = cohort(read_cohort(scans[0]), out) if is_cohort else one_knee(scans, out, choice)
-        result = track(knees, out, settings, progress, choice=choice, overwrite=overwrite)
-    if not result.knees:
+        subjects = cohort(scans[0], out) if is_cohort else one_knee(scans, out, choice)
+        knees = FolderVisits(subjects, out, choice, settings.label_values, overwrite)
+        for subject, problem in knees.problems.items():
+            progress.note(f"{subject}: {problem}")
+        result = track(KneeWorkspace(knees, FolderArtefacts(), progress), settings)
+        written = knees.write_tables({failure.image.key: failure.message for failure in result.failures})
+    if not (result.knees or result.n_kept):
         return FAILED
-    others = [out / COHORT_FILE] if is_cohort else [one.folder / CHANGE_REPORT_FILE for one in knees[""].values()][1:]
-    written = ", ".join(str(path) for path in (out / CHANGE_FILE, *others) if path.exists())
-    return finish(f"{result.headline} See {written}.", result.failures, quiet=quiet)
+    return finish(f"{result.headline} See {', '.join(map(str, written))}.", result.failures, quiet=quiet)
 
 
 @app.command(sort_key=2)
@@ -289,8 +272,11 @@ def evaluate(
     """Compare results with true label maps: surface error, Dice and thickness error."""
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.jobs.knee.evaluate import evaluate
+        from cytomorph.workspace.folder.knee_maps import label_map_workspace
 
-        result = evaluate(settings, progress, overwrite=overwrite)
+        workspace = label_map_workspace([settings.labels], progress, settings.label_values, overwrite=overwrite)
+        methods = {str(folder): workspace.knees.predictions_in(folder, progress) for folder in settings.predicted}
+        result = evaluate(workspace, methods, settings)
     return finish(result.summary, result.failures)
 
 
@@ -302,8 +288,10 @@ def measure(
     _require_some(labels)
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.jobs.knee.measure import measure
+        from cytomorph.workspace.folder.knee_maps import label_map_workspace
 
-        rows, failures = measure(labels, settings, progress, overwrite=overwrite)
+        workspace = label_map_workspace(labels, progress, settings.label_values, overwrite=overwrite)
+        rows, failures = measure(workspace, settings)
     return finish(f"Measured {counted(len(rows), 'knee')} into {settings.out}.", failures, quiet=quiet or not rows)
 
 
@@ -315,8 +303,10 @@ def simulate(
     _require_some(labels)
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.jobs.knee.simulate import simulate
+        from cytomorph.workspace.folder.knee_maps import label_map_workspace
 
-        rows, failures = simulate(labels, settings, progress, overwrite=overwrite)
+        workspace = label_map_workspace(labels, progress, settings.label_values, overwrite=overwrite)
+        rows, failures = simulate(workspace, settings)
     return finish(f"Simulated {counted(len(rows), 'scan')} in {settings.out}.", failures, quiet=quiet or not rows)
 
 
@@ -335,8 +325,11 @@ def convert(
     with TerminalProgress(quiet=quiet) as progress:
         from cytomorph.files.volumes import SeriesChoice
         from cytomorph.jobs.knee.convert import convert
+        from cytomorph.workspace.folder.knee_maps import KneeArtefacts
+        from cytomorph.workspace.folder.knee_scans import ScanFile
+        from cytomorph.workspace.knees import KneeWorkspace
 
-        convert(scan, out, SeriesChoice(series, echo), progress, overwrite=overwrite)
+        convert(KneeWorkspace(ScanFile(scan, SeriesChoice(series, echo)), KneeArtefacts(overwrite), progress), str(out))
     return finish(f"Wrote {out}.", quiet=quiet)
 
 

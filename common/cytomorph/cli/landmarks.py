@@ -18,10 +18,11 @@ from cytomorph.cli.options import (
     Port,
     Quiet,
     SemilandmarksOption,
-    open_workspace,
+    open_folder,
     require,
+    run_on_project,
 )
-from cytomorph.cli.running import UsageError, finish, serve
+from cytomorph.cli.running import Reported, UsageError, finish, serve
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings, TuneSettings
@@ -51,10 +52,16 @@ def train(
 ) -> int:
     """Learn landmarks from annotated images, and write a model."""
     settings = with_options(settings, options)
-    with open_workspace(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
-        from cytomorph.jobs.landmarks.train import train
+    result: Reported
+    if (project := place.project_without(source)) is not None:
+        from cytomorph.launch.landmarks import TRAIN
 
-        result = train(workspace, settings)
+        result = run_on_project(project, TRAIN, settings, overwrite=overwrite, quiet=quiet)
+    else:
+        with open_folder(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
+            from cytomorph.jobs.landmarks.train import train
+
+            result = train(workspace, settings)
     check = f"Look at {settings.model}{OVERLAY_SUFFIX} to check that your points were read as you meant."
     return finish(f"{result.summary}\nWrote {settings.model}. {check}", result.failures, quiet=quiet)
 
@@ -69,13 +76,17 @@ def predict(
     quiet: Quiet = False,
 ) -> int:
     """Place a model's landmarks on images. Run it again to resume after an interruption."""
-    with open_workspace(place, target=target, model=settings.model, overwrite=overwrite, quiet=quiet) as workspace:
-        from cytomorph.jobs.landmarks.predict import predict
+    result: Reported
+    if (project := place.project_without(target)) is not None:
+        from cytomorph.launch.landmarks import PREDICT
 
-        result = predict(workspace, settings)
-    # A project has said what became of the points: where people have marked a landmark, none is placed.
-    summary = result.summary if place.project is None else f"Searched {counted(len(result.specimens), 'image')}."
-    return finish(summary, result.failures, quiet=quiet)
+        result = run_on_project(project, PREDICT, settings, overwrite=overwrite, quiet=quiet)
+    else:
+        with open_folder(place, target=target, model=settings.model, overwrite=overwrite, quiet=quiet) as workspace:
+            from cytomorph.jobs.landmarks.predict import predict
+
+            result = predict(workspace, settings)
+    return finish(result.summary, result.failures, quiet=quiet)
 
 
 @app.command(sort_key=3)
@@ -92,10 +103,16 @@ def evaluate(
     require(**{"model or --folds": settings})
     assert settings is not None
     settings = with_options(settings, options)
-    with open_workspace(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
-        from cytomorph.jobs.landmarks.evaluate import compare, evaluate
+    result: Reported
+    if (project := place.project_without(source)) is not None:
+        from cytomorph.launch.landmarks import EVALUATE
 
-        result = compare(workspace, settings) if settings.compared_methods else evaluate(workspace, settings)
+        result = run_on_project(project, EVALUATE, settings, overwrite=overwrite, quiet=quiet)
+    else:
+        with open_folder(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
+            from cytomorph.jobs.landmarks.evaluate import compare, evaluate
+
+            result = compare(workspace, settings) if settings.compared_methods else evaluate(workspace, settings)
     return finish(result.summary, result.failures)
 
 
@@ -157,10 +174,16 @@ def tune(
     require(model=settings)
     assert settings is not None
     settings = with_options(settings, options)
-    with open_workspace(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
-        from cytomorph.jobs.landmarks.tune import tune
+    result: Reported
+    if (project := place.project_without(source)) is not None:
+        from cytomorph.launch.landmarks import TUNE
 
-        result = tune(workspace, settings)
+        result = run_on_project(project, TUNE, settings, overwrite=overwrite, quiet=quiet)
+    else:
+        with open_folder(place, source=source, overwrite=overwrite, quiet=quiet) as workspace:
+            from cytomorph.jobs.landmarks.tune import tune
+
+            result = tune(workspace, settings)
     written = " and ".join(filter(None, (settings.model, settings.report)))
     return finish(f"{result.summary}\nWrote {written}.", result.failures, quiet=quiet)
 

@@ -1,4 +1,4 @@
-"""The options that commands share, and the one place that turns them into a workspace."""
+"""The options that commands share, and how they lead to a folder or to a project."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +10,11 @@ from pydantic import BaseModel, Field
 
 from cytomorph.cli.running import UsageError
 from cytomorph.files.choices import SEMILANDMARKS_HELP, LandmarkInput, LandmarkOutput, RotationTags, check_semilandmarks
+from cytomorph.jobs.settings import Settings
 from cytomorph.workspace.progress import TerminalProgress
 
 if TYPE_CHECKING:
+    from cytomorph.launch.commands import Command, Outcome
     from cytomorph.workspace.cytomine.project import Project
     from cytomorph.workspace.protocols import Workspace
 
@@ -47,6 +49,12 @@ class ImageOptions(BaseModel, frozen=True):
     )
     rotation_tags: RotationTags | None = Field(default=None, description=ROTATION_HELP)
 
+    def project_without(self, files: LandmarkInput | LandmarkOutput) -> int | None:
+        """Give the project's id, if there is one. It goes with no option about a folder or a landmark file."""
+        if self.project is not None and (self.images or self.rotation_tags or files != type(files)()):
+            raise UsageError("--project takes the place of --images and of landmark files. See `cytomorph cytomine`.")
+        return self.project
+
 
 NO_IMAGES, NO_INPUT, NO_OUTPUT = ImageOptions(), LandmarkInput(), LandmarkOutput()
 
@@ -63,8 +71,25 @@ def open_project(id: int) -> "Project":
     return Project(Connection.from_environment(), id)
 
 
+def run_on_project(
+    id: int, command: "Command", settings: Settings, *, quiet: bool, overwrite: bool = False, **others: object
+) -> "Outcome":
+    """Run a command as an app or `watch` would, with models and reports as local files too. `others` fill its form."""
+    from cytomorph.launch.commands import Launch
+    from cytomorph.workspace.cytomine.home import announce_done
+    from cytomorph.workspace.folder import FolderArtefacts
+
+    project = open_project(id)
+    with TerminalProgress(quiet=quiet) as progress:
+        launch = Launch(project, progress, local=FolderArtefacts(overwrite=overwrite))
+        outcome = command.run(launch, command.form_of(settings, **others))
+    if command.is_announced:
+        announce_done(project, command.name, str(outcome))
+    return outcome
+
+
 @contextmanager
-def open_workspace(
+def open_folder(
     place: ImageOptions,
     *,
     source: LandmarkInput | None = None,
@@ -73,20 +98,7 @@ def open_workspace(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Iterator["Workspace"]:
-    """Open the workspace that the options describe. Pass `source` to read landmarks, and `target` to write them."""
-    if place.project is not None:
-        if place.images or place.rotation_tags or source not in (None, NO_INPUT) or target not in (None, NO_OUTPUT):
-            raise UsageError("--project takes the place of --images and of landmark files. See `cytomorph cytomine`.")
-        from cytomorph.workspace.cytomine.landmarks import mirrored_workspace
-
-        with (
-            TerminalProgress(quiet=quiet) as progress,
-            mirrored_workspace(
-                open_project(place.project), progress, predicting=bool(target), overwrite=overwrite
-            ) as workspace,
-        ):
-            yield workspace
-        return
+    """Open the folder that the options describe. Pass `source` to read landmarks, and `target` to write them."""
     require(
         images=place.images,
         **({"landmarks": source.landmarks} if source else {}),

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sized
 from contextlib import contextmanager, suppress
 from io import StringIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, Protocol, TextIO
 
 from pydantic import ValidationError
 
@@ -24,6 +24,18 @@ FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 class UsageError(Exception):
     """Options that do not go together, or one that is missing."""
+
+
+class Reported(Protocol):
+    """What a job gives to print, whether it ran on a folder or on a project."""
+
+    @property
+    def summary(self) -> str:
+        """The result, as text."""
+
+    @property
+    def failures(self) -> Sized:
+        """The images that could not be used."""
 
 
 class SteadyStream:

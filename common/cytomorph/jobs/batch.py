@@ -1,22 +1,20 @@
-"""Work on many images, where one bad image does not lose the others."""
+"""How every job spreads its work over cores or a cluster, where one bad image does not lose the others."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from threading import Condition
-from typing import Any, TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.parallel import map_in_threads, worker_count
 from cytomorph.workspace.progress import Progress, Step
-from cytomorph.workspace.progress import SilentProgress as SilentProgress
-from cytomorph.workspace.protocols import Workspace, WorkspaceLostError
-
-Result = TypeVar("Result")
+from cytomorph.workspace.protocols import ImageSource, WorkspaceLostError
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Yields the result for each item, in their order.
 Run: TypeAlias = Callable[[Sequence[Item]], Iterator[Result]]
@@ -30,21 +28,84 @@ class Failure:
     message: str
 
 
-def for_each_image(
-    workspace: Workspace, images: Sequence[ImageRef], work: Callable[[ImageRef], Result], step: Step, jobs: int | None
-) -> tuple[dict[ImageRef, Result], list[Failure]]:
-    """Run `work` in as many threads as suit the workspace."""
-    return for_each(images, work, step, worker_count(jobs) + workspace.images.concurrency)
+@dataclass(frozen=True)
+class WorkerPool:
+    """The workers of a job: threads on this machine, or those of a Dask cluster.
 
+    Attributes
+    ----------
+    n_jobs
+        How many items to work on at once on this machine. None is one for each core.
+    scheduler
+        The address of a Dask scheduler, whose workers then do the work.
+    is_portable
+        Whether the work can be pickled, and gives the same result wherever and however often it runs. Work for a
+        cluster must be so. Without a cluster, it then obeys `joblib.parallel_config`.
+    """
 
-def for_each(
-    images: Sequence[ImageRef], work: Callable[[ImageRef], Result], step: Step, n_threads: int
-) -> tuple[dict[ImageRef, Result], list[Failure]]:
-    """Run `work` in threads, and give its results and failures in the order of the images."""
-    return collect(images, map_in_threads(partial(attempt, work), images, n_threads), step)
+    n_jobs: int | None
+    scheduler: str | None = None
+    is_portable: bool = False
+
+    def reading(self, source: ImageSource) -> Self:
+        """Add the threads that only wait for this source's network."""
+        return replace(self, n_jobs=worker_count(self.n_jobs) + source.concurrency)
+
+    @contextmanager
+    def running(self, work: Callable[[Item], Result], progress: Progress) -> Iterator[Run[Item, Result]]:
+        """Give a function that runs `work` on many items.
+
+        A cluster's workers each get one copy of `work` for the whole block, so what it caches serves all their items.
+        """
+        if self.scheduler is None:
+            # Closing waits for the items that are running, so that none outlasts an error in the caller's block.
+            with ExitStack() as runs:
+                yield lambda items: runs.enter_context(closing(self._run_here(work, items)))
+            return
+        try:
+            from cytomorph.jobs.dask_cluster import on_cluster
+        except ModuleNotFoundError as error:
+            raise CytomorphError(
+                "--scheduler needs Dask. In a clone of Cytomorph, run: pip install '.[dask]'"
+            ) from error
+        with on_cluster(work, progress, self.scheduler) as run:
+            yield run
+
+    def for_each(
+        self,
+        images: Sequence[ImageRef],
+        work: Callable[[ImageRef], Result],
+        step: Step,
+        keep: Callable[[ImageRef, Result], None] = lambda image, result: None,
+    ) -> tuple[dict[ImageRef, Result], list[Failure]]:
+        """Run `work` on each image, and give its results and failures in order. `keep` gets each result as it comes."""
+        results: dict[ImageRef, Result] = {}
+        failures: list[Failure] = []
+        step(0.0)
+        with self.running(partial(attempt, work), step.progress) as run:
+            for done, (image, outcome) in enumerate(zip(images, run(images), strict=True), start=1):
+                if isinstance(outcome, Failure):
+                    failures.append(outcome)
+                    step.progress.note(outcome.message)
+                else:
+                    keep(image, outcome)
+                    results[image] = outcome
+                step(done / len(images))
+        return results, failures
+
+    def _run_here(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
+        n_jobs = 1 if len(items) <= 1 else worker_count(self.n_jobs)
+        if self.is_portable and _joblib_has_processes():
+            from joblib import Parallel, delayed
+
+            yield from Parallel(n_jobs, return_as="generator", batch_size=1)(map(delayed(work), items))
+        else:
+            # joblib would abandon its threads on an error, which can crash Python as it exits.
+            yield from map_in_threads(work, items, n_jobs, ahead=len(items))
 
 
 def attempt(work: Callable[[ImageRef], Result], image: ImageRef) -> Result | Failure:
+    """Run `work` on an image, and turn an error that concerns only this image into a `Failure`."""
     try:
         return work(image)
     except WorkspaceLostError:
@@ -53,97 +114,10 @@ def attempt(work: Callable[[ImageRef], Result], image: ImageRef) -> Result | Fai
         return Failure(image, str(error))
 
 
-def collect(
-    images: Sequence[ImageRef],
-    outcomes: Iterable[Result | Failure],
-    step: Step,
-    keep: Callable[[ImageRef, Result], None] = lambda image, result: None,
-) -> tuple[dict[ImageRef, Result], list[Failure]]:
-    """Sort the images' outcomes as they come, passing each result to `keep`."""
-    results: dict[ImageRef, Result] = {}
-    failures: list[Failure] = []
-    step(0.0)
-    for done, (image, outcome) in enumerate(zip(images, outcomes, strict=True), start=1):
-        if isinstance(outcome, Failure):
-            failures.append(outcome)
-            step.progress.note(outcome.message)
-        else:
-            keep(image, outcome)
-            results[image] = outcome
-        step(done / len(images))
-    return results, failures
+def _joblib_has_processes() -> bool:
+    """Tell whether the caller's `joblib.parallel_config` names a backend other than threads."""
+    if "joblib" not in sys.modules:
+        return False
+    from joblib.parallel import get_active_backend
 
-
-@contextmanager
-def sharing_out(
-    work: Callable[[Item], Result], progress: Progress, jobs: int | None, scheduler: str | None
-) -> Iterator[Run[Item, Result]]:
-    """Give a function that runs `work` on many items.
-
-    On this machine that takes threads, unless `joblib.parallel_config` names another backend. A cluster's workers each
-    get one copy of `work` for the whole block, so that what it caches serves all their items. It must give the same
-    result wherever and however often it runs, as the items of a lost worker run again.
-    """
-    if scheduler is None:
-        from joblib import Parallel, delayed
-
-        awaited = _Awaited(work)
-        parallel = Parallel(worker_count(jobs), prefer="threads", return_as="generator", batch_size=1)
-        try:
-            yield lambda items: parallel(delayed(awaited)(item) for item in items)
-        finally:
-            awaited.close()
-        return
-    try:
-        from cytomorph.jobs.dask_cluster import on_cluster
-    except ModuleNotFoundError as error:
-        raise CytomorphError("--scheduler needs Dask. In a clone of Cytomorph, run: pip install '.[dask]'") from error
-    with on_cluster(work, progress, scheduler) as run:
-        yield run
-
-
-def share_images(
-    images: Sequence[ImageRef],
-    work: Callable[[ImageRef], Result],
-    step: Step,
-    jobs: int | None,
-    scheduler: str | None,
-    keep: Callable[[ImageRef, Result], None] = lambda image, result: None,
-) -> tuple[dict[ImageRef, Result], list[Failure]]:
-    """Share out `work`, where one bad image does not lose the others. `keep` runs here, on each result as it comes."""
-    if len(images) == 1 and scheduler is None:
-        return collect(images, map(partial(attempt, work), images), step, keep)
-    with sharing_out(partial(attempt, work), step.progress, jobs, scheduler) as run:
-        return collect(images, run(images), step, keep)
-
-
-def for_workers(workspace: Workspace, scheduler: str | None) -> Workspace:
-    return workspace if scheduler is None else workspace.for_cluster()
-
-
-class _Awaited:
-    """Work whose running items can be waited for. joblib abandons its threads, which can crash Python as it exits."""
-
-    def __init__(self, work: Callable[[Any], Any]) -> None:
-        self._work, self._changed, self._n_running, self._is_closed = work, Condition(), 0, False
-
-    def __call__(self, item: Any) -> Any:
-        with self._changed:
-            if self._is_closed:
-                return None
-            self._n_running += 1
-        try:
-            return self._work(item)
-        finally:
-            with self._changed:
-                self._n_running -= 1
-                self._changed.notify_all()
-
-    def close(self) -> None:
-        with self._changed:
-            self._is_closed = True
-            self._changed.wait_for(lambda: self._n_running == 0)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Other processes get the bare work.
-        return partial, (self._work,)
+    return not getattr(get_active_backend(prefer="threads")[0], "uses_threads", False)

@@ -11,9 +11,11 @@ from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted
 from cytomorph.jobs.batch import Failure
 from cytomorph.jobs.settings import Settings
+from cytomorph.workspace.cytomine.artefacts import AttachedFiles, MirroredFiles
 from cytomorph.workspace.cytomine.connection import Json
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.progress import Progress
+from cytomorph.workspace.protocols import ArtefactStore
 
 JobSettings = TypeVar("JobSettings", bound=Settings)
 
@@ -48,18 +50,36 @@ class Launch:
     """Where a command runs. Its files go to `owner`, a job or an image, or else to the project.
 
     A job that `is_unasked` comes as a surprise to people, so it keeps off the images that they are working on.
+    From the command line, models and reports are `local` files too.
     """
 
     project: Project
     progress: Progress
     owner: Json | None = None
     is_unasked: bool = False
+    local: ArtefactStore | None = None
+
+    def files(self, source: int | None = None) -> AttachedFiles:
+        """Give the files on the server. Models are read from the legacy job `source`, if there is one."""
+        return AttachedFiles(self.project, self.owner, source)
+
+    def artefacts(self, files: AttachedFiles) -> ArtefactStore:
+        """Give the store for a job's models and reports: these files, and any local ones."""
+        return MirroredFiles(self.local, files) if self.local else files
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a command ended: a line for the project's status, the images that failed, and a longer text for a log."""
+
     headline: str
     failures: Sequence[Failure] = ()
+    details: str = ""
+
+    @property
+    def summary(self) -> str:
+        """All that there is to say of the result."""
+        return self.details or self.headline
 
     def __str__(self) -> str:
         if not self.failures:
@@ -80,6 +100,8 @@ class Command:
         Whether it can be asked of one image, which then fills the form's `images`.
     hidden
         Fields that Cytomine's users do not see.
+    is_announced
+        Whether its end is shown in the project's description.
     """
 
     name: str
@@ -87,6 +109,7 @@ class Command:
     run: Callable[[Launch, Any], Outcome]
     per_image: bool = False
     hidden: frozenset[str] = frozenset({"jobs"})
+    is_announced: bool = True
 
     @property
     def mode(self) -> str:
@@ -97,6 +120,10 @@ class Command:
         """What users can set, drop-downs first."""
         shown = [(name, field) for name, field in self.form.model_fields.items() if name not in self.hidden]
         return dict(sorted(shown, key=lambda item: picker_of(item[1]) is None))
+
+    def form_of(self, settings: Settings, **others: object) -> Settings:
+        """Fill in the form from a job's settings."""
+        return self.form(**settings.model_dump(include=set(self.form.model_fields)) | others)
 
     def fill(self, texts: Mapping[str, str], *, picked: bool = False) -> Settings:
         """Check settings that came as text. Lists have commas; with `picked`, drop-downs hold ids and not names."""

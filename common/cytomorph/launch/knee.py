@@ -16,7 +16,6 @@ from cytomorph.launch.commands import IMAGE_PICKER, App, Command, Launch, Outcom
 from cytomorph.workspace.cytomine.artefacts import (
     KNEE_MODEL,
     AttachedFiles,
-    MirroredFiles,
     adopt_knee_model,
     adopted_knee_model,
 )
@@ -24,7 +23,7 @@ from cytomorph.workspace.cytomine.status import record_failures
 from cytomorph.workspace.protocols import ArtefactStore
 
 if TYPE_CHECKING:
-    from cytomorph.jobs.knee.results import KneeResults
+    from cytomorph.jobs.knee.batch import KneeResults
     from cytomorph.workspace.cytomine.knees import CytomineKnees
 
 APP_NAME = "knee-segmenter"
@@ -74,45 +73,45 @@ class KneeTrainForm(KneeTrainSettings):
     images: Stacks = ()
 
 
-def segment_knees(launch: Launch, form: SegmentForm, local: ArtefactStore | None = None) -> Outcome:
-    """With `local`, the model may also be one of the user's own files."""
+def segment_knees(launch: Launch, form: SegmentForm) -> Outcome:
+    """Segment the stacks that have no result, or the chosen ones."""
     from cytomorph.jobs.knee.segment import segment
     from cytomorph.workspace.cytomine.knees import KneesToSegment
     from cytomorph.workspace.knees import KneeWorkspace
 
-    artefacts, settings = _chosen_model(launch, form, local)
+    artefacts, settings = _chosen_model(launch, form)
     knees = KneesToSegment(launch.project, form.images, again=form.again)
     return _outcome(segment(KneeWorkspace(knees, artefacts, launch.progress), settings), knees, launch)
 
 
-def track_knees(launch: Launch, form: SegmentForm, local: ArtefactStore | None = None) -> Outcome:
-    """Segment each subject's visits together. With `local`, the model may also be one of the user's own files."""
-    from cytomorph.jobs.knee.segment import segment_series
+def track_knees(launch: Launch, form: SegmentForm) -> Outcome:
+    """Segment each subject's visits together."""
+    from cytomorph.jobs.knee.track import track
     from cytomorph.workspace.cytomine.knees import KneesToTrack
+    from cytomorph.workspace.knees import KneeWorkspace
 
-    artefacts, settings = _chosen_model(launch, form, local)
+    artefacts, settings = _chosen_model(launch, form)
     knees = KneesToTrack(launch.project, form.images, again=form.again)
-    if not knees.series and not knees.problems:
+    if not knees.list() and not knees.problems:
         raise CytomorphError(
             "There is no knee to track. Give two or more stacks the property `subject`, with the same value, "
             "and the property `visit`, with their number or their date as 2024-01-31."
         )
-    result = segment_series(list(knees.series.values()), artefacts, launch.progress, settings)
+    result = track(KneeWorkspace(knees, artefacts, launch.progress), settings)
     failures = [*result.failures, *(Failure(image, problem) for image, problem in knees.problems.items())]
-    return _outcome(replace(result, failures=failures), knees, launch)
+    return _outcome(replace(result, failures=failures), knees.store, launch)
 
 
-def _chosen_model(
-    launch: Launch, form: SegmentForm, local: ArtefactStore | None
-) -> tuple[ArtefactStore, SegmentSettings]:
+def _chosen_model(launch: Launch, form: SegmentForm) -> tuple[ArtefactStore, SegmentSettings]:
     job, name = (form.model, KNEE_MODEL) if isinstance(form.model, int) else (None, form.model)
-    files = AttachedFiles(launch.project, launch.owner, source=job)
+    files = launch.files(job)
+    artefacts = launch.artefacts(files)
     if name == BUILT_IN:
         name = None
     elif name is None and (adopted := adopted_knee_model(launch.project)):
-        name, local, files.pinned[KNEE_MODEL] = KNEE_MODEL, None, adopted
+        name, artefacts, files.pinned[KNEE_MODEL] = KNEE_MODEL, files, adopted
         launch.progress.note("Segmenting with the model that the project has adopted.")
-    return MirroredFiles(local, files) if local else files, job_settings(SegmentSettings, form, model=name)
+    return artefacts, job_settings(SegmentSettings, form, model=name)
 
 
 def refine_knees(launch: Launch, form: RefineForm) -> Outcome:
@@ -120,23 +119,23 @@ def refine_knees(launch: Launch, form: RefineForm) -> Outcome:
     from cytomorph.workspace.cytomine.knees import KneesToRefine
     from cytomorph.workspace.knees import KneeWorkspace
 
-    knees, files = KneesToRefine(launch.project, form.images), AttachedFiles(launch.project, launch.owner)
+    knees, files = KneesToRefine(launch.project, form.images), launch.files()
     if not knees.list():
         return Outcome("No segmented knee has new nudges or edited outlines.")
     result = refine(KneeWorkspace(knees, files, launch.progress), job_settings(RefineSettings, form))
     return _outcome(result, knees, launch)
 
 
-def train_knees(launch: Launch, form: KneeTrainForm, local: ArtefactStore | None = None) -> Outcome:
-    """With `local`, the model is also written there."""
+def train_knees(launch: Launch, form: KneeTrainForm) -> Outcome:
+    """Train on the proofread stacks, and attach the model."""
     from cytomorph.jobs.knee.train import train
     from cytomorph.workspace.cytomine.stacks import ProofreadKnees
+    from cytomorph.workspace.knees import KneeWorkspace
 
-    files = AttachedFiles(launch.project, launch.owner)
     with TemporaryDirectory(prefix="cytomorph-") as folder:
         examples = ProofreadKnees(launch.project, form.images, Path(folder))
-        artefacts = MirroredFiles(local, files) if local else files
-        result = train(examples, artefacts, launch.progress, job_settings(KneeTrainSettings, form))
+        workspace = KneeWorkspace(examples, launch.artefacts(launch.files()), launch.progress)
+        result = train(workspace, job_settings(KneeTrainSettings, form))
     return Outcome(f"{result.headline} It is not used until a manager adopts it.", result.failures)
 
 

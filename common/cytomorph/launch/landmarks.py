@@ -1,15 +1,19 @@
 """The landmark jobs as commands and apps."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
 
 from cytomorph.errors import CytomorphError
-from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
+from cytomorph.files.names import counted
+from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings, TuneSettings
 from cytomorph.launch.commands import App, Command, Images, Launch, Outcome, Picker, job_picker, job_settings
-from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL
 from cytomorph.workspace.cytomine.landmarks import predicting_workspace, training_workspace
 from cytomorph.workspace.cytomine.status import record_failures
+from cytomorph.workspace.protocols import Workspace
 
 BUILDER_NAME = "landmark-model-builder"
 
@@ -27,7 +31,7 @@ Model = Annotated[
 
 class TrainForm(TrainSettings):
     model: str = LANDMARK_MODEL
-    report: str = "training-report.html"
+    report: str | None = "training-report.html"
     images: Images = ()
     terms: Terms = ()
 
@@ -35,31 +39,54 @@ class TrainForm(TrainSettings):
 class PredictForm(PredictSettings):
     # A legacy job's id, or the name of an attached file.
     model: Model = LANDMARK_MODEL  # type: ignore[assignment]
+    report: str | None = "prediction-report.html"
     images: Images = ()
 
 
 def train_landmarks(launch: Launch, form: TrainForm) -> Outcome:
+    """Train on the project's points, and attach the model."""
     from cytomorph.jobs.landmarks.train import train
 
-    files = AttachedFiles(launch.project, launch.owner)
-    workspace = training_workspace(files, launch.progress, form.images, form.terms)
-    result = train(workspace, job_settings(TrainSettings, form))
-    launch.progress.note(result.summary)
-    return Outcome(result.headline, result.failures)
+    result = train(_annotated(launch, form.images, form.terms), job_settings(TrainSettings, form))
+    return Outcome(result.headline, result.failures, result.summary)
+
+
+def evaluate_landmarks(launch: Launch, settings: EvaluateSettings) -> Outcome:
+    """Measure errors against the project's points."""
+    from cytomorph.jobs.landmarks.evaluate import compare, evaluate
+
+    workspace = _annotated(launch)
+    result = compare(workspace, settings) if settings.compared_methods else evaluate(workspace, settings)
+    return Outcome(result.headline, result.failures, result.summary)
+
+
+def tune_landmarks(launch: Launch, settings: TuneSettings) -> Outcome:
+    """Search a published method's parameters on the project's points."""
+    from cytomorph.jobs.landmarks.tune import tune
+
+    result = tune(_annotated(launch), settings)
+    return Outcome(result.headline, result.failures, result.summary)
+
+
+def _annotated(launch: Launch, images: Sequence[int | str] = (), terms: Sequence[int | str] = ()) -> Workspace:
+    files = launch.files()
+    return replace(training_workspace(files, launch.progress, images, terms), artefacts=launch.artefacts(files))
 
 
 def predict_landmarks(launch: Launch, form: PredictForm) -> Outcome:
     from cytomorph.jobs.landmarks.predict import predict
 
     job, name = (form.model, LANDMARK_MODEL) if isinstance(form.model, int) else (None, form.model)
-    files = AttachedFiles(launch.project, launch.owner, source=job)
+    files = launch.files(job)
     workspace, store = predicting_workspace(files, launch.progress, form.images, spares_busy=launch.is_unasked)
-    report = "prediction-report.html" if files.is_writable else None
+    workspace = replace(workspace, artefacts=launch.artefacts(files))
+    report = form.report if launch.local or files.is_writable else None
     result = predict(workspace, job_settings(PredictSettings, form, model=name, report=report))
     record_failures(launch.project, ((one.image, one.message) for one in result.failures), store.newest_model)
     if result.failures and not result.predictions:
         raise CytomorphError(f"No image could be predicted. {result.failures[0].message}")
-    return Outcome(store.headline, result.failures)
+    searched = f"Searched {counted(len(result.specimens), 'image')}. {store.headline}"
+    return Outcome(store.headline, result.failures, searched)
 
 
 TRAIN = Command("train landmarks", TrainForm, train_landmarks, hidden=frozenset({"groups", "jobs", "model", "report"}))
@@ -71,6 +98,9 @@ PREDICT = Command(
     hidden=frozenset({"jobs", "report", "scheduler"}),
 )
 
+# These have no app, and run from the command line only.
+EVALUATE = Command("evaluate landmarks", EvaluateSettings, evaluate_landmarks, is_announced=False)
+TUNE = Command("tune landmarks", TuneSettings, tune_landmarks)
 MODEL_BUILDER = App(
     BUILDER_NAME,
     "Learns landmarks from the points that people placed, corrected or accepted in this project.",

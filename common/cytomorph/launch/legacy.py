@@ -85,7 +85,7 @@ def _run_and_report(
         message = f"Unexpected {type(error).__name__}. The job's log has the details."
     else:
         # Only a successful job's results count, so a few bad images must not fail it.
-        log(outcome)
+        log(f"{outcome.details}\n{outcome}".lstrip("\n"))
         report(JobStatus.SUCCEEDED, str(outcome), 100)
         announce_done(launch.project, title, str(outcome))
         return 1 if outcome.failures else 0

@@ -133,7 +133,10 @@ class Request:
         form = command.fill({key: text for key, text in texts.items() if key in command.fields or key not in known})
         # An earlier request may have changed the project.
         project = Project(self.project.connection, self.project.id)
-        return command.run(Launch(project, progress, self.image, is_unasked=self.is_standing), form)
+        outcome = command.run(Launch(project, progress, self.image, is_unasked=self.is_standing), form)
+        if outcome.details:
+            self.log(outcome.details)
+        return outcome
 
 
 def watch(connect: Callable[[], Connection], projects: Sequence[int], log: Log, *, interval: float) -> NoReturn:

@@ -1,20 +1,21 @@
 """What the knee jobs need from the place where they run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Protocol
+from typing import Generic, Protocol, Self, TypeVar
 
 from cytomorph.dataset import ImageRef
+from cytomorph.errors import CytomorphError
 from cytomorph.files.volumes import Scan
 from cytomorph.knee.choices import Side
 from cytomorph.knee.labels import NAMES
-from cytomorph.knee.measuring.assessment import Assessment
+from cytomorph.knee.measuring.assessment import Assessment, KneeMap
 from cytomorph.knee.nudges import Nudge
 from cytomorph.knee.segmentation import Segmentation
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.progress import Progress
-from cytomorph.workspace.protocols import ArtefactStore
+from cytomorph.workspace.protocols import NEEDS_FOLDER, ArtefactStore
 
 LABELS_FILE = "labels.nii.gz"
 STATE_FILE = "state.cytomorph"
@@ -61,9 +62,22 @@ class KneeSummary:
     keep_doubtful: bool = False
 
 
-class ScanSource(Protocol):
+class KneeSource(Protocol):
+    """The knees that a job works on."""
+
+    # Whether a copy in another process can do the work, because all that it reads and writes is on disk.
+    is_portable: bool = False
+
     def list(self) -> Sequence[ImageRef]:
-        """List the scans to work on, in a stable order."""
+        """List them, in a stable order."""
+
+    def for_cluster(self) -> Self:
+        """Give the same knees as other machines can reach them, or raise a CytomorphError."""
+        raise CytomorphError(NEEDS_FOLDER)
+
+
+class ScanSource(KneeSource, Protocol):
+    """Scans."""
 
     def read_scan(self, image: ImageRef) -> Scan:
         """Read one scan, or raise a CytomorphError that names it."""
@@ -125,7 +139,66 @@ class LabelledScans(ScanSource, Protocol):
 
 
 @dataclass(frozen=True)
-class KneeWorkspace:
-    knees: KneeStore
+class KnownLabels:
+    """A label map. Of a result, it has all that the segmenter found out, so that no doubt is hidden.
+
+    Attributes
+    ----------
+    stated_side
+        None where the anatomy is to tell it.
+    """
+
+    knee: KneeMap
+    stated_side: str | None
+    notes: tuple[str, ...]
+
+    def side(self, assessed: Assessment) -> str:
+        """Give the stated side, or else that of the anatomy."""
+        return self.stated_side or (assessed.knee.side if assessed.knee else "unknown")
+
+
+class LabelMapSource(KneeSource, Protocol):
+    """Label maps without their scans. A map's key says where it is, for messages."""
+
+    def read_labels(self, image: ImageRef) -> Scan:
+        """Read a map in the values of `knee.labels`, with notes on how its own were read."""
+
+    def read_known(self, image: ImageRef) -> KnownLabels:
+        """Read a map with what else is known of its knee."""
+
+
+@dataclass(frozen=True)
+class MapVisit:
+    """A visit that comes as a label map, and so is only measured. `save` stores its files by name."""
+
+    labels: KnownLabels
+    image: ImageRef
+    name: str
+    save: Callable[[Mapping[str, bytes]], None]
+
+
+class VisitSource(KneeSource, Protocol):
+    """Knees that have several visits each."""
+
+    @property
+    def most_visits(self) -> int:
+        """The number of visits of the knee that has most."""
+
+    def visits(self, knee: ImageRef, n_jobs: int) -> Sequence[Visit] | Sequence[MapVisit]:
+        """Give a knee's visits in time order, or raise a CytomorphError."""
+
+
+Knees = TypeVar("Knees", bound=KneeSource, covariant=True)
+
+
+@dataclass(frozen=True)
+class KneeWorkspace(Generic[Knees]):
+    """What every knee job takes: its knees, a store for models and tables, and where to show its progress."""
+
+    knees: Knees
     artefacts: ArtefactStore
     progress: Progress
+
+    def for_workers(self, scheduler: str | None) -> "KneeWorkspace[Knees]":
+        """Give a workspace whose knees this cluster, if any, can reach, or raise a CytomorphError."""
+        return replace(self, knees=self.knees.for_cluster()) if scheduler else self

@@ -81,9 +81,11 @@ class Workspace:
     progress: Progress
     resumed: Mapping[ImageRef, Sequence[Prediction]] = field(default_factory=dict)
 
-    def for_cluster(self) -> "Workspace":
-        """Give a workspace from which other machines can read the images, or raise a CytomorphError."""
-        raise CytomorphError(NEEDS_FOLDER)
+    def for_workers(self, scheduler: str | None) -> "Workspace":
+        """Give a workspace from which this cluster, if any, can read the images, or raise a CytomorphError."""
+        if scheduler:
+            raise CytomorphError(NEEDS_FOLDER)
+        return self
 
     def prefer_displayed(self, as_displayed: bool) -> None:
         """Say how a model's training images with a rotation tag were marked. A server's viewer leaves no choice."""

@@ -16,7 +16,7 @@ from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.pixels import check_inside
 from cytomorph.files.landmarks.writing import write_chosen
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.batch import Failure, for_each_image
+from cytomorph.jobs.batch import Failure, WorkerPool
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
 from cytomorph.workspace.cytomine.artefacts import AttachedFiles, StoredFile
@@ -74,7 +74,9 @@ def import_landmarks(project: Project, tables: Sequence[LandmarkTable], progress
         differing.extend(name for name, mark in marks.items() if mark in elsewhere)
         return added
 
-    added, failures = for_each_image(workspace, dataset.distinct_images, add, Step(progress, "Importing"), 1)
+    added, failures = (
+        WorkerPool(1).reading(workspace.images).for_each(dataset.distinct_images, add, Step(progress, "Importing"))
+    )
     if differing:
         progress.note(
             f"Not imported, as somebody has marked them elsewhere: {counted(len(differing), 'point')}, "

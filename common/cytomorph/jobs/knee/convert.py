@@ -1,18 +1,17 @@
 """Save a scan in another format, above all as a stack that Cytomine can hold."""
 
-from pathlib import Path
-
-from cytomorph.files.disk import check_writable
-from cytomorph.files.volumes import SeriesChoice, read_scan, write_volume
-from cytomorph.workspace.progress import Progress
+from cytomorph.files.volumes import volume_to_bytes
+from cytomorph.workspace.knees import KneeWorkspace, ScanSource
 
 
-def convert(scan: Path, out: Path, choice: SeriesChoice, progress: Progress, *, overwrite: bool = False) -> None:
-    check_writable(out, overwrite=overwrite)
+def convert(workspace: KneeWorkspace[ScanSource], out: str) -> None:
+    """Store the workspace's one scan in the format that the ending of `out` gives."""
+    (image,), progress = workspace.knees.list(), workspace.progress
+    workspace.artefacts.check_writable(out)
     progress.update("Converting", 0.0)
-    found = read_scan(scan, *choice)
+    found = workspace.knees.read_scan(image)
     for message in (*found.notes, *found.warnings):
-        progress.note(f"{scan}: {message}")
+        progress.note(f"{image.name}: {message}")
     if not found.is_oriented:
-        progress.note(f"{scan}: does not say how it lies in the patient, so its planes are kept as they are.")
-    write_volume(found.volume, out, is_oriented=found.is_oriented)
+        progress.note(f"{image.name}: does not say how it lies in the patient, so its planes are kept as they are.")
+    workspace.artefacts.write(out, volume_to_bytes(found.volume, out, is_oriented=found.is_oriented))

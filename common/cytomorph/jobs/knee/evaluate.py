@@ -1,20 +1,19 @@
 """Compare one or more methods' label maps with the true ones."""
 
 import re
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from cytomorph.arrays import FloatArray
+from cytomorph.dataset import ImageRef
 from cytomorph.errors import FileError, VolumeError
-from cytomorph.files.disk import check_writable, write_file
 from cytomorph.files.knee_tables import KneeRow, table_to_bytes
 from cytomorph.files.names import counted, some_of
 from cytomorph.files.volumes import Scan
-from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map
+from cytomorph.jobs.batch import Failure
+from cytomorph.jobs.knee.batch import for_each_map
 from cytomorph.jobs.knee.settings import KneeEvaluateSettings
 from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, NAMES, PATELLA, TIBIA, clean
 from cytomorph.knee.measuring import AnatomyError, measure_knee
@@ -22,8 +21,7 @@ from cytomorph.knee.measuring.regions import FEMORAL_PLATES, PATELLAR_PLATE, TIB
 from cytomorph.knee.scoring import score_labels
 from cytomorph.report.knee_scores import Figures, comparison_table
 from cytomorph.surfaces.volume import Volume, on_grid, to_canonical
-from cytomorph.workspace.folder.knee_scans import named_as_labels, read_knee_labels
-from cytomorph.workspace.progress import Progress
+from cytomorph.workspace.knees import KneeWorkspace, LabelMapSource
 
 _PLATES = {
     CARTILAGE_OF[FEMUR]: FEMORAL_PLATES,
@@ -38,22 +36,26 @@ class Evaluation:
 
     figures: dict[str, dict[str, Figures]]
     summary: str
-    failures: list[str]
+    failures: list[Failure]
 
 
-def evaluate(settings: KneeEvaluateSettings, progress: Progress, *, overwrite: bool = False) -> Evaluation:
+def evaluate(
+    workspace: KneeWorkspace[LabelMapSource], methods: Mapping[str, LabelMapSource], settings: KneeEvaluateSettings
+) -> Evaluation:
+    """Score each method's label maps against the workspace's true ones of the same names."""
+    progress, truths = workspace.progress, workspace.knees.list()
     if settings.out:
-        check_writable(settings.out, overwrite=overwrite)
-    truths = find_label_maps([settings.labels], progress)
-    methods = {str(folder): _paired(folder, truths, progress) for folder in settings.predicted}
-    wanted = {name: path for name, path in truths.items() if any(name in results for results in methods.values())}
-    if unused := [name for name in truths if name not in wanted]:
+        workspace.artefacts.check_writable(str(settings.out))
+    results = {method: {image.name: image for image in maps.list()} for method, maps in methods.items()}
+    wanted = [image for image in truths if any(image.name in own for own in results.values())]
+    if unused := [image.name for image in truths if image not in wanted]:
         progress.note(f"{counted(len(unused), 'true label map')} had no result: {some_of(unused)}.")
 
-    def score_knee(name: str) -> dict[str, Figures]:
-        if lacking := [method for method, results in methods.items() if name not in results]:
+    def score_knee(image: ImageRef) -> dict[str, Figures]:
+        name = image.name
+        if lacking := [method for method, own in results.items() if name not in own]:
             raise FileError(f"{lacking[0]}: has no result for {name}, so that knee is left out for every method.")
-        found = read_knee_labels(truths[name], settings.label_values)
+        found = workspace.knees.read_labels(image)
         for message in (*found.notes, *found.warnings):
             progress.note(f"{name}: {message}")
         if absent := [NAMES[value] for value in range(FEMUR, PATELLA) if value not in found.volume.values]:
@@ -61,16 +63,17 @@ def evaluate(settings: KneeEvaluateSettings, progress: Progress, *, overwrite: b
         truth = replace(found, volume=to_canonical(clean(found.volume)))
         thickness = _plate_thickness(truth.volume, lacking=np.nan)
         return {
-            method: _figures(*_on_one_grid(results[name], truth, truths[name]), thickness)
-            for method, results in methods.items()
+            method: _figures(*_on_one_grid(maps, results[method][name], truth, image), thickness)
+            for method, maps in methods.items()
         }
 
-    figures, failures = for_each_map(wanted, score_knee, "Comparing", progress, settings.jobs)
+    scored, failures = for_each_map(wanted, score_knee, "Comparing", progress, settings.jobs)
+    figures = {image.name: own for image, own in scored.items()}
     if not figures:
         raise FileError("No knee could be compared; the causes are above.")
     figures = _with_same_keys(figures)
     if settings.out:
-        write_file(settings.out, table_to_bytes(_rows(figures)))
+        workspace.artefacts.write(str(settings.out), table_to_bytes(_rows(figures)))
     table = comparison_table({method: [knee[method] for knee in figures.values()] for method in methods})
     legend = f"Mean \u00b1 standard deviation over {len(figures)} of {counted(len(truths), 'labelled knee')}."
     legend += " A positive signed error means too large."
@@ -88,37 +91,9 @@ def _with_same_keys(figures: dict[str, dict[str, Figures]]) -> dict[str, dict[st
     }
 
 
-def _paired(folder: Path, truths: dict[str, Path], progress: Progress) -> dict[str, Path]:
-    results = find_label_maps([folder], progress)
-    if len(results) == len(truths) == 1:
-        return dict(zip(truths, results.values(), strict=True))
-    results = _named_as_truths(named_as_labels(results, truths), truths)
-    unknown = [name for name in results if name not in truths]
-    if len(unknown) == len(results):
-        raise FileError(
-            f"{folder}: no result ({some_of(unknown, 3)}) is named like a true map ({some_of([*truths], 3)})."
-        )
-    if unknown:
-        progress.note(f"{folder}: {counted(len(unknown), 'result')} had no true label map: {some_of(unknown)}.")
-    return results
-
-
-def _named_as_truths(results: dict[str, Path], truths: Collection[str]) -> dict[str, Path]:
-    """One of a pair may have folders in its name that the other lacks, as `site-a` and `a` do."""
-    pairs = [
-        (name, true)
-        for name in results.keys() - truths
-        for true in truths
-        if true not in results and (name.endswith(f"-{true}") or true.endswith(f"-{name}"))
-    ]
-    uses = Counter(name for pair in pairs for name in pair)
-    renamed = {name: true for name, true in pairs if uses[name] == uses[true] == 1}
-    return {renamed.get(name, name): path for name, path in results.items()}
-
-
-def _on_one_grid(path: Path, truth: Scan, truth_path: Path) -> tuple[Volume, Volume]:
+def _on_one_grid(maps: LabelMapSource, result: ImageRef, truth: Scan, true_map: ImageRef) -> tuple[Volume, Volume]:
     """Give the predicted and the true map. Slicer may crop a segmentation, which names its values, to its content."""
-    found = read_knee_labels(path, None, as_ours=True)
+    found = maps.read_labels(result)
     predicted = to_canonical(clean(found.volume))
     if (found.label_names or predicted.values.shape == truth.volume.values.shape) and (
         placed := on_grid(predicted, truth.volume)
@@ -126,7 +101,9 @@ def _on_one_grid(path: Path, truth: Scan, truth_path: Path) -> tuple[Volume, Vol
         return placed, truth.volume
     if truth.label_names and (placed := on_grid(truth.volume, predicted)):
         return predicted, placed
-    raise VolumeError(f"{path}: does not lie on the grid of {truth_path}: their size, position or direction differ.")
+    raise VolumeError(
+        f"{result.key}: does not lie on the grid of {true_map.key}: their size, position or direction differ."
+    )
 
 
 def _plate_thickness(labels: Volume, lacking: float) -> dict[int, FloatArray]:

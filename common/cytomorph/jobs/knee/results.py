@@ -12,14 +12,12 @@ from cytomorph.dataset import ImageRef
 from cytomorph.files.knee_models import state_to_bytes
 from cytomorph.files.knee_tables import change_row, measurement_row, table_to_bytes
 from cytomorph.files.meshes import mesh_to_ply, mesh_to_vtk
-from cytomorph.files.names import counted
 from cytomorph.files.volumes import volume_to_bytes
-from cytomorph.jobs.batch import Failure
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES, AnatomyError, bones_in
 from cytomorph.knee.measuring.assessment import Assessment, KneeMap, assess
 from cytomorph.knee.measuring.thickness import surface_of, thickness_on
 from cytomorph.knee.nudges import Nudge, NudgeError
-from cytomorph.knee.segmentation import Segmentation
+from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.knee.tracking import solve_together
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.knee import change_report, knee_report
@@ -35,29 +33,11 @@ from cytomorph.workspace.knees import (
     STATE_FILE,
     THICKNESS_FILE,
     KneeSummary,
+    KnownLabels,
     Visit,
 )
-from cytomorph.workspace.progress import Progress
 
 _NOTABLE_SHORTFALL = 0.7
-
-
-@dataclass(frozen=True)
-class KneeResults:
-    verb: str
-    knees: dict[ImageRef, KneeSummary]
-    failures: list[Failure]
-    n_kept: int = 0
-    noun: str = "knee"
-
-    @property
-    def headline(self) -> str:
-        sentences = [f"{self.verb} {counted(len(self.knees), self.noun)}."]
-        if n_flagged := sum(bool(knee.warnings) for knee in self.knees.values()):
-            sentences.append(f"Flagged {n_flagged} for checking.")
-        if self.n_kept:
-            sentences.append(f"Kept {counted(self.n_kept, 'earlier result')}.")
-        return " ".join(sentences)
 
 
 def apply_nudges(knee: Segmentation, nudges: Sequence[Nudge], *, strict: bool = False) -> list[str]:
@@ -86,9 +66,7 @@ class SolvedVisit:
     summary: KneeSummary
 
 
-def store(
-    solved: Sequence[SolvedVisit], progress: Progress, n_jobs: int, *, last: ImageRef | None = None
-) -> dict[ImageRef, KneeSummary]:
+def store(solved: Sequence[SolvedVisit], n_jobs: int, *, last: ImageRef | None = None) -> dict[ImageRef, KneeSummary]:
     """Measure and store one or more visits of a knee, with people's edits, and complete their summaries.
 
     The `last` one is stored last, so that its corrections stay due until all visits follow them.
@@ -121,7 +99,6 @@ def store(
         visit, summary = solved[index].visit, replace(solved[index].summary, warnings=assessments[index].warnings)
         visit.store.save(visit.image, maps[index].labels, files_of(index), summary)
         summaries[visit.image] = replace(summary, notes=(*summary.notes, *visit.store.remarks(visit.image)))
-        note_warnings(progress, visit.image, summaries[visit.image])
     return summaries
 
 
@@ -151,11 +128,6 @@ def _corrected_maps(solved: Sequence[SolvedVisit], n_jobs: int) -> tuple[list[Kn
         )
         for one, labels in zip(solved, edited, strict=True)
     ], are_edited
-
-
-def note_warnings(progress: Progress, image: ImageRef, summary: KneeSummary) -> None:
-    for message in (*summary.notes, *summary.warnings):
-        progress.note(f"{image.name}: {message}")
 
 
 def _shortfalls(knee: Segmentation) -> list[str]:
@@ -231,3 +203,16 @@ def change_files(
     change = change_row(first, later, (visits[0], visits[-1]), doubt, keep_doubtful=keep_doubtful)
     report = change_report((first, later, change), None if doubt and not keep_doubtful else knees)
     return {CHANGE_FILE: table_to_bytes([change]), CHANGE_REPORT_FILE: report}
+
+
+def were_tracked_together(findings: Sequence[Findings], visits: Sequence[Visit]) -> bool:
+    """Tell whether these visits' results were made in one graph, with no other visit in it."""
+    names, trackings = tuple(visit.name for visit in visits), [one.tracking for one in findings]
+    first = trackings[0] if trackings else None
+    return first is not None and all(one and (one.visits, one.columns) == (names, first.columns) for one in trackings)
+
+
+def measured_files(labels: KnownLabels, assessed: Assessment) -> dict[str, bytes]:
+    """Make the report, the table, the thickness volume and the meshes of a label map that has no scan."""
+    report = report_files(labels.knee.name, None, assessed.labels, labels.side(assessed), assessed, labels.notes)
+    return report | mesh_files(assessed, None)

@@ -1,29 +1,25 @@
-"""Segment the knees of a workspace, one scan at a time or all visits of a knee together."""
+"""Segment the scans of a workspace."""
 
 import zlib
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
 from cytomorph.dataset import ImageRef
-from cytomorph.errors import CytomorphError
-from cytomorph.files.knee_models import default_model_bytes, facts_from_bytes, knee_model_from_bytes, load_knee_model
+from cytomorph.files.knee_models import default_model_bytes, knee_model_from_bytes, load_knee_model
 from cytomorph.files.volumes import Scan
-from cytomorph.jobs.batch import for_each
-from cytomorph.jobs.knee.results import KneeResults, SolvedVisit, apply_nudges, store
+from cytomorph.jobs.knee.batch import MOST_AT_ONCE, KneeResults, Summaries, for_each_knee, joined
+from cytomorph.jobs.knee.results import SolvedVisit, apply_nudges, store
 from cytomorph.jobs.knee.settings import SegmentSettings
-from cytomorph.jobs.knee.sharing import MOST_AT_ONCE, share_knees
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.pipeline import chosen_costs, graph_size, segment_knee
 from cytomorph.knee.preparing import NoKneeError
 from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.knee.tracking import segment_visits
-from cytomorph.parallel import map_in_threads, one_thread_each, worker_count
+from cytomorph.parallel import map_in_threads, worker_count
 from cytomorph.surfaces.graph import InfeasibleError
-from cytomorph.workspace.knees import STATE_FILE, KneeSummary, KneeWorkspace, SegmentationRecipe, Visit
-from cytomorph.workspace.progress import Progress, Step
+from cytomorph.workspace.knees import KneeStore, KneeSummary, KneeWorkspace, SegmentationRecipe, Visit
 from cytomorph.workspace.protocols import ArtefactStore
 
 
@@ -47,19 +43,7 @@ class Segmenter:
             SegmentationRecipe(zlib.crc32(content), costs, settings.side, thickest, settings.keep_doubtful),
         )
 
-    def has_tracked(self, visits: Sequence[Visit]) -> bool:
-        """Whether each visit has a current result, made together with just these others."""
-        if not all(visit.store.is_current(visit.image, self.recipe) for visit in visits):
-            return False
-        try:
-            states = (facts_from_bytes(visit.store.read_file(visit.image, STATE_FILE), STATE_FILE) for visit in visits)
-            trackings = [state.findings.tracking for state in states]
-        except CytomorphError:
-            return False
-        names, first = tuple(visit.name for visit in visits), trackings[0]
-        return all(first and one and (one.visits, one.columns) == (names, first.columns) for one in trackings)
-
-    def segment(self, visits: Sequence[Visit], progress: Progress, n_jobs: int) -> dict[ImageRef, KneeSummary]:
+    def segment(self, visits: Sequence[Visit], n_jobs: int) -> Summaries:
         """Segment and store one or more visits of a knee, in time order. Corrections still hold."""
         scans = list(map_in_threads(lambda visit: visit.store.read_scan(visit.image), visits, n_jobs))
         with _naming(visits[0].image):
@@ -71,7 +55,7 @@ class Segmenter:
                     knee.findings.side, warnings, len(knee.nudges), scan.notes, self.recipe, self.recipe.keep_doubtful
                 )
                 solved.append(SolvedVisit(visit, scan.volume, knee, summary))
-            return store(solved, progress, n_jobs)
+            return store(solved, n_jobs)
 
     def _surfaces(self, visits: Sequence[Visit], scans: Sequence[Scan], n_jobs: int) -> list[Segmentation]:
         options = self.settings.model_dump(include={"costs", "side", "max_thickness"})
@@ -91,36 +75,21 @@ class Segmenter:
             )
 
 
-def segment(workspace: KneeWorkspace, settings: SegmentSettings) -> KneeResults:
+def segment(workspace: KneeWorkspace[KneeStore], settings: SegmentSettings) -> KneeResults:
     """Segment each scan that has no current result, and store each result at once. Corrections still hold."""
+    workspace = workspace.for_workers(settings.scheduler)
     workspace.progress.update("Loading the model", 0.0)
-    segmenter = Segmenter.load(workspace.artefacts, settings)
+    segmenter, knees = Segmenter.load(workspace.artefacts, settings), workspace.knees
     workspace.progress.update("Looking for earlier results", 0.0)
-    images, n_threads = workspace.knees.list(), min(worker_count(settings.jobs), MOST_AT_ONCE)
-    are_current = map_in_threads(lambda image: workspace.knees.is_current(image, segmenter.recipe), images, n_threads)
+    images, n_threads = knees.list(), min(worker_count(settings.jobs), MOST_AT_ONCE)
+    are_current = map_in_threads(lambda image: knees.is_current(image, segmenter.recipe), images, n_threads)
     waiting = [image for image, is_current in zip(images, are_current, strict=True) if not is_current]
 
-    def segment_one(place: KneeWorkspace, image: ImageRef, n_jobs: int) -> KneeSummary:
-        return segmenter.segment([Visit(place.knees, image)], place.progress, n_jobs)[image]
+    def segment_one(image: ImageRef, n_jobs: int) -> Summaries:
+        return segmenter.segment([Visit(knees, image)], n_jobs)
 
-    knees, failures = share_knees(workspace, waiting, segment_one, "Segmenting", settings.jobs, settings.scheduler)
-    return KneeResults("Segmented", knees, failures, len(images) - len(waiting))
-
-
-def segment_series(
-    series: Sequence[Sequence[Visit]], artefacts: ArtefactStore, progress: Progress, settings: SegmentSettings
-) -> KneeResults:
-    """Segment each knee's visits together, unless their results are current. A knee fails as its first visit."""
-    segmenter = Segmenter.load(artefacts, settings)
-    waiting = {visits[0].image: visits for visits in series if not segmenter.has_tracked(visits)}
-
-    def segment_one(first: ImageRef) -> dict[ImageRef, KneeSummary]:
-        return segmenter.segment(waiting[first], progress, worker_count(settings.jobs))
-
-    with one_thread_each():
-        knees, failures = for_each(list(waiting), segment_one, Step(progress, "Tracking"), 1)
-    n_kept = sum(len(visits) for visits in series if visits[0].image not in waiting)
-    return KneeResults("Tracked", dict(ChainMap(*knees.values())), failures, n_kept, "visit")
+    stored, failures = for_each_knee(workspace, waiting, segment_one, "Segmenting", settings.jobs, settings.scheduler)
+    return KneeResults("Segmented", joined(stored), failures, len(images) - len(waiting))
 
 
 @contextmanager

@@ -1,21 +1,18 @@
 """Simulate a scan for each of many label maps."""
 
 import zlib
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from cytomorph.errors import FileError
-from cytomorph.files.disk import check_writable, write_file
+from cytomorph.dataset import ImageRef
 from cytomorph.files.knee_tables import KneeRow, table_to_bytes
-from cytomorph.files.volumes import write_volume
-from cytomorph.jobs.knee.label_maps import find_label_maps, for_each_map
+from cytomorph.files.volumes import volume_to_bytes
+from cytomorph.jobs.batch import Failure
+from cytomorph.jobs.knee.batch import for_each_map
 from cytomorph.jobs.knee.settings import SimulateSettings
 from cytomorph.knee.simulation import Contrast, simulate_scan
 from cytomorph.knee.simulation.scanner import PIXEL_MM
-from cytomorph.workspace.folder.knee_scans import read_knee_labels
-from cytomorph.workspace.progress import Progress
+from cytomorph.workspace.knees import KneeWorkspace, LabelMapSource
 
 INDEX_FILE = "simulated.csv"
 
@@ -26,35 +23,32 @@ _MIRRORED = (False, True, False)
 
 
 def simulate(
-    labels: Sequence[Path], settings: SimulateSettings, progress: Progress, *, overwrite: bool = False
-) -> tuple[list[KneeRow], list[str]]:
-    """Write the scans and their labels. Give the rows of the index, and a message for each map that failed."""
-    maps = find_label_maps(labels, progress)
-    turns = {name: turn for turn, name in enumerate(maps)}
-    targets = {name: [settings.out / part / f"{name}.nii.gz" for part in ("scans", "labels")] for name in maps}
-    sources = {path.resolve() for path in maps.values()}
-    for path in (settings.out / INDEX_FILE, *(path for pair in targets.values() for path in pair)):
-        if path.resolve() in sources:
-            raise FileError(f"{path}: is one of the label maps to simulate from. Choose another folder with --out.")
-        check_writable(path, overwrite=overwrite)
+    workspace: KneeWorkspace[LabelMapSource], settings: SimulateSettings
+) -> tuple[list[KneeRow], list[Failure]]:
+    """Write the scans and their labels. Give the rows of the index, and the maps that failed."""
+    maps, artefacts, index = workspace.knees, workspace.artefacts, str(settings.out / INDEX_FILE)
+    turns = {image: turn for turn, image in enumerate(maps.list())}
+    targets = {one: [str(settings.out / part / f"{one.name}.nii.gz") for part in ("scans", "labels")] for one in turns}
+    for name in (index, *(name for pair in targets.values() for name in pair)):
+        artefacts.check_writable(name)
 
-    def simulate_one(name: str) -> KneeRow:
-        contrast = settings.contrast or _CONTRASTS[turns[name] % len(_CONTRASTS)]
-        thickness = settings.slice_thickness or _THICKNESSES_MM[turns[name] % len(_THICKNESSES_MM)]
+    def simulate_one(image: ImageRef) -> KneeRow:
+        contrast = settings.contrast or _CONTRASTS[turns[image] % len(_CONTRASTS)]
+        thickness = settings.slice_thickness or _THICKNESSES_MM[turns[image] % len(_THICKNESSES_MM)]
         simulated = simulate_scan(
-            read_knee_labels(maps[name], settings.label_values).volume,
-            np.random.default_rng([settings.seed, zlib.crc32(name.encode(errors="replace"))]),
+            maps.read_labels(image).volume,
+            np.random.default_rng([settings.seed, zlib.crc32(image.name.encode(errors="replace"))]),
             contrast=contrast,
             slice_thickness=thickness,
             pixel_size=settings.pixel_size or PIXEL_MM,
-            mirror=_MIRRORED[turns[name] % len(_MIRRORED)],
+            mirror=_MIRRORED[turns[image] % len(_MIRRORED)],
             worn=settings.worn,
         )
-        for volume, path in zip((simulated.scan, simulated.labels), targets[name], strict=True):
-            write_volume(volume, path)
-        return {"name": name, "contrast": contrast, "slice_thickness": thickness, "side": simulated.side}
+        for volume, name in zip((simulated.scan, simulated.labels), targets[image], strict=True):
+            artefacts.write(name, volume_to_bytes(volume, name))
+        return {"name": image.name, "contrast": contrast, "slice_thickness": thickness, "side": simulated.side}
 
-    rows, failures = for_each_map(maps, simulate_one, "Simulating", progress, settings.jobs)
+    rows, failures = for_each_map(list(turns), simulate_one, "Simulating", workspace.progress, settings.jobs)
     if rows:
-        write_file(settings.out / INDEX_FILE, table_to_bytes(list(rows.values())))
+        artefacts.write(index, table_to_bytes(list(rows.values())))
     return list(rows.values()), failures

@@ -4,15 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 
 from cytomorph.dataset import ImageRef
 from cytomorph.errors import TrainingDataError
 from cytomorph.files.disk import MEGABYTE
 from cytomorph.files.knee_models import knee_model_to_bytes, load_knee_model
 from cytomorph.files.names import counted
-from cytomorph.jobs.batch import Failure, for_each
-from cytomorph.jobs.knee.label_maps import find_label_maps
+from cytomorph.jobs.batch import Failure, WorkerPool
 from cytomorph.jobs.knee.settings import KneeTrainSettings
 from cytomorph.knee.atlas.outlines import joint_end
 from cytomorph.knee.examples import Example, some_examples
@@ -24,10 +22,8 @@ from cytomorph.knee.simulated_training import train_on_simulations
 from cytomorph.knee.training import FEWEST_KNEES, train_model
 from cytomorph.parallel import one_thread_each, worker_count
 from cytomorph.surfaces.volume import Volume
-from cytomorph.workspace.folder.knee_scans import read_knee_labels
-from cytomorph.workspace.knees import LabelledScans
+from cytomorph.workspace.knees import KneeSource, KneeWorkspace, LabelledScans, LabelMapSource
 from cytomorph.workspace.progress import Progress, Step
-from cytomorph.workspace.protocols import ArtefactStore
 
 _FEW_KNEES = 10
 # Each worker holds a scan and its features.
@@ -46,32 +42,28 @@ class KneeTrainResult:
     failures: tuple[Failure, ...] = ()
 
 
-def train(
-    scans: LabelledScans, artefacts: ArtefactStore, progress: Progress, settings: KneeTrainSettings
-) -> KneeTrainResult:
+def train(workspace: KneeWorkspace[LabelledScans], settings: KneeTrainSettings) -> KneeTrainResult:
     """Check every pair of scan and labels, and train only if all of them are sound."""
 
     def fit(examples: Sequence[Example], schedule: Schedule) -> KneeModel:
         return train_model(examples, settings.sizes, schedule, settings.costs, load_knee_model().network)
 
+    scans = workspace.knees
     readers = {image: (partial(_volume, scans, image), partial(scans.read_labels, image)) for image in scans.list()}
-    return _trained(readers, fit, artefacts, progress, settings)
+    return _trained(readers, fit, workspace, settings)
 
 
-def train_from_maps(
-    maps: Path, label_values: str | None, artefacts: ArtefactStore, progress: Progress, settings: KneeTrainSettings
-) -> KneeTrainResult:
+def train_from_maps(workspace: KneeWorkspace[LabelMapSource], settings: KneeTrainSettings) -> KneeTrainResult:
     """Train a model for any contrast on scans that are simulated from label maps."""
 
-    def read(path: Path) -> Volume:
-        return read_knee_labels(path, label_values).volume
+    def read(image: ImageRef) -> Volume:
+        return workspace.knees.read_labels(image).volume
 
     def fit(examples: Sequence[Example], schedule: Schedule) -> KneeModel:
         return train_on_simulations(some_examples(examples, _MOST_MAPS), settings.sizes, schedule)
 
-    paths = find_label_maps([maps], progress)
-    readers = {ImageRef(str(path), name): (None, partial(read, path)) for name, path in paths.items()}
-    return _trained(readers, fit, artefacts, progress, settings)
+    readers = {image: (None, partial(read, image)) for image in workspace.knees.list()}
+    return _trained(readers, fit, workspace, settings)
 
 
 def _volume(scans: LabelledScans, image: ImageRef) -> Volume:
@@ -81,10 +73,10 @@ def _volume(scans: LabelledScans, image: ImageRef) -> Volume:
 def _trained(
     readers: Readers,
     fit: Callable[[Sequence[Example], Schedule], KneeModel],
-    artefacts: ArtefactStore,
-    progress: Progress,
+    workspace: KneeWorkspace[KneeSource],
     settings: KneeTrainSettings,
 ) -> KneeTrainResult:
+    artefacts, progress = workspace.artefacts, workspace.progress
     artefacts.check_writable(settings.model)
     workers = min(worker_count(settings.jobs), _MOST_WORKERS)
     with one_thread_each():
@@ -121,7 +113,9 @@ def _checked_examples(readers: Readers, progress: Progress, workers: int) -> lis
         except (TrainingDataError, NoKneeError) as error:
             raise TrainingDataError(f"{image.name}: {error}") from error
 
-    examples, failures = for_each(list(readers), check, Step(progress, "Checking the labels", 0.0, 0.1), workers)
+    examples, failures = WorkerPool(workers).for_each(
+        list(readers), check, Step(progress, "Checking the labels", 0.0, 0.1)
+    )
     if failures:
         raise TrainingDataError(
             f"Nothing was trained, as {counted(len(failures), 'knee')} cannot be used; the causes are above. "

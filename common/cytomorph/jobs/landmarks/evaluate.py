@@ -12,7 +12,7 @@ from cytomorph.dataset import Dataset, ImageRef, Origin, Specimen
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.batch import Failure, for_each_image, for_workers, share_images, sharing_out
+from cytomorph.jobs.batch import Failure, WorkerPool
 from cytomorph.jobs.landmarks.label_findings import check_frame_on
 from cytomorph.jobs.landmarks.learning_curve import learning_curve
 from cytomorph.jobs.landmarks.reporting import counted_specimens, write_report
@@ -29,7 +29,6 @@ from cytomorph.landmarks.detectors import Detector
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.scoring import Scores, nearest_reference, radial_errors, score_landmarks
 from cytomorph.landmarks.training_data import assign_folds
-from cytomorph.parallel import worker_count
 from cytomorph.report.methods import Compared, comparison_page, comparison_table
 from cytomorph.report.scores import error_sentence, score_table
 from cytomorph.shapes.pose import as_complex
@@ -84,7 +83,7 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
     model = model_from_bytes(workspace.artefacts.read(settings.model), settings.model) if settings.model else None
     semilandmarks = counts_in(model.names_) if model and settings.semilandmarks is None else settings.semilandmarks
     dataset, curve = read_annotations(workspace, settings.groups, semilandmarks), {}
-    shared = for_workers(testing, settings.scheduler)
+    shared = testing.for_workers(settings.scheduler)
     if model is None:
         checking = Step(workspace.progress, "Checking images", 0.0, CHECKED)
         dataset, unusable = check_images(
@@ -98,8 +97,8 @@ def evaluate(workspace: Workspace, settings: EvaluateSettings) -> EvaluateResult
         dataset = _in_model_order(workspace, dataset, model)
         _note_images_seen_in_training(workspace, dataset, model)
         work = partial(predict_annotated, shared, dataset, model)
-        step, n_threads = Step(testing.progress, "Predicting"), worker_count(settings.jobs) + shared.images.concurrency
-        by_image, failures = share_images(dataset.distinct_images, work, step, n_threads, settings.scheduler)
+        pool = WorkerPool(settings.jobs, settings.scheduler, is_portable=True).reading(shared.images)
+        by_image, failures = pool.for_each(dataset.distinct_images, work, Step(testing.progress, "Predicting"))
         predictions = by_specimen(by_image)
     if not predictions:
         raise CytomorphError(f"{dataset.source}: none of the annotated images can be used.")
@@ -258,7 +257,9 @@ def cross_validate(workspace: Workspace, shared: Workspace, dataset: Dataset, se
     failures: list[Failure] = []
     # A cluster's worker takes several folds at once, one on each core. Here one fold at a time takes all cores.
     per_fold = settings.model_copy(update={"jobs": 1}) if settings.scheduler else settings
-    with sharing_out(partial(_test_fold, shared, dataset, per_fold), progress, 1, settings.scheduler) as run:
+    with WorkerPool(1, settings.scheduler, is_portable=True).running(
+        partial(_test_fold, shared, dataset, per_fold), progress
+    ) as run:
         for fold, (made, failed) in enumerate(run(range(folds)), start=1):
             predictions |= made
             failures += failed
@@ -278,7 +279,9 @@ def _test_fold(workspace: Workspace, dataset: Dataset, settings: EvaluateSetting
     model = fit_detector(workspace, kept, Step(progress, f"Training, {label}", start, trained), settings)
     tested = dataset.select(fold_of_image == fold)
     work, step = partial(predict_annotated, workspace, tested, model), Step(progress, f"Testing, {label}", trained, end)
-    predictions, failures = for_each_image(workspace, tested.distinct_images, work, step, settings.jobs)
+    predictions, failures = (
+        WorkerPool(settings.jobs).reading(workspace.images).for_each(tested.distinct_images, work, step)
+    )
     return by_specimen(predictions), failures
 
 

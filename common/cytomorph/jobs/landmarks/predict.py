@@ -13,7 +13,7 @@ from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import some_of
-from cytomorph.jobs.batch import Failure, for_workers, share_images
+from cytomorph.jobs.batch import Failure, WorkerPool
 from cytomorph.jobs.landmarks.provenance import follow_rotation_tags, size_notes
 from cytomorph.jobs.landmarks.reporting import absences, counted_landmarks, counted_specimens, write_report
 from cytomorph.jobs.landmarks.settings import PredictSettings
@@ -73,11 +73,12 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
     follow_rotation_tags(model, workspace)
     if settings.several and not model.finds_several:
         raise CytomorphError(f"{settings.model}: {ONLY_ONE.format(model.method)}")
-    source, several = for_workers(workspace, settings.scheduler).images, settings.several
+    source, several = workspace.for_workers(settings.scheduler).images, settings.several
     step, n_cores = Step(workspace.progress, "Predicting"), worker_count(settings.jobs)
     with workspace.annotations.writing(model.names_, keep_flagged=settings.keep_flagged, several=several) as save:
-        work, n_threads = _Placing(source, model, several, Semaphore(n_cores), save), n_cores + source.concurrency
-        made, failures = share_images(workspace.images.list(), work, step, n_threads, settings.scheduler, work.keep)
+        work = _Placing(source, model, several, Semaphore(n_cores), save)
+        pool = WorkerPool(n_cores, settings.scheduler, is_portable=True).reading(source)
+        made, failures = pool.for_each(workspace.images.list(), work, step, work.keep)
     result = PredictResult(model.names_, {**workspace.resumed, **made}, failures, named_to_label(model.summary_))
     predictions, warnings = result.predictions, _company_notes(result.predictions)
     # A tray is seldom of the size of the images that single specimens were learned from.

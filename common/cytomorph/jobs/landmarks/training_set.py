@@ -18,7 +18,7 @@ from cytomorph.files.disk import MAX_MODEL_BYTES, MEGABYTE
 from cytomorph.files.landmarks.individuals import read_groups, read_individuals
 from cytomorph.files.landmarks.pixels import check_inside
 from cytomorph.files.names import counted, some_of
-from cytomorph.jobs.batch import Failure, attempt, for_each_image
+from cytomorph.jobs.batch import Failure, WorkerPool, attempt
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
 from cytomorph.landmarks.cascade.settings import MOST_UNLABELLED
@@ -151,7 +151,7 @@ def check_images(
             for one in dataset.on(image)
         }
 
-    seen, failures = for_each_image(workspace, dataset.distinct_images, look_at, step, jobs)
+    seen, failures = WorkerPool(jobs).reading(workspace.images).for_each(dataset.distinct_images, look_at, step)
     if not seen:
         raise TrainingDataError(f"{dataset.source}: none of the annotated images can be used.")
     usable = dataset.select([image in seen for image in dataset.images])
@@ -173,7 +173,7 @@ def unlabelled_images(
     def is_readable(image: ImageRef) -> bool:
         return not isinstance(attempt(partial(workspace.images.read, colour=False), image), Failure)
 
-    readable, _ = for_each_image(workspace, chosen, is_readable, step, jobs)
+    readable, _ = WorkerPool(jobs).reading(workspace.images).for_each(chosen, is_readable, step)
     return [image for image in chosen if readable[image]]
 
 

@@ -17,7 +17,7 @@ from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.files.disk import MAX_MODEL_BYTES, check_writable, read_file, write_file
 from cytomorph.files.models import Container, pack, unpack
 from cytomorph.files.names import counted
-from cytomorph.jobs.batch import Failure, Run, for_workers, sharing_out
+from cytomorph.jobs.batch import Failure, Run, WorkerPool
 from cytomorph.jobs.landmarks.settings import TrainSettings, TuneSettings
 from cytomorph.jobs.landmarks.train import TrainResult, summary_name, train
 from cytomorph.jobs.landmarks.training_set import check_folds, check_images, read_annotations, specimen_images
@@ -70,7 +70,7 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
     progress, swept = parts.between(CHECKED, searched).progress, None
     with (
         TrialRecord(Path(settings.first_output + _TRIALS_SUFFIX), identity, len(study.points)) as record,
-        sharing_out(study, progress, settings.jobs, settings.scheduler) as run,
+        WorkerPool(settings.jobs, settings.scheduler, is_portable=True).running(study, progress) as run,
     ):
         rounds = _Rounds(run, record, progress, 1 if settings.sweep else len(round_sizes(len(candidates))))
         if settings.sweep:
@@ -89,7 +89,7 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
 def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, tuple[str, ...], list[Failure]]:
     """Check the images. Give the study, a digest of all that its errors depend on, the names, and the bad images."""
     dataset, step = read_annotations(workspace, settings.groups), Step(workspace.progress, "Checking images")
-    source = for_workers(workspace, settings.scheduler).images
+    source = workspace.for_workers(settings.scheduler).images
     dataset, failures = check_images(workspace, dataset, step, trust_labels=settings.trust_labels, jobs=settings.jobs)
     check_folds(dataset, settings.folds)
     images, corners = specimen_images(source, dataset)

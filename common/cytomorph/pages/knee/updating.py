@@ -17,7 +17,6 @@ from cytomorph.arrays import IntArray
 from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
 from cytomorph.files.volumes import Scan
-from cytomorph.jobs.knee.overview import refresh_overview
 from cytomorph.jobs.knee.refine import refine
 from cytomorph.jobs.knee.settings import RefineSettings
 from cytomorph.knee.measuring.assessment import Assessment
@@ -25,6 +24,7 @@ from cytomorph.knee.segmentation import Segmentation
 from cytomorph.pages.knee.measurements import Measurements
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.folder.artefacts import FolderArtefacts
+from cytomorph.workspace.folder.knee_overview import refresh_overview
 from cytomorph.workspace.folder.knee_records import CorrectionChecksums, ResultSource, is_pending
 from cytomorph.workspace.folder.knee_results import EarlierResult
 from cytomorph.workspace.knees import LABELS_FILE, KneeSummary, KneeWorkspace

@@ -55,7 +55,6 @@ class AttachedFiles:
         self._source = source
         # Files that are read in place of the newest of their name.
         self.pinned: dict[str, StoredFile] = {}
-        self.has_new_model = False
 
     @property
     def is_on_job(self) -> bool:
@@ -78,7 +77,6 @@ class AttachedFiles:
         place = Metadata(connection, self._owner)
         if is_model(content):
             place.attach(name, content)
-            self.has_new_model = True
         else:
             lists = [file["filename"] for file in place.our_files() if DATED_LIST.fullmatch(file["filename"])]
             place.replace_files({name: content}, outdated=lists)

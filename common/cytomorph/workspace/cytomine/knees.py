@@ -46,7 +46,15 @@ from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.stacks import CytomineStacks, choose_stacks
 from cytomorph.workspace.cytomine.status import plain
-from cytomorph.workspace.knees import CHANGE_FILE, LABELS_FILE, MEASUREMENTS_FILE, KneeStore, KneeSummary, Visit
+from cytomorph.workspace.knees import (
+    CHANGE_FILE,
+    LABELS_FILE,
+    MEASUREMENTS_FILE,
+    KneeStore,
+    KneeSummary,
+    Visit,
+    VisitSource,
+)
 from cytomorph.workspace.proofreading.publishing import read_slots
 
 # The viewer covers half of what lies under an outline with its colour. Dark colours keep the scan's contrast.
@@ -213,27 +221,40 @@ class KneesToSegment(CytomineKnees):
         return self._grids[image]
 
 
-class KneesToTrack(KneesToSegment):
-    """The visits of the chosen stacks' subjects, or else of all. A validated visit keeps its outlines, and counts.
+class KneesToTrack(VisitSource):
+    """The chosen stacks' subjects, or else all, each known by its first visit. A validated visit keeps its outlines.
 
     Attributes
     ----------
-    series
-        Each subject's visits, if it has more than one.
+    store
+        Where the visits' results go.
     problems
         For each stack that cannot be tracked, the reason.
     """
 
     def __init__(self, project: Project, chosen: Sequence[int | str] = (), *, again: bool = False) -> None:
-        super().__init__(project, again=again or bool(chosen))
+        self.store = KneesToSegment(project, again=again or bool(chosen))
+        self.store.n_validated = 0
         subjects, wanted = Subjects(project), set(choose_stacks(project, chosen))
-        self.n_validated = 0
         self.problems = {image: problem for image, problem in subjects.problems.items() if image in wanted}
-        self.series = {
-            subject: [Visit(self, image, visit) for visit, image in visits.items()]
-            for subject, visits in subjects.visits.items()
+        self._visits = {
+            next(iter(visits.values())): [Visit(self.store, image, visit) for visit, image in visits.items()]
+            for visits in subjects.visits.values()
             if len(visits) > 1 and wanted.intersection(visits.values())
         }
+
+    @property
+    def most_visits(self) -> int:
+        """The number of visits of the knee that has most."""
+        return max(map(len, self._visits.values()), default=1)
+
+    def list(self) -> Sequence[ImageRef]:
+        """List the first visit of each subject that has several."""
+        return list(self._visits)
+
+    def visits(self, knee: ImageRef, n_jobs: int) -> Sequence[Visit]:
+        """Give a knee's visits in time order."""
+        return self._visits[knee]
 
 
 class KneesToRefine(CytomineKnees):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,13 +17,11 @@ from cytomorph.landmarks.prediction import Prediction
 from cytomorph.report.home import QueuedImage, queue_page
 from cytomorph.shapes.curves import find_curves, on_curves
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations, Publisher, to_cytomine
-from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles, MirroredFiles, read_card
-from cytomorph.workspace.cytomine.home import announce_done
+from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL, AttachedFiles, read_card
 from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, working_on
 from cytomorph.workspace.cytomine.points import CURVE_PREFIX, PointReader
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.cytomine.status import record_attempt
-from cytomorph.workspace.folder import FolderArtefacts
 from cytomorph.workspace.progress import Progress
 from cytomorph.workspace.proofreading.marks import Mark, Slot
 from cytomorph.workspace.proofreading.rules import SlotState, least_confident
@@ -191,21 +189,3 @@ def predicting_workspace(
         project, progress, files=files, n_validated=len(chosen) - len(unfinished), spares_busy=spares_busy
     )
     return Workspace(CytomineImages(project, unfinished, cache_bytes=0), store, files, progress), store
-
-
-@contextmanager
-def mirrored_workspace(
-    project: Project, progress: Progress, *, predicting: bool, overwrite: bool
-) -> Iterator[Workspace]:
-    """Open a project for a job on the user's own computer, where models are local files too."""
-    files = AttachedFiles(project)
-    artefacts = MirroredFiles(FolderArtefacts(overwrite=overwrite), files)
-    if predicting:
-        workspace, store = predicting_workspace(files, progress)
-        yield replace(workspace, artefacts=artefacts)
-        progress.note(store.headline)
-        announce_done(project, "predict landmarks", store.headline)
-    else:
-        yield replace(training_workspace(files, progress), artefacts=artefacts)
-        if files.has_new_model:
-            announce_done(project, "train landmarks", "Trained from the command line.")

@@ -23,6 +23,7 @@ from cytomorph.workspace.cytomine.connection import CONCURRENCY, Generation, Jso
 from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, knows_slices, working_on
 from cytomorph.workspace.cytomine.knee_results import knee_terms, lay_outlines
 from cytomorph.workspace.cytomine.project import Project
+from cytomorph.workspace.knees import LabelledScans
 from cytomorph.workspace.proofreading.publishing import read_slots
 
 _MICROMETRES_PER_MILLIMETRE = 1000
@@ -103,7 +104,7 @@ def _spacing(record: Json) -> FloatArray:
     return sizes / _MICROMETRES_PER_MILLIMETRE
 
 
-class ProofreadKnees:
+class ProofreadKnees(LabelledScans):
     """The chosen stacks, or else the validated ones: nothing else says that somebody has looked at every slice.
 
     Training reads each knee several times, so what is fetched is kept in `folder`.

@@ -19,7 +19,10 @@ __all__ = ["FolderAnnotations", "FolderArtefacts", "FolderImages", "folder_works
 class FolderWorkspace(Workspace):
     images: FolderImages
 
-    def for_cluster(self) -> Workspace:
+    def for_workers(self, scheduler: str | None) -> Workspace:
+        """Give a cluster the folder's full path, as other machines have another working folder."""
+        if scheduler is None:
+            return self
         shared = folder_workspace(self.images.folder.absolute(), progress=SilentProgress())
         if self.images.as_displayed is not None:
             shared.prefer_displayed(self.images.as_displayed)

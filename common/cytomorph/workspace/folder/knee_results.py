@@ -56,10 +56,6 @@ _OBVIOUS = SeriesChoice()
 ERASED = 255
 
 
-def in_folder(folder: Path, image: ImageRef) -> ImageRef:
-    return replace(image, key=str(folder / image.key))
-
-
 def keep_aside(path: Path) -> Path:
     """Copy a file to a name that its content decides, so that no copy replaces another."""
     content = read_file(path, MAX_MODEL_BYTES)
@@ -177,7 +173,12 @@ class _ResultFolders(KneeStore):
 
 
 class NewResults(_ResultFolders):
-    """Scans to segment. One scan's result goes straight into `out`; several get a folder each."""
+    """Scans to segment. One scan's result goes straight into `out`; several get a folder each.
+
+    `in_memory` holds the scans that the caller has read already, by their paths.
+    """
+
+    is_portable = True
 
     def __init__(
         self,
@@ -187,19 +188,22 @@ class NewResults(_ResultFolders):
         is_single: bool,
         overwrite: bool = False,
         choice: SeriesChoice = _OBVIOUS,
+        in_memory: Mapping[Path, Scan] | None = None,
     ) -> None:
         super().__init__()
         self._scans = assign_folders(scans, out, choice, is_single=is_single)
-        self._overwrite, self._choice = overwrite, choice
+        self._overwrite, self._choice, self._in_memory = overwrite, choice, in_memory or {}
         check_writable(out / SOURCE_FILE, overwrite=True)
 
     def list(self) -> Sequence[ImageRef]:
         return list(self._scans)
 
-    def seen_from(self, folder: Path) -> Self:
-        """Give the same scans and results, with every relative path starting at this folder."""
+    def for_cluster(self) -> Self:
+        """Give the same scans and results by their full paths, as other machines have another working folder."""
         moved = copy(self)
-        moved._scans = {in_folder(folder, image): folder / path for image, path in self._scans.items()}
+        moved._scans = {
+            replace(image, key=str(Path(image.key).absolute())): path.absolute() for image, path in self._scans.items()
+        }
         return moved
 
     def is_current(self, image: ImageRef, recipe: SegmentationRecipe) -> bool:
@@ -244,7 +248,7 @@ class NewResults(_ResultFolders):
         super().save(image, labels, files, summary)
 
     def _read(self, image: ImageRef) -> tuple[Scan, ResultSource]:
-        scan = read_scan(self._scans[image], *self._choice)
+        scan = self._in_memory.get(self._scans[image]) or read_scan(self._scans[image], *self._choice)
         return scan, ResultSource.of_scan(image.name, self._scans[image], self._choice, scan)
 
 

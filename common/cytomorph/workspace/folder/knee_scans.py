@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -30,7 +30,15 @@ from cytomorph.workspace.folder.knee_records import (
     is_checked,
     is_pending,
 )
-from cytomorph.workspace.knees import EDITS_FILE, KEPT_PREFIX, LABELS_FILE, NUDGES_FILE, RESULT_FILES
+from cytomorph.workspace.knees import (
+    EDITS_FILE,
+    KEPT_PREFIX,
+    LABELS_FILE,
+    NUDGES_FILE,
+    RESULT_FILES,
+    LabelledScans,
+    ScanSource,
+)
 
 # A subject's and a visit's.
 _MOST_FOLDERS = 2
@@ -231,7 +239,7 @@ def _is_output(file: Path) -> bool:
     return file.name in RESULT_FILES or file.name.startswith(KEPT_PREFIX)
 
 
-class LabelledFolders:
+class LabelledFolders(LabelledScans):
     """Training examples: scans with the label maps of the same names, and results with the scans that they name.
 
     Attributes
@@ -301,3 +309,19 @@ def find_results(paths: Sequence[Path]) -> list[Path]:
             raise FileError(f"{path}: holds no results of `knee segment`.")
         found |= {folder.resolve(): folder for folder in folders}
     return list(found.values())
+
+
+@dataclass(frozen=True)
+class ScanFile(ScanSource):
+    """One scan on disk."""
+
+    path: Path
+    choice: SeriesChoice = _OBVIOUS
+
+    def list(self) -> Sequence[ImageRef]:
+        """List the scan, under its path."""
+        return [ImageRef(str(self.path), str(self.path))]
+
+    def read_scan(self, image: ImageRef) -> Scan:
+        """Read the chosen series and echo."""
+        return read_scan(self.path, *self.choice)
