@@ -131,11 +131,6 @@ def test_a_thumbnail_in_a_tiff_is_passed_over():
     assert_array_equal(decode_image(stream.getvalue(), "x"), RAMP)
 
 
-def test_padding_that_cameras_leave_in_a_jpeg_is_harmless():
-    content = pillow_bytes(COLOUR, "JPEG")
-    assert_array_equal(decode_image(content[:-2] + bytes(30) + content[-2:], "x"), decode_image(content, "x"))
-
-
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "TIFF", "DICOM"])
 def test_a_file_cut_short_is_refused(format):
     content = dicom_bytes(DEEP) if format == "DICOM" else pillow_bytes(COLOUR, format)
@@ -161,10 +156,21 @@ def test_12_bit_lzw_is_unpacked():
     assert_array_equal(decode_image(stream.getvalue(), "x"), DEEP)
 
 
-def test_a_jpeg_with_a_hole_is_refused_rather_than_shifted():
-    content = pillow_bytes(np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8), "JPEG")
+JPEG_QUIRKS = {
+    "none": lambda content: content,
+    "padding": lambda content: content[:-2] + bytes(30) + content[-2:],
+    "stray bytes in the header": lambda content: content.replace(b"\xff\xdb", b"abc\xff\xdb", 1),
+    "unknown revision": lambda content: content.replace(b"JFIF\0\1", b"JFIF\0\3", 1),
+}
+
+
+@pytest.mark.parametrize("layout", [{}, {"restart_marker_rows": 1}, {"progressive": True}], ids=str)
+@pytest.mark.parametrize("quirk", JPEG_QUIRKS)
+def test_a_jpeg_with_a_hole_is_refused_rather_than_shifted_whatever_its_harmless_quirks(quirk, layout):
+    content = pillow_bytes(np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8), "JPEG", **layout)
+    assert_array_equal(decode_image(JPEG_QUIRKS[quirk](content), "wing"), decode_image(content, "wing"))
     with pytest.raises(ImageError, match="damaged"):
-        decode_image(content[:900] + content[1500:], "wing")
+        decode_image(JPEG_QUIRKS[quirk](content[:-700] + content[-100:]), "wing")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from cytomorph.errors import FileError, LandmarkFileError
+from cytomorph.files.landmarks.text import decode_text
 from sample_files import DEEPLABCUT, LONG, NAMES, POINTS, WIDE, workbook_bytes
 
 
@@ -147,3 +148,11 @@ def test_limits_are_checked_before_the_array_is_made(read, monkeypatch):
 def test_a_table_may_be_as_wide_as_the_limit(read):
     headings = ",".join(f"X{number},Y{number}" for number in range(1, 10_001))
     assert len(read(f"id,{headings}\na" + ",1234.5678" * 20_000, y_axis="up").names) == 10_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["aile é.jpg", "Müller\u2019s ÄÖ.jpg", "12µm.jpg"])
+def test_one_accented_name_among_many_rows_keeps_its_spelling(name, encoding):
+    rows = [f'"IMG_{number}.JPG";"1";"{number},5";"?"\n' for number in range(2000)]
+    text = "".join([*rows[:777], name, *rows[777:]])
+    assert decode_text(text.encode(encoding)) == text

@@ -204,3 +204,20 @@ def test_changed_labels_stay_until_asked_for_and_the_files_end_as_refine_makes_t
     assert np.count_nonzero(opened.edits.values) == erased.sum()
     assert_allclose(opened.solver.meshes()[4].vertices, load_knee(result / "state.cytomorph").meshes()[4].vertices)
     assert [path.read_bytes() for path in result.glob("earlier-labels-*")] == [edited]
+
+
+def test_unclear_columns_are_hatched_on_the_planes_until_a_stroke_settles_them(page):
+    def hatched():
+        return np.reshape(page.get(f"/overlay/0/{index}").json["unseen"], (-1, 2)) / 100
+
+    index, opened = int(page.get().json["cursor"][0]), page.session.results[0].knee
+    opened.solver.uncertainty = [0 * own for own in opened.solver.uncertainty]
+    opened.follow([])
+    assert not len(hatched())
+    opened.solver.uncertainty[0] += 5
+    opened.follow([])
+    outline = np.reshape(page.get(f"/overlay/0/{index}").json["outlines"][str(FEMORAL_CARTILAGE)], (-1, 2)) / 100
+    lowest = outline[outline[:, 1].argmax()]
+    assert np.linalg.norm(hatched() - lowest, axis=1).min() < 1
+    page.draw()
+    assert np.linalg.norm(hatched() - lowest, axis=1).min() > 2

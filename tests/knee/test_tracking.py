@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from cytomorph.cli import main
 from cytomorph.errors import FileError
+from cytomorph.files import volumes
 from cytomorph.files.knee_models import load_knee
 from cytomorph.files.knee_tables import cohort_summary, read_cohort, time_order
 from cytomorph.files.nudges import nudges_to_bytes
@@ -123,6 +124,13 @@ def test_current_results_are_kept_and_an_edited_table_is_not_lost(study, capsys)
     assert "Kept the earlier results of 1 knee" in capsys.readouterr().out
     assert Path("out/change.csv").read_text() == table
     assert [path.read_text() for path in Path("out").glob("earlier-change*")] == [table + "my own line\n"]
+
+
+def test_each_scan_is_read_once(study, monkeypatch):
+    paths, read = [], volumes._read
+    monkeypatch.setattr(volumes, "_read", lambda path, *others: paths.append(path.name) or read(path, *others))
+    assert knee(study) == 0
+    assert len(paths) == len(set(paths)) == 2
 
 
 def thickest_column(solved):

@@ -6,6 +6,7 @@ import pytest
 from cytomorph import load_model
 from cytomorph.cli import main
 from cytomorph.errors import TrainingDataError
+from cytomorph.jobs.landmarks.settings import TrainSettings
 from cytomorph.landmarks import tuning
 from cytomorph.landmarks.parameters import format_choice, parse_choice, parse_grid
 
@@ -150,3 +151,15 @@ def test_labels_are_checked_before_any_trial(run, trials, monkeypatch):
     monkeypatch.setattr("cytomorph.jobs.landmarks.training_set.label_findings", refuse)
     assert run("tune --model m --grid R=3", *SMALL) == (1, "Error: upside down\n") and not trials
     assert run("tune --model m --grid R=3 --trust-labels", *SMALL)[0] == 0
+
+
+def test_only_tune_lists_the_published_methods_options(capsys):
+    for command, is_listed in (("train", False), ("evaluate", False), ("tune", True)):
+        assert main(["landmarks", command, "--help"]) == 0
+        assert ("--max-radius" in capsys.readouterr().out) == is_listed
+
+
+def test_a_program_gives_parameters_by_name():
+    assert TrainSettings(model="m", method="lc", parameters={"trees": 3}).parameters == {"trees": 3}
+    with pytest.raises(ValueError, match="lc has no parameter 'radius'"):
+        TrainSettings(model="m", method="lc", parameters={"radius": 3})

@@ -10,10 +10,12 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+from cytomorph.errors import ImageError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.landmarks.cascade import VotingCascade
 from cytomorph.launch import watch
 from cytomorph.workspace.cytomine.connection import Keys
+from cytomorph.workspace.cytomine.images import CytomineImages
 from lab import blank_images, request, status
 from made_up_predictions import NAMES, predict
 from standin import Faults
@@ -141,6 +143,20 @@ def test_the_landmark_commands_take_a_project(current, leaves, model_file, cytom
     code, text = cytomorph(current, "landmarks", "evaluate", "--project", study.id, "--model", "local.model")
     assert "Tested on 1 image" in text
     assert cytomorph(current, "landmarks", "predict", "--project", 1, "--model", "m", "--out", "x.csv")[0] == 2
+
+
+def test_the_command_line_records_on_the_server_why_an_image_failed(
+    current, leaves, model_file, cytomorph, monkeypatch
+):
+    def read(source, image, **options):
+        if image.name == "leaf6.png":
+            raise ImageError(f"{image.name}: the image is damaged.")
+        return original(source, image, **options)
+
+    study, original = study_with_model(current, leaves, model_file), CytomineImages.read
+    monkeypatch.setattr(CytomineImages, "read", read)
+    assert cytomorph(current, "landmarks", "predict", "--project", study.id, "--model", "landmarks.model")[0] == 1
+    assert "the image is damaged" in study.home()
 
 
 def test_a_worker_outlasts_an_outage_in_the_middle_of_a_job(current, leaves, model_file, monkeypatch):

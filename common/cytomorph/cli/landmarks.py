@@ -26,7 +26,7 @@ from cytomorph.cli.running import Reported, UsageError, finish, serve
 from cytomorph.files.choices import LandmarkInput, LandmarkOutput, RotationTags
 from cytomorph.files.names import OVERLAY_SUFFIX, counted
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings, TrainSettings, TuneSettings
-from cytomorph.landmarks.parameters import Parameters, format_choice
+from cytomorph.landmarks.parameters import Parameters, parse_choice
 from cytomorph.workspace.progress import TerminalProgress
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ Learning = TypeVar("Learning", TrainSettings, EvaluateSettings, TuneSettings)
 
 _GROUP = Group("Published methods", help="Defaults depend on the method and preset; see docs/methods.md.", sort_key=9)
 MethodOptions = Annotated[Parameters | None, Parameter(name="*", group=_GROUP, show_default=False)]
+# The default method takes none of them, so only `tune` lists them.
+UnlistedMethodOptions = Annotated[Parameters | None, Parameter(name="*", show=False)]
 
 
 @app.command(sort_key=1)
@@ -46,12 +48,15 @@ def train(
     place: Flat[ImageOptions] = NO_IMAGES,
     source: Flat[LandmarkInput] = NO_INPUT,
     settings: Flat[TrainSettings],
-    options: MethodOptions = None,
+    options: UnlistedMethodOptions = None,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> int:
-    """Learn landmarks from annotated images, and write a model."""
-    settings = with_options(settings, options)
+    """Learn landmarks from annotated images, and write a model.
+
+    The published methods also take their parameters as options, which `landmarks tune --help` lists.
+    """
+    settings = _with_options(settings, options)
     result: Reported
     if (project := place.project_without(source)) is not None:
         from cytomorph.launch.landmarks import TRAIN
@@ -95,14 +100,17 @@ def evaluate(
     place: Flat[ImageOptions] = NO_IMAGES,
     source: Flat[LandmarkInput] = NO_INPUT,
     settings: Flat[EvaluateSettings | None] = None,
-    options: MethodOptions = None,
+    options: UnlistedMethodOptions = None,
     overwrite: Overwrite = False,
     quiet: Annotated[bool, Parameter(help="Show no progress bar.")] = False,
 ) -> int:
-    """Measure the error of a model, or of cross-validation, against annotated images."""
+    """Measure the error of a model, or of cross-validation, against annotated images.
+
+    The published methods also take their parameters as options, which `landmarks tune --help` lists.
+    """
     require(**{"model or --folds": settings})
     assert settings is not None
-    settings = with_options(settings, options)
+    settings = _with_options(settings, options)
     result: Reported
     if (project := place.project_without(source)) is not None:
         from cytomorph.launch.landmarks import EVALUATE
@@ -149,13 +157,15 @@ def convert(
     return finish(f"Wrote {contents} to {target.out}.", quiet=quiet)
 
 
-def with_options(settings: Learning, options: Parameters | None) -> Learning:
-    """Add the options that were given to the settings' text of parameters, which is checked against the method."""
+def _with_options(settings: Learning, options: Parameters | None) -> Learning:
+    """Add the options that were given to the settings' parameters, which are checked against the method."""
     if options is None:
         return settings
-    text = f"{settings.parameters or ''} {format_choice(options.model_dump(exclude_unset=True))}".strip()
+    stated, given = parse_choice(settings.method, settings.parameters), options.model_dump(exclude_unset=True)
+    if twice := stated.keys() & given.keys():
+        raise UsageError(f"{min(twice)} is given twice.")
     try:
-        return settings.model_validate(settings.model_dump(exclude_unset=True) | {"parameters": text})
+        return settings.model_validate(settings.model_dump(exclude_unset=True) | {"parameters": stated | given})
     except ValidationError as error:
         raise UsageError(str(error)) from error
 
@@ -173,7 +183,7 @@ def tune(
     """Search a published method's parameters, and write the best model. Run it again to resume."""
     require(model=settings)
     assert settings is not None
-    settings = with_options(settings, options)
+    settings = _with_options(settings, options)
     result: Reported
     if (project := place.project_without(source)) is not None:
         from cytomorph.launch.landmarks import TUNE

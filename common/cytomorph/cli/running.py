@@ -72,8 +72,7 @@ def silence_decoders() -> None:
     """They describe damage to a file without naming it. Our own message does both."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")
-    for name in ("bs4.dammit", "tifffile"):
-        logging.getLogger(name).disabled = True
+    logging.getLogger("tifffile").disabled = True
 
 
 def complain(message: str) -> None:

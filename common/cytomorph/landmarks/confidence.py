@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from cytomorph.arrays import Array, FloatArray, IntArray
-from cytomorph.landmarks.stored import Arrays, checked
+from cytomorph.storage import Arrays, checked
 
 COVERAGE = 0.9
 # Confidence is the chance that a point's error is at most this many times the model's median error.

@@ -7,17 +7,18 @@ from os import PathLike
 from typing import Any, ClassVar, Self, overload
 
 import numpy as np
+from pydantic import BaseModel, Field, model_validator
 
 from cytomorph.arrays import Array, FloatArray, Image
 from cytomorph.errors import ModelError
 from cytomorph.landmarks.parameters import Preset
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.scoring import score_landmarks
-from cytomorph.landmarks.stored import Arrays, Meta
 from cytomorph.landmarks.training_data import MIN_IMAGES
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.several import reading_order
+from cytomorph.storage import Arrays, Meta
 
 # Imported on use, so that a job loads the kernels of one method only.
 _CLASSES = {
@@ -29,6 +30,22 @@ _CLASSES = {
 }
 
 ONLY_ONE = "The {} method finds one specimen an image. Train the cascade to find several."
+
+
+class DetectorMeta(BaseModel):
+    """The JSON that every detector stores."""
+
+    names: tuple[str, ...] = Field(min_length=1)
+    image_counts: tuple[int, ...]
+    preset: Preset
+    seed: int = Field(ge=0)
+    summary: Meta
+
+    @model_validator(mode="after")
+    def _each_landmark_once(self) -> Self:
+        if not len(self.names) == len(set(self.names)) == len(self.image_counts):
+            raise ValueError("it does not describe each of its landmarks once")
+        return self
 
 
 class Detector(ABC):

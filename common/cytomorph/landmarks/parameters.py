@@ -155,16 +155,18 @@ def parse_grid(method: str, text: str | None) -> dict[str, list[Any]]:
     return grid
 
 
-def parse_choice(method: str, text: str | None) -> Choice:
-    """Read one value for each name, as in "radius=15, F=raw", or raise a ValueError."""
-    grid = parse_grid(method, text)
+def parse_choice(method: str, given: str | Mapping[str, Any] | None) -> Choice:
+    """Read one value for each name, from a mapping or a text such as "radius=15, F=raw", or raise a ValueError."""
+    if isinstance(given, Mapping):
+        return checked_choice(method, given)
+    grid = parse_grid(method, given)
     if several := [name for name, values in grid.items() if len(values) > 1]:
         raise ValueError(f"{several[0]} has several values. Give one, with a point for any decimals.")
     return checked_choice(method, {name: values[0] for name, values in grid.items()})
 
 
 def format_choice(choice: Mapping[str, Any]) -> str:
-    """Undo `parse_choice`."""
+    """Write values as people type them, for a report."""
     return " ".join(f"{name}={str(value).removesuffix('.0')}" for name, value in choice.items())
 
 

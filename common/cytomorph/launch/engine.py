@@ -15,7 +15,7 @@ from cytomorph.launch.kernels import prepare_kernel_cache
 from cytomorph.launch.landmarks import PREDICTOR
 from cytomorph.workspace.cytomine.annotations import to_cytomine
 from cytomorph.workspace.cytomine.artefacts import LANDMARK_MODEL
-from cytomorph.workspace.cytomine.metadata import SHORT_TEXT
+from cytomorph.workspace.cytomine.generations import SHORT_TEXT
 from cytomorph.workspace.proofreading.marks import DECIMALS
 
 SCHEMA = (

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from importlib import import_module
 from io import BytesIO
+from itertools import pairwise
 from typing import BinaryIO
 
 import cv2
@@ -18,8 +19,9 @@ from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader, scanned_
 
 # Pillow's names for the formats, by their first two bytes.
 _FORMATS = {b"\xff\xd8": "Jpeg", b"\x89P": "Png", b"BM": "Bmp", b"RI": "WebP", b"\0\0": "Jpeg2K", b"\xffO": "Jpeg2K"}
-# libjpeg reports lost pixels and harmless quirks alike, and no binding gives more than its text to tell them apart.
-_LOST_PIXELS = re.compile("premature end|bad (Huffman|arithmetic) code|instead of RST", re.IGNORECASE)
+# The markers at which a run of a JPEG's coded pixels ends, and those among them that count from 0 to 7.
+_RUN_END, _RESTART = re.compile(rb"(?=\xff[\xc4\xd0-\xd7\xda])"), re.compile(rb"\xff([\xd0-\xd7])")
+_END_OF_IMAGE, _FILLER = b"\xff\xd9", b"\x55" * 16
 
 
 def read_header(file: BinaryIO) -> ImageHeader:
@@ -42,23 +44,38 @@ def decode(content: bytes, *, colour: bool) -> Array:
     format = _FORMATS[content[:2]]
     if format == "Jpeg2K":
         return _decode_jpeg_2000(content)
-    pixels = _decode_common_jpeg(content, colour) if format == "Jpeg" else None
-    return _decode_with_opencv(content) if pixels is None else pixels
-
-
-def _decode_common_jpeg(content: bytes, colour: bool) -> Array | None:
-    """Decode strictly, where OpenCV would paint a damaged part grey. None means that the file is only unusual."""
+    if format != "Jpeg":
+        return _decode_with_opencv(content)
     try:
-        colour_space = simplejpeg.decode_jpeg_header(content)[2]
-        if colour_space == "Gray" or (colour_space == "YCbCr" and not colour):
-            return simplejpeg.decode_jpeg(content, "GRAY")[..., 0]
-        if colour_space in ("CMYK", "YCCK"):  # JPEG stores inks inverted.
-            return cmyk_to_rgb(~simplejpeg.decode_jpeg(content, "CMYK"))
-        return simplejpeg.decode_jpeg(content, "RGB")
-    except ValueError as error:
-        if _LOST_PIXELS.search(str(error)):
-            raise
-        return None
+        return _decode_flawless_jpeg(content, colour)
+    except ValueError:
+        return _decode_unusual_jpeg(content)
+
+
+def _decode_flawless_jpeg(content: bytes, colour: bool) -> Array:
+    """Decode quickly, and raise a ValueError on damage and on a camera's harmless quirks alike."""
+    colour_space = simplejpeg.decode_jpeg_header(content)[2]
+    if colour_space == "Gray" or (colour_space == "YCbCr" and not colour):
+        return simplejpeg.decode_jpeg(content, "GRAY")[..., 0]
+    if colour_space in ("CMYK", "YCCK"):  # JPEG stores inks inverted.
+        return cmyk_to_rgb(~simplejpeg.decode_jpeg(content, "CMYK"))
+    return simplejpeg.decode_jpeg(content, "RGB")
+
+
+def _decode_unusual_jpeg(content: bytes) -> Array:
+    """Decode leniently, but refuse a file with a hole, whose picture OpenCV would shift and fill up with grey.
+
+    A whole file's picture stays the same when each run of coded pixels is given more bytes, since none is short of any.
+    """
+    pixels = _decode_with_opencv(content)
+    _open(file := BytesIO(content))
+    header, coded = content[: file.tell()], content[file.tell() :].partition(_END_OF_IMAGE)[0]
+    counts = [marker[0] % 8 for marker in _RESTART.findall(coded)]
+    skips_a_run = any(later not in (0, earlier + 1) for earlier, later in pairwise(counts))
+    padded = header + _RUN_END.sub(_FILLER, coded) + _FILLER + _END_OF_IMAGE
+    if skips_a_run or not np.array_equal(pixels, _decode_with_opencv(padded)):
+        raise ValueError("some of its pixels are missing")
+    return pixels
 
 
 def _decode_jpeg_2000(content: bytes) -> Array:

@@ -16,6 +16,8 @@ import numpy as np
 from cytomorph.errors import LandmarkFileError
 from cytomorph.files.disk import MAX_LANDMARK_FILE_BYTES, MAX_POINTS, MEGABYTE, read_file
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
 GAPS = frozenset({"", "na", "nan", "n/a", "#n/a", "null", "none", "?", "-", "."})
 LARGEST = 1e9
 
@@ -33,11 +35,12 @@ _FORMULA = re.compile(r"'*[=+\-@]")
 
 
 def decode_text(content: bytes) -> str:
-    """Obey a byte-order mark, or else try UTF-8 and then Windows' Western encoding. Line ends become \\n."""
-    from bs4.dammit import UnicodeDammit  # Slow to import, and predicting reads no text.
+    """Decode Unicode or Windows' Western encoding. Line ends become newlines."""
+    from charset_normalizer import from_bytes  # Slow to import, and predicting reads no text.
 
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
-    return StringIO(text, newline=None).read().rstrip("\x1a")
+    # A table of numbers looks like noise to it, which must not rule an encoding out.
+    text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False).best()
+    return StringIO(str(text), newline=None).read().rstrip("\x1a")
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from cytomorph.errors import CytomorphError
 from cytomorph.files.names import counted, some_of
 from cytomorph.parallel import map_in_threads
-from cytomorph.workspace.cytomine.connection import Connection, Generation
+from cytomorph.workspace.cytomine.connection import Connection
 from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, pixel_count
 from cytomorph.workspace.cytomine.project import Project
 
@@ -19,11 +19,6 @@ PANELS = {
     "project-explore-review": "the Review panel",
     "project-tools-move": "the Move tool",
     "project-tools-delete": "the Delete tool",
-}
-LAUNCHING = {
-    Generation.LEGACY: "legacy (3.x or BIAFLOWS). Launch the apps from the Analysis tab, or run `cytomine watch`.",
-    Generation.SPRING: "4.x or 5.x. Run `cytomine watch` to launch jobs from the web UI.",
-    Generation.CURRENT: "current. Run `cytomine watch` to launch jobs from the web UI.",
 }
 
 
@@ -44,7 +39,7 @@ def check(connection: Connection, project: int | None) -> Iterator[Diagnosis]:
     address = urlsplit(connection.url)
     if address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1"):
         yield Diagnosis("note", "Images travel unencrypted. If the server offers HTTPS, drop http:// from the host.")
-    yield Diagnosis("ok", f"Server generation: {LAUNCHING[connection.generation]}")
+    yield Diagnosis("ok", f"Server generation: {connection.traits.description}")
     ids = [project] if project else [row["id"] for row in connection.collection("project.json")]
     if not ids:
         yield Diagnosis("fix", "This account belongs to no project. Add it to one as a manager.")
@@ -82,7 +77,9 @@ def _layers(project: Project) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "fix", f"Contributors cannot see predictions, as {owners}' layers are hidden. Untick that in Configuration."
         )
-    elif project.layers_overlap and not all(layer["hideByDefault"] for layer in project.default_layers().values()):
+    elif project.connection.traits.layers_overlap and not all(
+        layer["hideByDefault"] for layer in project.default_layers().values()
+    ):
         yield Diagnosis(
             "note",
             "With a second layer visible, this server's viewer sends each move twice and shows an error. Under "
@@ -100,7 +97,7 @@ def _panels(project: Project) -> Iterator[Diagnosis]:
 
 def _accepting(project: Project) -> Iterator[Diagnosis]:
     """Trying it would hang the server. But a month before the fault came, terms began to be listed in another form."""
-    if project.connection.generation is not Generation.CURRENT:
+    if not project.connection.traits.accepting_may_hang:
         return
     if project.terms and not any("ontologyId" in term for term in project.terms.values()):
         yield Diagnosis("ok", "This server is older than the fault by which accepting an annotation hangs it.")

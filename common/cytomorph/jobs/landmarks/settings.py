@@ -1,7 +1,7 @@
 """The parameters of the landmark jobs. This module stays light, so that `--help` answers at once."""
 
 from pathlib import Path
-from typing import Annotated, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -11,8 +11,9 @@ from cytomorph.landmarks.parameters import Method, Preset, PublishedMethod, pars
 
 MethodField = Annotated[Method, Field(title="Method", description="The kind of detector to train.")]
 PresetField = Annotated[Preset, Field(title="Preset", description="How much time to spend for accuracy.")]
+# People type a text. Programs may give the values by name.
 ParametersField = Annotated[
-    str | None,
+    str | dict[str, Any] | None,
     Field(
         title="Parameters",
         description="For a published method, values by name or by the paper's symbol, as in: R=15 Rmax=600 F=raw",

@@ -21,7 +21,7 @@ from cytomorph.jobs.batch import Failure, Run, WorkerPool
 from cytomorph.jobs.landmarks.settings import TrainSettings, TuneSettings
 from cytomorph.jobs.landmarks.train import TrainResult, summary_name, train
 from cytomorph.jobs.landmarks.training_set import check_folds, check_images, read_annotations, specimen_images
-from cytomorph.landmarks.parameters import Choice, Winner, format_choice, parse_choice, parse_grid
+from cytomorph.landmarks.parameters import Choice, Winner, parse_choice, parse_grid
 from cytomorph.landmarks.training_data import assign_folds, checked_points
 from cytomorph.landmarks.tuning import Study, Trial, best_of_sweep, halve, round_sizes, sweep
 from cytomorph.parallel import map_in_threads
@@ -115,7 +115,7 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
 
 def _training(settings: TuneSettings, choice: Choice) -> TrainSettings:
     shared = settings.model_dump(include={"method", "preset", "groups", "trust_labels", "seed", "jobs"})
-    return TrainSettings(model=settings.first_output, parameters=format_choice(choice), **shared)
+    return TrainSettings(model=settings.first_output, parameters=choice, **shared)
 
 
 class TrialRecord:

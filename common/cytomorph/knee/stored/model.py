@@ -17,7 +17,7 @@ from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.locating import haar
 from cytomorph.knee.locating.detector import BoneClassifier, KneeDetector
 from cytomorph.knee.model import KneeModel
-from cytomorph.knee.stored.checking import Stored, checked_meta, prefixed, require
+from cytomorph.storage import Arrays, checked_floats, checked_indices, nested, part, require, validated
 from cytomorph.surfaces.mesh import Mesh
 
 # Version 2 added the patella and the column network.
@@ -38,7 +38,7 @@ def model_to_arrays(model: KneeModel) -> tuple[dict[str, Any], dict[str, Array]]
         arrays["patella/offset"] = patella_offset
     for value, classifier in zip(LONG_BONES, model.detector.bones, strict=True):
         stumps = {**vars(classifier.features), "thresholds": classifier.thresholds, "votes": classifier.votes}
-        arrays |= prefixed(f"{NAMES[value]}/haar", stumps)
+        arrays |= nested(f"{NAMES[value]}/haar", stumps, "/")
     for index, shape in enumerate(model.shapes):
         bone: dict[str, Array] = {
             "vertices": shape.mean.vertices.astype(np.float32),
@@ -47,9 +47,9 @@ def model_to_arrays(model: KneeModel) -> tuple[dict[str, Any], dict[str, Array]]
             "coverage": shape.coverage.astype(np.float32),
             "thickness": shape.thickness.astype(np.float32),
             **_layers_to_arrays(model.bone_costs[index].layers),
-            **(prefixed("cartilage", _cartilage_to_arrays(model.cartilage[index])) if model.cartilage else {}),
+            **(nested("cartilage", _cartilage_to_arrays(model.cartilage[index]), "/") if model.cartilage else {}),
         }
-        arrays |= prefixed(NAMES[shape.bone], bone)
+        arrays |= nested(NAMES[shape.bone], bone, "/")
     meta = _ModelMeta(
         version=VERSION,
         has_cartilage=bool(model.cartilage),
@@ -60,56 +60,64 @@ def model_to_arrays(model: KneeModel) -> tuple[dict[str, Any], dict[str, Array]]
     return meta.model_dump(), arrays
 
 
-def model_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> KneeModel:
+def model_from_arrays(meta: Mapping[str, Any], arrays: Arrays) -> KneeModel:
     """Rebuild a model, or raise a ModelError whose message continues a sentence that starts with its name."""
-    described, stored = checked_meta(_ModelMeta, meta, VERSION), Stored(arrays)
-    parts = {bone: stored.under(NAMES[bone]) for bone in (CARTILAGE_OF if described.has_patella else LONG_BONES)}
-    bones = [(_shape(bone, part), part) for bone, part in parts.items()]
-    classifiers = tuple(_classifier(parts[bone].under("haar")) for bone in LONG_BONES)
-    patella_offset = stored.floats("patella/offset", 3) if described.has_patella else None
+    described = validated(_ModelMeta, meta, VERSION)
+    parts = {bone: part(NAMES[bone], arrays) for bone in (CARTILAGE_OF if described.has_patella else LONG_BONES)}
+    bones = [(_shape(bone, own), own) for bone, own in parts.items()]
+    classifiers = tuple(_classifier(part("haar", parts[bone])) for bone in LONG_BONES)
+    patella_offset = checked_floats(arrays, "patella/offset", (3,)) if described.has_patella else None
     return KneeModel(
         tuple(shape for shape, _ in bones),
-        KneeDetector(classifiers, stored.floats("offset", 3), patella_offset),
-        tuple(bone_network.BoneNetwork(shape, _bone_layers(part.under("network"))) for shape, part in bones),
-        tuple(_cartilage(shape, part.under("cartilage")) for shape, part in bones if described.has_cartilage),
+        KneeDetector(classifiers, checked_floats(arrays, "offset", (3,)), patella_offset),
+        tuple(bone_network.BoneNetwork(shape, _bone_layers(part("network", own))) for shape, own in bones),
+        tuple(_cartilage(shape, part("cartilage", own)) for shape, own in bones if described.has_cartilage),
         described.summary,
-        _layers(stored, column_network.LAYER_SHAPES) if described.has_network else (),
+        _layers(arrays, column_network.LAYER_SHAPES) if described.has_network else (),
     )
 
 
-def _shape(bone: int, stored: Stored) -> BoneShape:
-    vertices = stored.floats("vertices", None, 3).astype(float)
-    mean = Mesh(vertices, stored.integers("faces", 0, len(vertices), None, 3))
+def _shape(bone: int, arrays: Arrays) -> BoneShape:
+    vertices = checked_floats(arrays, "vertices", (None, 3)).astype(float)
+    mean = Mesh(vertices, checked_indices(arrays, "faces", (None, 3), 0, len(vertices)))
     require(len(mean.faces) and mean.areas.min() > 0 and np.abs(vertices).max() < 300, "mean shape")
-    coverage, thickness = (stored.floats(name, len(vertices)).astype(float) for name in ("coverage", "thickness"))
-    shape = BoneShape(bone, mean, stored.floats("modes", None, *vertices.shape).astype(float), coverage, thickness)
+    coverage, thickness = (
+        checked_floats(arrays, name, (len(vertices),)).astype(float) for name in ("coverage", "thickness")
+    )
+    shape = BoneShape(
+        bone, mean, checked_floats(arrays, "modes", (None, *vertices.shape)).astype(float), coverage, thickness
+    )
     require(shape.zone.any(), "coverage")
     return shape
 
 
-def _classifier(stored: Stored) -> BoneClassifier:
-    count = len(stored.floats("thresholds", None))
+def _classifier(arrays: Arrays) -> BoneClassifier:
+    count = len(checked_floats(arrays, "thresholds", (None,)))
     require(count, "detector")
     features = haar.HaarFeatures(
-        stored.integers("boxes", -haar.REACH, haar.REACH + 2, count, haar.N_BOXES, 2, 3),
-        stored.floats("weights", count, haar.N_BOXES),
-        stored.integers("channels", 0, haar.N_CHANNELS, count),
+        checked_indices(arrays, "boxes", (count, haar.N_BOXES, 2, 3), -haar.REACH, haar.REACH + 2),
+        checked_floats(arrays, "weights", (count, haar.N_BOXES)),
+        checked_indices(arrays, "channels", (count,), 0, haar.N_CHANNELS),
     )
-    return BoneClassifier(features, stored.floats("thresholds", count), stored.floats("votes", count, 2))
+    return BoneClassifier(
+        features, checked_floats(arrays, "thresholds", (count,)), checked_floats(arrays, "votes", (count, 2))
+    )
 
 
 def _layers_to_arrays(layers: Layers) -> dict[str, Array]:
     return {f"network/{depth}": layer for depth, layer in enumerate(layers)}
 
 
-def _layers(stored: Stored, shapes: Sequence[tuple[int, int]]) -> Layers:
-    return tuple(stored.floats(f"network/{depth}", *shape).astype(np.float32) for depth, shape in enumerate(shapes))
+def _layers(arrays: Arrays, shapes: Sequence[tuple[int, int]]) -> Layers:
+    return tuple(
+        checked_floats(arrays, f"network/{depth}", shape).astype(np.float32) for depth, shape in enumerate(shapes)
+    )
 
 
-def _bone_layers(stored: Stored) -> Layers:
+def _bone_layers(arrays: Arrays) -> Layers:
     layers, width = [], bone_network.N_INPUTS
-    for depth in range(len(stored.arrays)):
-        layers.append(stored.floats(str(depth), width + 1, None).astype(np.float32))
+    for depth in range(len(arrays)):
+        layers.append(checked_floats(arrays, str(depth), (width + 1, None)).astype(np.float32))
         width = layers[-1].shape[1]
     require(width == 1, "network")
     return tuple(layers)
@@ -117,32 +125,32 @@ def _bone_layers(stored: Stored) -> Layers:
 
 def _cartilage_to_arrays(forests: CartilageForests) -> dict[str, Array]:
     arrays = {"pool": forests.pool, "regions": forests.regions, **_layers_to_arrays(forests.network)}
-    arrays |= prefixed("neighbourhoods", forests.neighbourhoods.to_arrays(whole_valued=True))
+    arrays |= nested("neighbourhoods", forests.neighbourhoods.to_arrays(whole_valued=True), "/")
     for name, stage in (("hierarchical", forests.hierarchical), ("alone", forests.alone)):
         for region, forest in enumerate(stage.forests):
-            arrays |= prefixed(f"{name}/{region}", forest.to_arrays())
+            arrays |= nested(f"{name}/{region}", forest.to_arrays(), "/")
     return arrays
 
 
-def _cartilage(shape: BoneShape, stored: Stored) -> CartilageForests:
-    pool = stored.integers("pool", -128, 128, None, 2, 4)
+def _cartilage(shape: BoneShape, arrays: Arrays) -> CartilageForests:
+    pool = checked_indices(arrays, "pool", (None, 2, 4), -128, 128)
     require(neighbourhoods.is_valid_pool(pool), "pool")
-    numbers = stored.integers("regions", 0, regions.N_REGIONS, int(shape.zone.sum()))
+    numbers = checked_indices(arrays, "regions", (int(shape.zone.sum()),), 0, regions.N_REGIONS)
 
     def stage(name: str, stacked: bool) -> regions.RegionForests:
         n_features = len(regions.feature_pool(stacked=stacked).offsets)
-        parts = (stored.under(f"{name}/{region}") for region in range(numbers.max() + 1))
-        return regions.RegionForests([_forest(part, n_features, regions.N_TARGETS) for part in parts], stacked)
+        parts = (part(f"{name}/{region}", arrays) for region in range(numbers.max() + 1))
+        return regions.RegionForests([_forest(own, n_features, regions.N_TARGETS) for own in parts], stacked)
 
-    first = _forest(stored.under("neighbourhoods"), len(pool), len(neighbourhoods.LABEL_PATCH))
-    network = _layers(stored, node_network.layer_shapes(len(node_features.NAMES), regions.N_TARGETS))
+    first = _forest(part("neighbourhoods", arrays), len(pool), len(neighbourhoods.LABEL_PATCH))
+    network = _layers(arrays, node_network.layer_shapes(len(node_features.NAMES), regions.N_TARGETS))
     return CartilageForests(shape, pool, first, numbers, stage("hierarchical", True), stage("alone", False), network)
 
 
-def _forest(stored: Stored, n_features: int, n_targets: int) -> Forest:
-    stored.integers("leaves", 0, 256, n_targets, None)
-    require({"shape", "features", "thresholds"} <= stored.arrays.keys(), "trees")
+def _forest(arrays: Arrays, n_features: int, n_targets: int) -> Forest:
+    checked_indices(arrays, "leaves", (n_targets, None), 0, 256)
+    require({"shape", "features", "thresholds"} <= arrays.keys(), "trees")
     try:
-        return Forest.from_arrays(stored.arrays, n_features)
+        return Forest.from_arrays(arrays, n_features)
     except ModelError as error:
         raise ModelError(f"is damaged: {error}.") from error

@@ -15,7 +15,7 @@ from cytomorph.knee.graphs import GraphSize, KneeGraph
 from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, LONG_BONES, NAMES, PATELLA
 from cytomorph.knee.nudges import Nudge
 from cytomorph.knee.segmentation import Findings, Segmentation
-from cytomorph.knee.stored.checking import Stored, checked_meta, prefixed, require
+from cytomorph.storage import Arrays, checked_floats, checked_indices, nested, part, require, validated
 from cytomorph.surfaces.columns import Columns
 from cytomorph.surfaces.contact import Contact
 from cytomorph.surfaces.volume import Volume
@@ -53,16 +53,16 @@ def state_to_arrays(knee: Segmentation) -> tuple[dict[str, Any], dict[str, Array
     graph, has_data = knee.graph, knee.has_data
     arrays = {"affine": has_data.affine, "has data": np.packbits(has_data.values)}
     for name, contact in zip(_CONTACTS, graph.contacts, strict=False):
-        arrays |= prefixed(name, vars(contact))
+        arrays |= nested(name, vars(contact), "/")
     arrays |= {f"uncertainty/{bone}": values for bone, values in zip(graph.bones, knee.uncertainty, strict=False)}
     arrays |= {f"costs/{surface}": costs for surface, costs in zip(NAMES, knee.costs, strict=False)}
     arrays |= {f"nudges/{index}": nudge.points for index, nudge in enumerate(knee.nudges)}
     arrays |= {f"painted/{surface}": nodes for surface, nodes in zip(NAMES, knee.painted, strict=False)}
     if knee.findings.tracking:
         arrays |= {f"heights/{surface}": nodes for surface, nodes in zip(NAMES, knee.heights, strict=False)}
-    arrays |= prefixed("gaps", vars(knee.unseen)) if knee.gaps else {}
+    arrays |= nested("gaps", vars(knee.unseen), "/") if knee.gaps else {}
     for bone, faces, columns, rim in zip(graph.bones, graph.faces, graph.columns, graph.rims, strict=True):
-        arrays |= prefixed(NAMES[bone], {"faces": faces, "columns": columns.points, "rim": rim.view(np.uint8)})
+        arrays |= nested(NAMES[bone], {"faces": faces, "columns": columns.points, "rim": rim.view(np.uint8)}, "/")
     meta = {
         "version": VERSION,
         "size": asdict(graph.size),
@@ -74,32 +74,34 @@ def state_to_arrays(knee: Segmentation) -> tuple[dict[str, Any], dict[str, Array
     return _StateMeta.model_validate(meta).model_dump(mode="json"), arrays
 
 
-def state_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array], max_voxels: int) -> Segmentation:
+def state_from_arrays(meta: Mapping[str, Any], arrays: Arrays, max_voxels: int) -> Segmentation:
     """Rebuild a segmentation, or raise a ModelError whose message continues a sentence that starts with its name."""
-    described, stored = checked_meta(_StateMeta, meta, VERSION), Stored(arrays)
-    graph = _graph(described.size, list(CARTILAGE_OF if described.has_patella else LONG_BONES), stored)
+    described = validated(_StateMeta, meta, VERSION)
+    graph = _graph(described.size, list(CARTILAGE_OF if described.has_patella else LONG_BONES), arrays)
     costs = [
-        stored.integers(f"costs/{surface}", 0, _LARGEST_COST, *graph.columns[(surface - 1) // 2].points.shape[:2])
+        checked_indices(
+            arrays, f"costs/{surface}", graph.columns[(surface - 1) // 2].points.shape[:2], 0, _LARGEST_COST
+        )
         for surface in list(NAMES)[: 2 * len(graph.bones)]
     ]
     uncertainty = [
-        stored.floats(f"uncertainty/{bone}", len(columns.points))
+        checked_floats(arrays, f"uncertainty/{bone}", (len(columns.points),))
         for bone, columns in zip(graph.bones, graph.columns, strict=True)
-        if stored.under("uncertainty").arrays
+        if part("uncertainty", arrays)
     ]
     # The unclear ones are there for `StateFacts`. A solved knee has them from its uncertainty and its corrections.
-    gaps = _gaps(stored)
+    gaps = _gaps(arrays)
     gaps = gaps and gaps.only(gaps.causes != UNCLEAR)
-    n_voxels, affine = math.prod(described.grid), stored.floats("affine", 4, 4).astype(float)
+    n_voxels, affine = math.prod(described.grid), checked_floats(arrays, "affine", (4, 4)).astype(float)
     require(n_voxels <= max_voxels and abs(np.linalg.det(affine)) > 1e-6, "grid")
-    bits = stored.integers("has data", 0, 256, -(-n_voxels // 8)).astype(np.uint8)
+    bits = checked_indices(arrays, "has data", (-(-n_voxels // 8),), 0, 256).astype(np.uint8)
     has_data = Volume(np.unpackbits(bits, count=n_voxels).view(bool).reshape(described.grid), affine)
-    points = [stored.floats(f"nudges/{index}", None, 3) for index in range(len(described.strokes))]
+    points = [checked_floats(arrays, f"nudges/{index}", (None, 3)) for index in range(len(described.strokes))]
     painted, heights = (
         [
-            stored.integers(f"{name}/{surface}", lowest, described.size.n_nodes, len(own))
+            checked_indices(arrays, f"{name}/{surface}", (len(own),), lowest, described.size.n_nodes)
             for surface, own in zip(NAMES, costs, strict=False)
-            if stored.under(name).arrays
+            if part(name, arrays)
         ]
         for name, lowest in (("painted", -1), ("heights", 0))
     )
@@ -113,40 +115,44 @@ def state_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array], max_
     return knee
 
 
-def facts_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> StateFacts:
-    described, stored = checked_meta(_StateMeta, meta, VERSION), Stored(arrays)
-    faces = stored.integers(f"{NAMES[FEMUR]}/faces", 0, _MOST_NODES_A_BONE, None, 3)
-    return StateFacts(described.findings, described.size, _gaps(stored), stored.floats("affine", 4, 4), faces)
-
-
-def _gaps(stored: Stored) -> Gaps | None:
-    if not (stored := stored.under("gaps")).arrays:
-        return None
-    points = stored.floats("points", None, 3)
-    bones, causes = (
-        stored.integers("bones", FEMUR, PATELLA + 1, len(points)),
-        stored.integers("causes", 0, UNCLEAR + 1, len(points)),
+def facts_from_arrays(meta: Mapping[str, Any], arrays: Arrays) -> StateFacts:
+    described = validated(_StateMeta, meta, VERSION)
+    faces = checked_indices(arrays, f"{NAMES[FEMUR]}/faces", (None, 3), 0, _MOST_NODES_A_BONE)
+    return StateFacts(
+        described.findings, described.size, _gaps(arrays), checked_floats(arrays, "affine", (4, 4)), faces
     )
-    return Gaps(points.astype(float), stored.floats("areas", len(points)).astype(float), bones, causes)
 
 
-def _graph(size: GraphSize, bones: list[int], stored: Stored) -> KneeGraph:
+def _gaps(arrays: Arrays) -> Gaps | None:
+    if not (arrays := part("gaps", arrays)):
+        return None
+    points = checked_floats(arrays, "points", (None, 3))
+    bones, causes = (
+        checked_indices(arrays, "bones", (len(points),), FEMUR, PATELLA + 1),
+        checked_indices(arrays, "causes", (len(points),), 0, UNCLEAR + 1),
+    )
+    return Gaps(points.astype(float), checked_floats(arrays, "areas", (len(points),)).astype(float), bones, causes)
+
+
+def _graph(size: GraphSize, bones: list[int], arrays: Arrays) -> KneeGraph:
     limits = (size.max_thickness, size.max_gap, size.smoothness)
     require(
         3 <= size.n_nodes <= _MOST_NODES and 0 < size.spacing < 10 and 0 <= min(limits) <= max(limits) < 1000, "size"
     )
     faces, columns, rims = [], [], []
     for bone in bones:
-        points = stored.floats(f"{NAMES[bone]}/columns", None, size.n_nodes, 3).astype(np.float32)
-        faces.append(stored.integers(f"{NAMES[bone]}/faces", 0, len(points), None, 3))
+        points = checked_floats(arrays, f"{NAMES[bone]}/columns", (None, size.n_nodes, 3)).astype(np.float32)
+        faces.append(checked_indices(arrays, f"{NAMES[bone]}/faces", (None, 3), 0, len(points)))
         require(0 < len(points) * size.n_nodes <= _MOST_NODES_A_BONE and 0 < len(faces[-1]) <= 3 * len(points), "mesh")
-        rims.append(stored.integers(f"{NAMES[bone]}/rim", 0, 2, len(points)).astype(bool))
+        rims.append(checked_indices(arrays, f"{NAMES[bone]}/rim", (len(points),), 0, 2).astype(bool))
         columns.append(Columns(points, size.base, size.spacing))
     contacts = []
     for name, other in zip(_CONTACTS, columns[1:], strict=False):
-        first = stored.integers(f"{name}/first", 0, len(columns[0].points), None)
-        second = stored.integers(f"{name}/second", 0, len(other.points), len(first))
+        first = checked_indices(arrays, f"{name}/first", (None,), 0, len(columns[0].points))
+        second = checked_indices(arrays, f"{name}/second", (len(first),), 0, len(other.points))
         contacts.append(
-            Contact(first, second, stored.integers(f"{name}/span", -_MOST_NODES, 3 * _MOST_NODES, len(first)))
+            Contact(
+                first, second, checked_indices(arrays, f"{name}/span", (len(first),), -_MOST_NODES, 3 * _MOST_NODES)
+            )
         )
     return KneeGraph(size, tuple(faces), tuple(columns), tuple(contacts), tuple(rims))

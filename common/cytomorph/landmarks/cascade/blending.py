@@ -10,9 +10,9 @@ from cytomorph.arrays import Array, FloatArray
 from cytomorph.landmarks.cascade.placing import Estimate, Placer
 from cytomorph.landmarks.cascade.settings import CascadeSettings
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
+from cytomorph.storage import Arrays, checked
 
 # A landmark's own stage weights count as much as those of all landmarks once it has this many held-out images.
 _POOLED_IMAGES = 40

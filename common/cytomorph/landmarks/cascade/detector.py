@@ -37,16 +37,16 @@ from cytomorph.landmarks.cascade.template import Template
 from cytomorph.landmarks.cascade.tracing import Tracer
 from cytomorph.landmarks.confidence import Calibration, LossRisk
 from cytomorph.landmarks.coordinate_checks import spread_over
-from cytomorph.landmarks.detectors import Detector
+from cytomorph.landmarks.detectors import Detector, DetectorMeta
 from cytomorph.landmarks.parameters import Preset
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.pyramid import Pyramid, lie_on, mostly_in_colour
-from cytomorph.landmarks.stored import Arrays, Description, Meta, checked, nested, part, validated
 from cytomorph.landmarks.training_data import checked_groups, checked_points, deal_folds, swapped_order
 from cytomorph.parallel import map_in_threads, one_thread_each
 from cytomorph.shapes.curves import on_curves
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import as_complex, as_pairs
+from cytomorph.storage import Arrays, Meta, checked, nested, part, validated
 
 # The shares of the work that are done after self-training, and when the trees have grown.
 _SELF_TRAINING_SHARE, _GROWN = 0.4, 0.9
@@ -63,7 +63,7 @@ _BYTES_PER_LEAF = 5.8
 _EDGE_SLACK = 1.0
 
 
-class _StoredCascade(Description):
+class _StoredCascade(DetectorMeta):
     settings: CascadeSettings
     symmetric_pairs: tuple[tuple[str, str], ...]
     colour: bool

@@ -8,9 +8,9 @@ import numpy as np
 
 from cytomorph.arrays import Array, BoolArray, FloatArray
 from cytomorph.errors import ModelError
-from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.pose import Pose
 from cytomorph.shapes.procrustes import typical_pose
+from cytomorph.storage import Arrays, checked
 
 UNFAMILIAR_ODDNESS = 5.0
 _PLACE_SPREAD = 0.15

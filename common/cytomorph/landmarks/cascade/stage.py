@@ -17,8 +17,8 @@ from cytomorph.landmarks.cascade.ridge import N_CELLS, corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, VoterSettings
 from cytomorph.landmarks.cascade.voting import smooth_tally, tally_votes, vote_on_patches
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.pose import Pose
+from cytomorph.storage import Arrays, checked
 
 _TALLY_REACH = 20
 

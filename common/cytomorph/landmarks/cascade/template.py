@@ -15,8 +15,8 @@ from cytomorph.landmarks.cascade.channels import UNSIGNED_CHANNELS, make_channel
 from cytomorph.landmarks.cascade.ridge import apply_ridge, fit_ridge, pool
 from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, checked
 from cytomorph.shapes.pose import Pose
+from cytomorph.storage import Arrays, checked
 
 _RESOLUTION = 16
 _KNOTS = np.linspace(-patch.CENTRE, patch.CENTRE, 14, dtype=np.float32)

@@ -20,9 +20,9 @@ from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.curves import CurveIndex, arc_shares, find_curves, sliders, tangents
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
+from cytomorph.storage import Arrays, checked, nested, part
 
 _RESOLUTION = 400
 # In radii: an end this near to a landmark in the mean shape lies on it, and the other stages miss by about this much.

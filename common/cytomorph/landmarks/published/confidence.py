@@ -12,10 +12,10 @@ from cytomorph.landmarks.confidence import Calibration
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.published.training import TrainingSet
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
 from cytomorph.shapes.procrustes import align_shapes, has_extent
+from cytomorph.storage import Arrays, checked, nested, part
 
 _N_FEATURES = 3
 _MAX_IMAGES, _TURNED_IMAGES = 400, 9

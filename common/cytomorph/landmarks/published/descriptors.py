@@ -17,7 +17,7 @@ from cytomorph.compiled import kernel
 from cytomorph.errors import ModelError
 from cytomorph.forest.features import DIFFERENCE, VALUE, WEIGHTED_SUM, Anchored, Features
 from cytomorph.landmarks.parameters import DescriptorName, Parameters
-from cytomorph.landmarks.stored import Arrays, checked
+from cytomorph.storage import Arrays, checked
 
 # The weight of each box in the edges, lines and chequer of Viola and Jones. Each sums to zero.
 HAAR_PATTERNS = ([[1, -1]], [[1], [-1]], [[1, -2, 1]], [[1], [-2], [1]], [[1, -1], [-1, 1]])

@@ -19,8 +19,8 @@ from cytomorph.landmarks.published.offsets import AlignedShapes, OffsetForests, 
 from cytomorph.landmarks.published.training import ForestSamples, ForestTask, TrainingSet, disc
 from cytomorph.landmarks.published.windows import Windows
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.pose import Pose
+from cytomorph.storage import Arrays, checked, nested, part
 
 # Distances follow Student's t, so that one odd specimen or lost landmark cannot overrule the rest.
 _DEGREES_OF_FREEDOM = 4

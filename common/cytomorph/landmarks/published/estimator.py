@@ -10,15 +10,15 @@ import numpy as np
 
 from cytomorph.arrays import Array, FloatArray, Image
 from cytomorph.errors import ModelError, TrainingDataError
-from cytomorph.landmarks.detectors import Detector
+from cytomorph.landmarks.detectors import Detector, DetectorMeta
 from cytomorph.landmarks.parameters import PARAMETERS_OF, Choice, Parameters, Preset, parameters_for, works_per_landmark
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.published.confidence import ConfidenceScorer, Locator
 from cytomorph.landmarks.published.training import Fold, Pyramids, TrainingSet
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, Description, Meta, nested, part, validated
 from cytomorph.landmarks.training_data import checked_groups, checked_points, deal_folds
 from cytomorph.shapes.pose import as_complex, as_pairs
+from cytomorph.storage import Arrays, Meta, nested, part, validated
 
 # The model sees every image, as published. Smaller forests, each trained without one fold, give the held-out errors.
 _FOLDS, _FOLD_TREE_SHARE = 3, 0.25
@@ -26,7 +26,7 @@ _KEPT_IMAGE_BYTES = 100_000_000
 _LEARNING_SHARE = 0.9
 
 
-class _PublishedMeta(Description):
+class _PublishedMeta(DetectorMeta):
     parameters: tuple[Choice, ...]
 
 

@@ -17,8 +17,8 @@ from cytomorph.landmarks.published.estimator import PublishedDetector
 from cytomorph.landmarks.published.offsets import AlignedShapes, OffsetForests, offset_tasks, whole_image
 from cytomorph.landmarks.published.training import TrainingSet, grid
 from cytomorph.landmarks.pyramid import Pyramid, lie_on
-from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
+from cytomorph.storage import Arrays, checked, nested, part
 
 _IMPLAUSIBLE_SHARE = 0.01
 _SHRINKING = 0.7

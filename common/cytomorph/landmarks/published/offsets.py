@@ -14,9 +14,9 @@ from cytomorph.landmarks.published.descriptors import Descriptor
 from cytomorph.landmarks.published.training import ForestSamples, ForestTask, TrainingSet, augment_rotations, grid
 from cytomorph.landmarks.published.windows import Windows
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.landmarks.stored import Arrays, nested, part
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
 from cytomorph.shapes.procrustes import Alignment, align_shapes, has_extent, typical_pose
+from cytomorph.storage import Arrays, nested, part
 
 _SCALE_JITTER = 0.05
 _MAX_SEARCHED_PIXELS = 250_000

@@ -19,8 +19,8 @@ from cytomorph.landmarks.published.estimator import PublishedDetector
 from cytomorph.landmarks.published.training import ForestSamples, ForestTask, TrainingSet, augment_rotations, disc
 from cytomorph.landmarks.published.windows import Windows
 from cytomorph.landmarks.pyramid import Pyramid, lie_on
-from cytomorph.landmarks.stored import Arrays, checked, nested, part
 from cytomorph.shapes.pose import Pose, as_pairs
+from cytomorph.storage import Arrays, checked, nested, part
 
 # A fully grown regression tree has a leaf for every sample. Unless min_leaf is given, it gets about this many.
 _REGRESSION_LEAVES = 3000

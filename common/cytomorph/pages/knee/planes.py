@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, TIBIA, AnatomyError
@@ -24,6 +25,7 @@ _WINDOW_PERCENTILES = (0.5, 99.7)
 _HEADROOM = 4
 _MARGIN_MM = np.array([10.0, 20.0, 12.0])
 _ABOVE_TIBIA_MM = 3.0
+_SAME_COLUMN_MM = 1.0
 
 
 @dataclass(frozen=True)
@@ -144,3 +146,13 @@ def _is_covered(meshes: Mapping[int, Mesh], bone: int) -> Array:
 def _upright(volume: Volume, turn: FloatArray) -> Volume:
     canonical = to_canonical(Volume(volume.values, turn @ volume.affine))
     return Volume(canonical.values, turn.T @ canonical.affine).crop((slice(None, None, -1), slice(None), slice(None)))
+
+
+def unseen_segments(meshes: Mapping[int, Mesh], grid: Volume, unseen: KDTree, axis: int, index: int) -> FloatArray:
+    """Cut the cartilage's surfaces into (n, 2, 2) segments, on the columns that start near the `unseen` points."""
+    found = []
+    for bone in CARTILAGE_OF.keys() & meshes.keys():
+        segments, faces = cross_section(meshes[CARTILAGE_OF[bone]], axis, index)
+        feet = grid.to_points(meshes[bone].vertices[faces[:, 0]])
+        found.append(segments[np.isfinite(unseen.query(feet, distance_upper_bound=_SAME_COLUMN_MM)[0])])
+    return np.concatenate(found)[..., SCREEN_AXES[axis]]

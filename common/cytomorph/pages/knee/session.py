@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from cytomorph.arrays import FloatArray
 from cytomorph.errors import CytomorphError, FileError
@@ -20,7 +21,7 @@ from cytomorph.files.nudges import nudges_to_bytes
 from cytomorph.files.volumes import read_label_map
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.nudges import Nudge, NudgeError
-from cytomorph.pages.knee.planes import Planes, cut, outlines
+from cytomorph.pages.knee.planes import Planes, cut, outlines, unseen_segments
 from cytomorph.pages.knee.updating import Preview, Revision, Updater, UpdateTask, has_new_edits
 from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
 from cytomorph.report.knee import COLOURS
@@ -72,6 +73,7 @@ class OpenKnee:
         self.nudges = list(nudges)
         to_indices = self.planes.scan.to_indices
         self.meshes = {value: mesh.moved(to_indices(mesh.vertices)) for value, mesh in self.solver.meshes().items()}
+        self._unseen = KDTree(self.solver.unseen.points, balanced_tree=False)
 
     def reaches(self, nudge: Nudge) -> bool:
         """Whether the stroke's surface can go there."""
@@ -82,12 +84,18 @@ class OpenKnee:
         return True
 
     def overlay(self, axis: int, index: int) -> dict[str, Any]:
-        """Give a plane's outlines, in hundredths of a voxel, and each voxel edited by hand as column, row and value."""
+        """Give what is drawn over a plane.
+
+        Its outlines, and the stretches where the scan does not show the cartilage clearly, are in hundredths of a
+        voxel. Each voxel edited by hand comes as column, row and value.
+        """
         lines = outlines(self.meshes, axis, index)
+        unseen = unseen_segments(self.meshes, self.planes.scan, self._unseen, axis, index)
         edits = cut(self.edits, axis, index) if self.edits else np.zeros((0, 0), int)
         rows, columns = np.nonzero(edits)
         return {
             "outlines": {value: np.rint(100 * line).astype(int).ravel().tolist() for value, line in lines.items()},
+            "unseen": np.rint(100 * unseen).astype(int).ravel().tolist(),
             "edits": np.column_stack([columns, rows, edits[rows, columns]]).tolist(),
         }
 
@@ -106,7 +114,7 @@ class OpenKnee:
 
 
 class ResultFolder:
-    """One result folder. All but `summary` and `close` are for use within `Session.opened`."""
+    """One result folder. All but `summary` and `close` are for use within `KneeSession.opened`."""
 
     def __init__(self, name: str, folder: Path, updater: Updater) -> None:
         self.name, self.folder, self.lock, self._updater = name, folder, threading.Lock(), updater

@@ -15,9 +15,10 @@ import shapely
 from cytomorph.dataset import ImageRef
 from cytomorph.errors import RefusedError, UnavailableError
 from cytomorph.parallel import map_in_threads
-from cytomorph.workspace.cytomine.connection import CONCURRENCY, PAGE_SIZE, Generation, Json
+from cytomorph.workspace.cytomine.connection import CONCURRENCY, PAGE_SIZE, Json
+from cytomorph.workspace.cytomine.generations import SHORT_TEXT
 from cytomorph.workspace.cytomine.images import working_on
-from cytomorph.workspace.cytomine.metadata import SHORT_TEXT, Metadata
+from cytomorph.workspace.cytomine.metadata import Metadata
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.proofreading import ledger
 from cytomorph.workspace.proofreading.ledger import Author, Fact, LedgerEntry, Stamp
@@ -31,7 +32,6 @@ DECIMALS = 6
 
 # The web UI hides keys that start with @.
 LEDGER_KEY = "@cytomorph.ledger"
-LONG_TEXT = 100_000
 BATCH_SIZE = 50
 # Then annotations go one by one, because current servers do not say why they refuse part of a batch.
 BATCH_ATTEMPTS = 3
@@ -128,7 +128,7 @@ class ImageAnnotations:
             raise self._project.needs_manager(
                 "Recording predictions on somebody else's image in this restricted project"
             )
-        limit = LONG_TEXT if self._connection.generation is Generation.CURRENT else SHORT_TEXT
+        limit = self._connection.traits.longest_property
         self._metadata.add_properties(LEDGER_KEY, list(ledger.encode(self.author, facts, limit)))
 
     def create(self, marks: Sequence[Mark]) -> bool:
@@ -163,7 +163,7 @@ class ImageAnnotations:
 
     def complete(self, uploads: Sequence[tuple[Annotation, Mark]]) -> None:
         """Add the properties that servers before 3.2 drop from an upload. The last upload tells whether they did."""
-        if self._connection.generation is not Generation.LEGACY:
+        if not self._connection.traits.may_drop_properties:
             return
 
         def missing(annotation: Annotation, mark: Mark) -> tuple[Metadata, dict[str, str]]:
@@ -212,8 +212,7 @@ class ImageAnnotations:
     def _body(self, mark: Mark) -> Json:
         texts = _properties_of(mark)
         properties: object = texts
-        if self._connection.generation is Generation.LEGACY:
-            # These servers paste the value between the quotes of a JSON text.
+        if self._connection.traits.pastes_properties:
             properties = [{"key": key, "value": json.dumps(text[:SHORT_TEXT])[1:-1]} for key, text in texts.items()]
         body = {
             "location": shapely.to_wkt(mark.geometry, rounding_precision=-1) if self._exact else as_text(mark.geometry),
@@ -231,7 +230,7 @@ def annotation_rows(project: Project, **query: object) -> list[Json]:
     """List the annotations of people and of legacy jobs, and then the reviewed copies."""
     connection = project.connection
     query |= {"project": project.id} | dict.fromkeys(("showBasic", "showMeta", "showWKT", "showTerm"), "true")
-    with_jobs = {"includeAlgo": "true"} if connection.generation is Generation.LEGACY else {}
+    with_jobs = {"includeAlgo": "true"} if connection.traits.has_jobs else {}
     originals = connection.collection("annotation.json", **query, **with_jobs)
     return originals + connection.collection("annotation.json", **query, reviewed="true")
 

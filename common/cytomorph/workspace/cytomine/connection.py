@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import format_datetime
-from enum import StrEnum
 from functools import cached_property
 from http import HTTPStatus
 from http.cookiejar import DefaultCookiePolicy
@@ -22,6 +21,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from cytomorph.errors import CytomineError, DeadlockError, RefusedError, UnavailableError
+from cytomorph.workspace.cytomine.generations import TRAITS, Generation, ServerTraits
 
 MAX_OPEN_CONNECTIONS = 64
 
@@ -80,12 +80,6 @@ class Transport:
         return self._session.request(method, f"{self.url}/api/{path}", auth=self.signature, **options)
 
 
-class Generation(StrEnum):
-    LEGACY = "legacy"
-    SPRING = "spring"
-    CURRENT = "current"
-
-
 @dataclass(frozen=True)
 class RetryPolicy:
     """Seconds of silence after which a call fails, and how a failed one is repeated."""
@@ -125,6 +119,11 @@ class Connection:
             return Generation.CURRENT
         has_jobs = self.user.get("algo") or self.find("software.json", max=1) is not None
         return Generation.LEGACY if has_jobs else Generation.SPRING
+
+    @property
+    def traits(self) -> ServerTraits:
+        """What this server's generation can do."""
+        return TRAITS[self.generation]
 
     def is_up(self) -> bool:
         try:

@@ -24,7 +24,7 @@ from cytomorph.workspace.cytomine.artefacts import (
     read_card,
 )
 from cytomorph.workspace.cytomine.blinding import keep_blind
-from cytomorph.workspace.cytomine.connection import Generation, Json
+from cytomorph.workspace.cytomine.connection import Json
 from cytomorph.workspace.cytomine.metadata import record_among
 from cytomorph.workspace.cytomine.overview import ImageState, Overview
 from cytomorph.workspace.cytomine.project import Project
@@ -93,14 +93,14 @@ class HomeKeeper:
         states = sorted(states, key=lambda state: natural_key(state.image.name))
         images, stacks = [one for one in states if not one.is_stack], [one for one in states if one.is_stack]
         requests = {plain(row["value"]) for row in properties if plain(row["key"]) == REQUEST_KEY}
-        generation = project.connection.generation
+        traits = project.connection.traits
         return Home(
             next((row["value"] for row in properties if row["key"] == LAST_JOB_KEY), ""),
             [kind for kind in ("landmarks", "knees") if FOLLOW + kind in requests],
             _landmark_section(project, images, self.model_card(project)) if images else None,
             _knee_section(project, stacks, record_among(properties, ADOPTION_KEY, Adoption)) if stacks else None,
-            accepting_may_hang=generation is Generation.CURRENT,
-            has_apps=generation is Generation.LEGACY,
+            accepting_may_hang=traits.accepting_may_hang,
+            has_apps=traits.has_jobs,
         )
 
 

@@ -16,7 +16,7 @@ from cytomorph.files.images import decode_image
 from cytomorph.files.images.header import calibrated_size
 from cytomorph.files.names import natural_key, some_of
 from cytomorph.parallel import map_in_threads
-from cytomorph.workspace.cytomine.connection import CONCURRENCY, Generation, Json
+from cytomorph.workspace.cytomine.connection import CONCURRENCY, Json
 from cytomorph.workspace.cytomine.project import Project
 from cytomorph.workspace.protocols import WorkspaceLostError
 
@@ -102,8 +102,8 @@ class CytomineImages:
         self._pixels: dict[ImageRef, Image] = {}
         self._room = cache_bytes
         self._lock = Lock()
-        # None until the server has shown whether it gives out originals. Current ones want a browser's token.
-        self.gets_originals: bool | None = False if self._connection.generation is Generation.CURRENT else None
+        # None until the server has shown whether it gives out originals.
+        self.gets_originals: bool | None = None if self._connection.traits.gives_originals else False
 
     def list(self) -> Sequence[ImageRef]:
         return self._images
@@ -158,8 +158,7 @@ class CytomineImages:
         return pixels
 
     def _windows(self, source: str, record: Json, image: ImageRef) -> Image:
-        # Legacy servers cut a window to 8 bits unless asked not to.
-        depth = {"bits": "max"} if self._connection.generation is Generation.LEGACY else {}
+        depth = {"bits": "max"} if self._connection.traits.cuts_windows_to_8_bits else {}
 
         def window(corner: tuple[int, int]) -> Image:
             x, y = corner

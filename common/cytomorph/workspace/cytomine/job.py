@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-from cytomorph.workspace.cytomine.connection import Connection, Generation, Json, Keys
+from cytomorph.workspace.cytomine.connection import Connection, Json, Keys
 from cytomorph.workspace.cytomine.metadata import shorten
 
 # The job's page shows this beside each file.
@@ -31,7 +31,7 @@ class LegacyJob:
         """Take up the job that the web UI made, or register one launched by hand. None where there are no jobs."""
         if connection.user["algo"]:
             return cls(connection)
-        if software is None or connection.generation is not Generation.LEGACY:
+        if software is None or not connection.traits.has_jobs:
             return None
 
         def post(path: str, **body: object) -> Json:

@@ -8,10 +8,9 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from cytomorph.errors import CytomineError, RefusedError, UnavailableError
-from cytomorph.workspace.cytomine.connection import Connection, Generation, Json
+from cytomorph.workspace.cytomine.connection import Connection, Json
+from cytomorph.workspace.cytomine.generations import SHORT_TEXT
 
-# Older servers keep property values and job comments in a column of this width.
-SHORT_TEXT = 255
 CHECKSUM_PREFIX = "sha256:"
 # Up to 3.2, attached files have no key. One such property for each then holds its id and its checksum.
 FILE_KEY = "@cytomorph.file"
@@ -101,7 +100,7 @@ class Metadata:
 
     def delete_file(self, file: Json) -> None:
         self.connection.delete(f"attachedfile/{file['id']}.json")
-        if self.connection.generation is Generation.LEGACY:
+        if self.connection.traits.may_lack_file_keys:
             for row in self.properties(FILE_KEY):
                 if row["value"].startswith(f"{file['id']} "):
                     self.delete_property(row)

@@ -9,7 +9,7 @@ from threading import Lock
 
 from cytomorph.errors import CytomineError, DeadlockError, RefusedError
 from cytomorph.parallel import map_in_threads
-from cytomorph.workspace.cytomine.connection import CONCURRENCY, Connection, Generation, Json
+from cytomorph.workspace.cytomine.connection import CONCURRENCY, Connection, Json
 from cytomorph.workspace.cytomine.job import JobStatus
 from cytomorph.workspace.cytomine.metadata import Metadata
 
@@ -143,7 +143,7 @@ class Project:
     @cached_property
     def successful_jobs(self) -> dict[int, Json]:
         """Legacy jobs whose results stand, oldest first."""
-        if self.connection.generation is not Generation.LEGACY:
+        if not self.connection.traits.has_jobs:
             return {}
         jobs = sorted(self.connection.collection("job.json", project=self.id), key=lambda job: job["id"])
         return {
@@ -155,11 +155,6 @@ class Project:
     def default_layers(self) -> dict[int, Json]:
         """The layers that the viewer adds to a user's own, by account."""
         return {layer["user"]: layer for layer in self.connection.collection(f"project/{self.id}/defaultlayer.json")}
-
-    @property
-    def layers_overlap(self) -> bool:
-        """In current viewers every visible layer shows everybody's annotations, so two send each move twice."""
-        return self.connection.generation is Generation.CURRENT
 
     def show_our_layer(self, label_key: str | None = None) -> None:
         """Have the viewer show our annotations, with this property beside each, unless a manager chose else."""
@@ -176,19 +171,18 @@ class Project:
 
     def _add_default_layer(self, user: int) -> None:
         """Even a hidden layer gives the viewer its labels."""
-        path, hidden = f"project/{self.id}/defaultlayer", {"hideByDefault": self.layers_overlap}
+        path, hidden = f"project/{self.id}/defaultlayer", {"hideByDefault": self.connection.traits.layers_overlap}
         if (layer := self.default_layers().get(user)) is None:
             body = {"project": self.id, "user": user} | hidden
             self.connection.create(f"{path}.json", lambda: user in self.default_layers(), json=body)
-        elif self.layers_overlap:
+        elif self.connection.traits.layers_overlap:
             self.connection.put(f"{path}/{layer['id']}.json", layer | hidden)
 
     def relative_link(self, image: int, annotation: int | None = None, *, for_review: bool = False) -> str:
         """Give a link to the viewer from any page of the web UI, whose address may not be the API's."""
         route = f"/project/{self.id}/image/{image}" + (f"/annotation/{annotation}" if annotation else "")
         route += "?action=review" if for_review else ""
-        # Current web UIs read the path since August 2026, and what follows the # before that.
-        return f"{route}#{route}" if self.connection.generation is Generation.CURRENT else f"#{route}"
+        return f"{route}#{route}" if self.connection.traits.may_route_by_path else f"#{route}"
 
     def viewer_link(self, image: int, annotation: int | None = None, *, for_review: bool = False) -> str:
         return f"{self.connection.url}/{self.relative_link(image, annotation, for_review=for_review).lstrip('/')}"

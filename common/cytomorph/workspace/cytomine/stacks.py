@@ -19,7 +19,7 @@ from cytomorph.knee.labels import NAMES, PATELLA
 from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.cytomine.annotations import ImageAnnotations
-from cytomorph.workspace.cytomine.connection import CONCURRENCY, Generation, Json
+from cytomorph.workspace.cytomine.connection import CONCURRENCY, Json
 from cytomorph.workspace.cytomine.images import CytomineImages, choose_images, is_stack, knows_slices, working_on
 from cytomorph.workspace.cytomine.knee_results import knee_terms, lay_outlines
 from cytomorph.workspace.cytomine.project import Project
@@ -78,7 +78,7 @@ class CytomineStacks:
     def _original(self, image: ImageRef) -> Scan | None:
         """Older servers may hand out the uploaded file, in which `knee convert` recorded the scan's place."""
         connection = self.project.connection
-        if connection.generation is Generation.CURRENT:
+        if not connection.traits.gives_originals:
             return None
         try:
             return scan_from_bytes(connection.download(f"imageinstance/{image.key}/download"), "stack.ome.tif")

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from cytomorph.dataset import ImageRef
 from cytomorph.errors import CytomorphError
-from cytomorph.workspace.cytomine.metadata import SHORT_TEXT, Metadata, shorten
+from cytomorph.workspace.cytomine.generations import SHORT_TEXT
+from cytomorph.workspace.cytomine.metadata import Metadata, shorten
 from cytomorph.workspace.cytomine.project import Project
 
 REQUEST_KEY = "cytomorph"

@@ -7,6 +7,10 @@ import { Viewport, label } from "../viewport.js";
 // In screen pixels. A shorter drag is a click that slipped.
 const SHORTEST_STROKE = 7;
 const POINT_SPACING = 3;
+// Where the scan does not show the cartilage clearly, a band this wide is hatched, sparsely enough to see through.
+const HATCH_MM = 4;
+const HATCH = Object.assign(document.createElement("canvas"), { width: 7, height: 7 });
+Object.assign(HATCH.getContext("2d"), { strokeStyle: "#ffffffb0" }).stroke(new Path2D("M0 7L7 0"));
 const CROSS_GAP = 26;
 const WHEEL_NOTCH = 40;
 const GAMMA = 0.8;
@@ -223,14 +227,19 @@ export class Plane {
       context.fillStyle = `${surfaces.find((surface) => surface.value === value)?.colour ?? "#ffffff"}66`;
       context.fillRect(left + (column - 0.5) * across, top + (row - 0.5) * down, across, down);
     }
-    for (const surface of surfaces.toSorted((one, other) => one.is_bone - other.is_bone)) {
-      const line = this.shown.overlay.outlines[surface.value];
+    const trace = (line) => {
       const point = (at) => [left + (line[at] * across) / 100, top + (line[at + 1] * down) / 100];
       context.beginPath();
       for (let at = 0; at < line.length; at += 4) {
         context.moveTo(...point(at));
         context.lineTo(...point(at + 2));
       }
+    };
+    trace(this.shown.overlay.unseen);
+    const hatch = context.createPattern(HATCH, "repeat");
+    Object.assign(context, { strokeStyle: hatch, lineWidth: HATCH_MM * this.view.zoom, lineCap: "round" }).stroke();
+    for (const surface of surfaces.toSorted((one, other) => one.is_bone - other.is_bone)) {
+      trace(this.shown.overlay.outlines[surface.value]);
       // A faint dark edge keeps a thin line visible on bright cartilage.
       const lineWidth = surface === aimed ? 1.9 : 1.2;
       Object.assign(context, { strokeStyle: "#0005", lineWidth: lineWidth + 1.4, lineCap: "butt" }).stroke();
