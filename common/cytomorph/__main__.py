@@ -8,6 +8,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def run() -> int:
+    """Run the command on the command line, and give its exit code."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # A job that is told to stop removes its temporary files, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -111,6 +111,7 @@ class Specimen:
 
     @property
     def ref(self) -> ImageRef:
+        """Its image."""
         return ImageRef(self.key or self.image, self.image)
 
     @property
@@ -125,10 +126,12 @@ class Specimen:
 
     @property
     def present(self) -> BoolArray:
+        """Which landmarks have a point."""
         return np.isfinite(self.points[:, 0])
 
     @property
     def is_digitised(self) -> bool:
+        """Whether it has any point."""
         return bool(self.present.any())
 
     @property
@@ -208,6 +211,7 @@ class Dataset:
 
     @property
     def distinct_images(self) -> list[ImageRef]:
+        """The images, each once."""
         return list(self._by_image)
 
     @cached_property
@@ -225,6 +229,7 @@ class Dataset:
         return [*own, *(self.individuals.get(image, image) for image in others)]
 
     def select(self, chosen: BoolArray | Sequence[bool]) -> Self:
+        """Keep the specimens that a mask chooses."""
         return replace(
             self, specimens=[one for one, is_chosen in zip(self.specimens, chosen, strict=True) if is_chosen]
         )
@@ -239,6 +244,7 @@ class Dataset:
         return replace(self, specimens=[specimen for specimen in checked if specimen.is_digitised])
 
     def with_notes(self, *notes: str) -> Self:
+        """Add notes for the user."""
         return replace(self, notes=[*self.notes, *notes])
 
     @cached_property

@@ -38,6 +38,7 @@ class OutOfMemoryError(FileError, MemoryError):
 
     @classmethod
     def at(cls, name: object, action: str) -> Self:
+        """Word the error for a file that could not be read or written."""
         return cls(f"{name}: cannot be {action}: there is not enough memory. {MEMORY_ADVICE}")
 
 

@@ -32,7 +32,7 @@ class Trials(list):
 @pytest.fixture
 def trials(monkeypatch):
     """Lists the trials that really run."""
-    seen, run_trial = Trials(), tuning.Study.__call__
+    seen, run_trial = Trials(), tuning.ParameterSearch.__call__
 
     def watched(study, trial):
         if len(seen) == seen.interrupt_at:
@@ -40,7 +40,7 @@ def trials(monkeypatch):
         seen.append(trial.key)
         return run_trial(study, trial)
 
-    monkeypatch.setattr(tuning.Study, "__call__", watched)
+    monkeypatch.setattr(tuning.ParameterSearch, "__call__", watched)
     return seen
 
 
@@ -48,16 +48,16 @@ def test_halving_finds_each_landmarks_best_with_few_costly_trials():
     efforts = Counter()
 
     def run(trials):
-        efforts.update(trial.effort for trial in trials)
+        efforts.update(trial.budget for trial in trials)
         return [np.array([abs(trial.choice["radius"] - 7 - 20 * trial.landmark), np.nan]) for trial in trials]
 
-    winners = tuning.halve([0, 1], [{"radius": radius} for radius in range(36)], run)
+    winners = tuning.successive_halving([0, 1], [{"radius": radius} for radius in range(36)], run)
     assert [winner.choice for winner in winners] == [{"radius": 7}, {"radius": 27}]
-    assert [efforts[effort] for effort in tuning.ROUNDS] == [72, 18, 6]
+    assert [efforts[budget] for budget in tuning.ROUNDS] == [72, 18, 6]
 
 
 def test_the_usual_grid_is_the_papers_and_leaves_out_what_is_given():
-    study = tuning.Study("pixel-classifier", "balanced", {}, [], np.zeros((9, 1, 2)), 2000, [0, 1, 2] * 3, 0)
+    study = tuning.ParameterSearch("pixel-classifier", "balanced", {}, [], np.zeros((9, 1, 2)), 2000, [0, 1, 2] * 3, 0)
     assert set(study.usual_grid()) == {"radius", "max_radius", "descriptor"}
     assert len(study.candidates({"radius": [10, 50], "max_radius": [40, 80]})) == 3
     study.given = {"descriptor": "surf"}

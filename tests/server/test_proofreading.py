@@ -248,9 +248,9 @@ def test_outlines_follow_the_same_rules(study):
 
     publish_rings(10)
     study.move(study.point(IMAGE, "a"), 5, 5)
-    standings = publish_rings(15)
-    assert [finding.origin for finding in standings[Slot(a)].people] == ["corrected"]
-    assert [finding.annotation.geometry.bounds for finding in standings[Slot(b)].predictions] == [(15, 5, 45, 35)]
+    slot_states = publish_rings(15)
+    assert [finding.origin for finding in slot_states[Slot(a)].people] == ["corrected"]
+    assert [finding.annotation.geometry.bounds for finding in slot_states[Slot(b)].predictions] == [(15, 5, 45, 35)]
 
 
 class TestLegacyJobs:

@@ -37,6 +37,7 @@ DEFAULT_BUNDLE = BundleSettings()
 
 
 def connect() -> "Connection":
+    """Sign in to the server that the environment names."""
     from cytomorph.workspace.cytomine.connection import Connection
 
     return Connection.from_environment()

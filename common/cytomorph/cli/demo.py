@@ -25,7 +25,7 @@ def demo(*, settings: Flat[DemoSettings] = DEFAULTS, overwrite: Overwrite = Fals
 
 
 def _invitation(settings: DemoSettings) -> str:
-    """The wings' corrections get a file of their own, which another demo leaves alone."""
+    """Say how to proofread. The wings' corrections get a file of their own, which another demo leaves alone."""
     out = settings.out
     wings = ["--images", out / "test", "--landmarks", out / "proofread.csv", "--model", out / "wings.model"]
     commands: dict[str, Sequence[object]] = {

@@ -60,11 +60,13 @@ NO_IMAGES, NO_INPUT, NO_OUTPUT = ImageOptions(), LandmarkInput(), LandmarkOutput
 
 
 def require(**options: object) -> None:
+    """Raise a UsageError if any of these options was not given."""
     if missing := [f"--{name}" for name, value in options.items() if value is None]:
         raise UsageError(f"This command needs {' and '.join(missing)}.")
 
 
 def open_project(id: int) -> "Project":
+    """Open a project on the server that the environment names."""
     from cytomorph.workspace.cytomine.connection import Connection
     from cytomorph.workspace.cytomine.project import Project
 

@@ -49,11 +49,13 @@ class SteadyStream:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
+        """Write text, unless the stream has failed."""
         with self._noting_failure():
             self._stream.write(text)
         return len(text)
 
     def flush(self) -> None:
+        """Flush the stream, unless it has failed."""
         with self._noting_failure():
             self._stream.flush()
 
@@ -76,6 +78,7 @@ def silence_decoders() -> None:
 
 
 def complain(message: str) -> None:
+    """Print an error."""
     _write(f"Error: {message}", sys.stderr)
 
 

@@ -24,6 +24,8 @@ def check_semilandmarks(count: int | None) -> int | None:
 
 
 class LandmarkInput(BaseModel, frozen=True, extra="forbid"):
+    """The landmark files to read, and how to understand them."""
+
     landmarks: tuple[Path, ...] | None = Field(
         default=None,
         title="Landmarks",
@@ -59,6 +61,8 @@ class LandmarkInput(BaseModel, frozen=True, extra="forbid"):
 
 
 class LandmarkOutput(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """The landmark file to write, and what goes into it."""
+
     out: Path | None = Field(default=None, title="Output", description="The landmark file to write.")
     format: OutputFormat | None = Field(
         default=None,

@@ -20,10 +20,12 @@ DEFAULT_MODEL = "default-knee.cytomorph"
 
 
 def knee_model_to_bytes(model: KneeModel) -> bytes:
+    """Give the content of a knee model's file."""
     return pack(Container(MODEL_KIND, *model_to_arrays(model)))
 
 
 def knee_model_from_bytes(content: bytes, name: str) -> KneeModel:
+    """Rebuild a knee model, or raise a ModelError that starts with `name`."""
     container = unpack(content, name, MODEL_KIND)
     with _naming(name, MODEL_KIND):
         return model_from_arrays(container.meta, container.arrays)
@@ -37,22 +39,26 @@ def load_knee_model(path: str | PathLike[str] | None = None) -> KneeModel:
 
 
 def state_to_bytes(knee: Segmentation) -> bytes:
+    """Give the content of a segmentation's state file."""
     return pack(Container(STATE_KIND, *state_to_arrays(knee)))
 
 
 def state_from_bytes(content: bytes, name: str) -> Segmentation:
+    """Rebuild and solve a segmentation, or raise a ModelError that starts with `name`."""
     container = unpack(content, name, STATE_KIND)
     with _naming(name, STATE_KIND):
         return state_from_arrays(container.meta, container.arrays, MAX_VOLUME_VOXELS)
 
 
 def facts_from_bytes(content: bytes, name: str) -> StateFacts:
+    """Read what a state tells without being solved."""
     container = unpack(content, name, STATE_KIND)
     with _naming(name, STATE_KIND):
         return facts_from_arrays(container.meta, container.arrays)
 
 
 def load_facts(path: Path) -> StateFacts:
+    """Read what a state file tells without being solved."""
     return facts_from_bytes(read_file(path, MAX_MODEL_BYTES), str(path))
 
 
@@ -67,6 +73,7 @@ def load_knee(path: str | PathLike[str]) -> Segmentation:
 
 
 def default_model_bytes() -> bytes:
+    """Give the content of the knee model that comes with Cytomorph."""
     return (files("cytomorph.files") / DEFAULT_MODEL).read_bytes()
 
 

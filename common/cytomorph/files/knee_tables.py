@@ -41,6 +41,7 @@ _ANY_DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+|(19|20)\d{6}")
 
 
 def measurement_row(name: str, side: str, knee: MeasuredKnee, warnings: Sequence[str] = ()) -> KneeRow:
+    """Lay a knee's measurements out as a row of `measurements.csv`."""
     row: dict[str, str | float] = {"knee": name, "side": side, "warnings": " ".join(warnings)}
     row["central_femur_percent"] = round(100 * knee.central_share)
     row |= {_volume_column(NAMES[value]): knee.volumes[value] for value in (FEMORAL_CARTILAGE, TIBIAL_CARTILAGE)}

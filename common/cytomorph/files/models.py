@@ -36,7 +36,7 @@ KIND = "landmark model"
 
 @dataclass(frozen=True)
 class Container:
-    """`kind` says what is stored, in words fit for a message, such as "landmark model"."""
+    """A file's JSON and arrays. `kind` says what is stored, in words fit for a message, such as "landmark model"."""
 
     kind: str
     meta: Mapping[str, Any]
@@ -156,6 +156,7 @@ def _read_array(archive: zipfile.ZipFile, key: str, entry: _ArrayEntry) -> Array
 
 
 def model_to_bytes(model: Detector) -> bytes:
+    """Give the content of a landmark model's file."""
     return pack(model_to_container(model))
 
 
@@ -165,11 +166,13 @@ def model_from_bytes(content: bytes, name: str) -> Detector:
 
 
 def model_to_container(model: Detector) -> Container:
+    """Give a detector's stored form, with the name of its method."""
     meta, arrays = model.to_arrays()
     return Container(KIND, {"method": model.method, "detector": meta}, arrays)
 
 
 def model_from_container(container: Container, name: str) -> Detector:
+    """Rebuild the detector of the method that a container names."""
     method, meta = container.meta.get("method"), container.meta.get("detector")
     if not isinstance(method, str) or not isinstance(meta, dict):
         raise ModelError(f"{name}: the {KIND} is damaged: it does not describe a detector.")

@@ -16,21 +16,24 @@ FRAME = "frame_"
 
 
 def natural_key(name: str) -> tuple[list[str | tuple[int, str]], str]:
-    """A sort key that puts "LM9" before "LM10", whatever the letter case."""
+    """Give a sort key that puts "LM9" before "LM10", whatever the letter case."""
     parts = re.split(r"([0-9]+)", name.casefold())
     # Digits are compared by length and then as text, since int() refuses very long runs of them.
     return [(len(part.lstrip("0")), part.lstrip("0")) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def natural_sorted(names: Iterable[str]) -> list[str]:
+    """Sort names by `natural_key`."""
     return sorted(names, key=natural_key)
 
 
 def differ_only_by_number(names: Iterable[str]) -> bool:
+    """Tell whether names are alike but for their digits."""
     return len({re.sub(r"[0-9]+", "0", name.casefold()) for name in names}) == 1
 
 
 def numbered_names(count: int) -> tuple[str, ...]:
+    """Give the names 1, 2, 3 and so on."""
     return tuple(str(number) for number in range(1, count + 1))
 
 
@@ -49,6 +52,7 @@ def by_suffix(names: Iterable[str]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 image" and "2 images"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -45,7 +45,7 @@ def read_nudges(path: Path, surface: int | None = None) -> list[Nudge]:
 
 
 def _parse_table(text: str, path: Path) -> list[Nudge]:
-    """The rows of one stroke are its points, in order."""
+    """Parse CSV. The rows of one stroke are its points, in order."""
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     heading, *rows = list(text_rows(text, delimiter, str(path))) or [Row(1, [])]
     names = [cell.casefold() for cell in heading.cells]
@@ -79,6 +79,7 @@ def _parsed(names: list[str], cells: list[str], delimiter: str) -> tuple[str, in
 
 
 def nudges_to_bytes(nudges: Sequence[Nudge]) -> bytes:
+    """Write strokes as CSV."""
     text = StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(COLUMNS)

@@ -23,7 +23,10 @@ _SIZES = {
 
 
 def with_plain_sizes(page: tifffile.TiffPage) -> tifffile.TiffPage:
-    """A damaged tag may hold a list or a text, which a product of sizes would repeat until memory ran out."""
+    """Check that each of a page's sizes is one number.
+
+    A damaged tag may hold a list or a text, which a product of sizes would repeat until memory ran out.
+    """
     for attribute, meaning in _SIZES.items():
         if not isinstance(getattr(page, attribute), int):
             raise ValueError(f"its {meaning} is not one whole number")
@@ -31,7 +34,7 @@ def with_plain_sizes(page: tifffile.TiffPage) -> tifffile.TiffPage:
 
 
 def check_pixels_present(page: tifffile.TiffPage | tifffile.TiffFrame, like: tifffile.TiffPage) -> None:
-    """tifffile would fill absent strips with black. `like` gives the layout, which a frame lacks."""
+    """Refuse absent strips, which tifffile would fill with black. `like` gives the layout, which a frame lacks."""
     ends = [offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True)]
     if len(ends) < math.prod(like.chunked) or 0 in page.databytecounts or max(ends) > page.parent.filehandle.size:
         raise ValueError("some of its pixels are missing")

@@ -38,6 +38,7 @@ def _run_item(plugin: str, item: object) -> object:
 def on_cluster(
     work: Callable[[Any], Any], progress: Progress, scheduler: str
 ) -> Iterator[Callable[[Sequence[Any]], Iterator[Any]]]:
+    """Send `work` to a cluster's workers, and give a function that runs it there on many items."""
     try:
         client = Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:

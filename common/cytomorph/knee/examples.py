@@ -64,13 +64,16 @@ class Example:
 
     @property
     def has_patella(self) -> bool:
+        """Whether its labels have a whole patella."""
         return len(self.outlines) > len(LONG_BONES)
 
     def scan(self) -> PreparedScan:
+        """Read and prepare its scan."""
         assert self.read_scan
         return PreparedScan.of(self.read_scan())
 
     def labels(self) -> Volume:
+        """Read and clean its label map."""
         return clean(self.read_labels())
 
 

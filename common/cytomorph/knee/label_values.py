@@ -134,7 +134,10 @@ def _values_of(structure: int, meanings: Mapping[int, int]) -> list[int]:
 
 
 def _find_bones(parts: Mapping[int, _Part], given: Mapping[int, int]) -> dict[int, int]:
-    """The bones are the large solid values, and the femur is the one whose cartilage curves around it."""
+    """Find femur and tibia.
+
+    The bones are the large solid values, and the femur is the one whose cartilage curves around it.
+    """
     for bone in LONG_BONES:
         if (values := _values_of(bone, given)) and not any(parts[value].is_solid for value in values):
             _refuse(f"label {values[0]} is given as the {NAMES[bone]}, but is too thin for a bone.")
@@ -159,8 +162,8 @@ def _find_bones(parts: Mapping[int, _Part], given: Mapping[int, int]) -> dict[in
 
 def _cartilage_depth(parts: Mapping[int, _Part], bone: list[int]) -> float:
     """Measure how far what lies on a bone spreads around its best plane, or give 0 if nothing does."""
-    coats = [part.points for part in parts.values() if part.volume > _SMALLEST_PLATE_MM3 and part.lies_on(bone)]
-    return float(np.sqrt(np.linalg.eigvalsh(np.cov(np.concatenate(coats).T))[0].clip(1e-6))) if coats else 0.0
+    layers = [part.points for part in parts.values() if part.volume > _SMALLEST_PLATE_MM3 and part.lies_on(bone)]
+    return float(np.sqrt(np.linalg.eigvalsh(np.cov(np.concatenate(layers).T))[0].clip(1e-6))) if layers else 0.0
 
 
 def _find_around(
@@ -177,14 +180,14 @@ def _find_around(
     for part in known:
         if part.volume > _SPECK_MM3 and part.share_of(own) < max(_CLEAR, part.share_of(other)):
             _refuse(f"label {part.value} is given as {NAMES[cartilage]}, but does not lie on the {NAMES[bone]}.")
-    coats = [part for part in unknown if part.lies_on(own) and not part.strays(own, other)]
-    coats = [part for part in coats if part.volume > _SMALLEST_PLATE_MM3 or part.value == cartilage]
-    if len(known + coats) > 1 and not (bone == TIBIA and _are_two_plates(known + coats)):
-        coats = [part for part in coats if part.value == cartilage]
+    layers = [part for part in unknown if part.lies_on(own) and not part.strays(own, other)]
+    layers = [part for part in layers if part.volume > _SMALLEST_PLATE_MM3 or part.value == cartilage]
+    if len(known + layers) > 1 and not (bone == TIBIA and _are_two_plates(known + layers)):
+        layers = [part for part in layers if part.value == cartilage]
     inside = {
         part.value: LESION_OF[bone] for part in unknown if part.share_of(own) > _INSIDE and part.value != cartilage
     }
-    return inside | {part.value: cartilage for part in coats}
+    return inside | {part.value: cartilage for part in layers}
 
 
 def _are_two_plates(parts: list[_Part]) -> bool:
@@ -194,7 +197,10 @@ def _are_two_plates(parts: list[_Part]) -> bool:
 
 
 def _find_patella(parts: Mapping[int, _Part], meanings: Mapping[int, int]) -> dict[int, int]:
-    """It is the one small bone that, unlike the fibula, lies nearest to the femur."""
+    """Find the patella and what lies on it.
+
+    It is the one small bone that, unlike the fibula, lies nearest to the femur.
+    """
     femur, tibia = ([parts[value].points for value in _values_of(bone, meanings)] for bone in LONG_BONES)
     if not (femur and tibia):
         return {}

@@ -13,7 +13,8 @@ from cytomorph.knee.locating.detector import KneeDetector
 
 @dataclass(frozen=True)
 class KneeModel:
-    """
+    """All that the segmenter has learned.
+
     Attributes
     ----------
     shapes, bone_costs

@@ -62,7 +62,7 @@ class Nudge:
 
 
 def held_nodes(graph: KneeGraph, heights: Sequence[IntArray], solved: Volume, edited: Volume) -> list[IntArray]:
-    """For each surface, give the node at which the edited map puts it on each column that crosses an edit, or -1."""
+    """Give the node at which an edited map puts each surface, on each column that crosses an edit, or -1."""
     held = []
     for index, bone in enumerate(graph.bones):
         cartilage = CARTILAGE_OF[bone]

@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Schedule:
+    """A training stage's seed, its cores, and its part of the progress bar."""
+
     seed: int = 0
     n_jobs: int | None = None
     report: Callable[[str, float], None] = lambda step, fraction: None

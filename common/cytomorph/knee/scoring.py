@@ -16,7 +16,8 @@ _MOST_MEASURED_FACES = 30_000
 
 @dataclass(frozen=True)
 class SurfaceScore:
-    """
+    """How well one structure matches the truth.
+
     Attributes
     ----------
     signed, unsigned

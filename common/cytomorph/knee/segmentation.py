@@ -52,7 +52,8 @@ class Tracking:
 
 @dataclass(frozen=True)
 class Findings:
-    """
+    """What the segmenter found out about a knee, besides its surfaces.
+
     Attributes
     ----------
     costs
@@ -72,7 +73,8 @@ class Findings:
 
 @dataclass(eq=False)
 class Segmentation:
-    """
+    """A knee's solved surfaces, which nudges and edits can correct.
+
     Attributes
     ----------
     costs
@@ -112,6 +114,7 @@ class Segmentation:
 
     @property
     def nudges(self) -> list[Nudge]:
+        """The strokes that hold, oldest first."""
         return list(self._nudges.values())
 
     @property
@@ -160,6 +163,7 @@ class Segmentation:
         self.set_painted(held_nodes(self.graph, self.heights, solved, edited))
 
     def set_painted(self, nodes: Sequence[IntArray]) -> None:
+        """Hold each surface at these nodes, or nowhere on a column with -1, and solve again."""
         self.painted = nodes
         self._solve()
 
@@ -197,7 +201,7 @@ class Segmentation:
         self._nodes_on(nudge)
 
     def shortfall(self, stroke: str) -> float:
-        """How far, in millimetres, the constraints or other strokes keep the surface from a stroke."""
+        """Measure how far, in millimetres, the constraints or other strokes keep the surface from a stroke."""
         columns, nodes = self._holds[stroke]
         return float(
             np.abs(self.heights[self._nudges[stroke].surface - 1][columns] - nodes).max() * self.graph.size.spacing

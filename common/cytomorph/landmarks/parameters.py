@@ -34,7 +34,7 @@ def _parameter(default: Any, title: str, description: str, **bounds: Any) -> Any
 
 
 class Parameters(BaseModel):
-    """Each method reads some of these. Capital symbols are those of Vandaele et al. 2018."""
+    """The published methods' parameters, of which each reads some. Capitals are the symbols of Vandaele et al. 2018."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
 

@@ -35,7 +35,7 @@ Grid: TypeAlias = Mapping[str, Sequence[Any]]
 _KEPT_IMAGE_BYTES = 1_500_000_000
 
 
-class Effort(NamedTuple):
+class Budget(NamedTuple):
     """A round's shares of the folds, the trees and the pixels tried, its least s / R, and whether it rotates."""
 
     folds: float
@@ -45,8 +45,8 @@ class Effort(NamedTuple):
     rotates: bool = False
 
 
-ROUNDS = (Effort(1 / 3, 0.16, 0.3, 1 / 4), Effort(1, 0.24, 0.4, 1 / 5), Effort(1, 0.4, 0.6, 0))
-FULL_EFFORT = Effort(1, 1, 1, 0, rotates=True)
+ROUNDS = (Budget(1 / 3, 0.16, 0.3, 1 / 4), Budget(1, 0.24, 0.4, 1 / 5), Budget(1, 0.4, 0.6, 0))
+FULL_BUDGET = Budget(1, 1, 1, 0, rotates=True)
 # Each round tries this share of all candidates, and at least three.
 _SURVIVING = (1, 1 / 4, 1 / 12)
 _FINALISTS = 3
@@ -57,7 +57,7 @@ class Trial(NamedTuple):
 
     landmark: int | None
     choice: Choice
-    effort: Effort
+    budget: Budget
 
     @property
     def key(self) -> str:
@@ -70,7 +70,7 @@ RunTrials: TypeAlias = Callable[[Sequence[Trial]], Sequence[FloatArray]]
 
 
 @dataclass
-class Study:
+class ParameterSearch:
     """What trials run on. `given` holds for all of them, and `image_side` scales the lengths that it leaves open."""
 
     method: str
@@ -119,15 +119,15 @@ class Study:
         return Pyramids(self.images, _KEPT_IMAGE_BYTES)
 
     def __call__(self, trial: Trial) -> FloatArray:
-        """Run one trial on one core. Threads may share the study, and its images are then read once."""
+        """Run one trial on one core. Threads may share the search, and its images are then read once."""
         method = detector_class(self.method)
         assert issubclass(method, PublishedDetector)
         shapes = as_complex(self.points if trial.landmark is None else self.points[:, [trial.landmark]])
         folds = np.array(self.folds)
         marked = ~np.isnan(shapes).all(axis=1)
-        tested = np.unique(folds[marked])[: ceil(trial.effort.folds * len(set(self.folds)))].tolist()
+        tested = np.unique(folds[marked])[: ceil(trial.budget.folds * len(set(self.folds)))].tolist()
         training_set = TrainingSet(self._pyramids, shapes, [Fold(folds != fold) for fold in tested], self.seed)
-        locators = method.fit_locators(training_set, [self._eased(trial)] * shapes.shape[1])
+        locators = method.fit_locators(training_set, [self._within_budget(trial)] * shapes.shape[1])
         errors = np.full(len(shapes), np.nan, np.float32)
         for fold, locator in zip(tested, locators, strict=True):
             for image in np.flatnonzero(marked & (folds == fold)).tolist():
@@ -135,29 +135,29 @@ class Study:
                 errors[image] = np.nanmean(np.abs(points - shapes[image]))
         return errors
 
-    def _eased(self, trial: Trial) -> Parameters:
-        """Spend only the trial's effort, except on what is being searched."""
-        full, effort = self.parameters(trial.choice), trial.effort
-        eased = {
-            "trees": share_of_trees(effort.trees, full.trees),
-            "pixels": ceil(effort.pixels * full.pixels),
-            "spacing": max(full.spacing, ceil(effort.spacing * full.radius)),
-            "rotations": full.rotations if effort.rotates or "max_angle" in trial.choice else 0,
+    def _within_budget(self, trial: Trial) -> Parameters:
+        """Spend only the trial's budget, except on what is being searched."""
+        full, budget = self.parameters(trial.choice), trial.budget
+        reduced = {
+            "trees": share_of_trees(budget.trees, full.trees),
+            "pixels": ceil(budget.pixels * full.pixels),
+            "spacing": max(full.spacing, ceil(budget.spacing * full.radius)),
+            "rotations": full.rotations if budget.rotates or "max_angle" in trial.choice else 0,
         }
-        return full.model_copy(update={name: value for name, value in eased.items() if name not in trial.choice})
+        return full.model_copy(update={name: value for name, value in reduced.items() if name not in trial.choice})
 
 
-def round_sizes(n_candidates: int) -> dict[Effort, int]:
+def round_sizes(n_candidates: int) -> dict[Budget, int]:
     """Give how many candidates each round tries. A round that would drop none is left out."""
     sizes = [min(n_candidates, max(_FINALISTS, ceil(share * n_candidates))) for share in _SURVIVING]
-    return {effort: size for effort, size, then in zip(ROUNDS, sizes, [*sizes[1:], 0], strict=True) if size > then}
+    return {budget: size for budget, size, then in zip(ROUNDS, sizes, [*sizes[1:], 0], strict=True) if size > then}
 
 
-def halve(subjects: Sequence[int | None], candidates: Sequence[Choice], run: RunTrials) -> list[Winner]:
-    """Try all candidates cheaply, and ever fewer of the best with more effort. Ties go to the earlier one."""
+def successive_halving(subjects: Sequence[int | None], candidates: Sequence[Choice], run: RunTrials) -> list[Winner]:
+    """Try all candidates cheaply, and ever fewer of the best with a larger budget. Ties go to the earlier one."""
     ranked = {subject: [Winner(subject, choice, 0.0) for choice in candidates] for subject in subjects}
-    for effort, size in round_sizes(len(candidates)).items():
-        trials = [Trial(subject, best.choice, effort) for subject in subjects for best in ranked[subject][:size]]
+    for budget, size in round_sizes(len(candidates)).items():
+        trials = [Trial(subject, best.choice, budget) for subject in subjects for best in ranked[subject][:size]]
         ranked = {subject: [] for subject in subjects}
         for trial, errors in zip(trials, run(trials), strict=True):
             ranked[trial.landmark].append(Winner(trial.landmark, trial.choice, float(np.nanmean(errors))))
@@ -167,8 +167,8 @@ def halve(subjects: Sequence[int | None], candidates: Sequence[Choice], run: Run
 
 
 def sweep(subjects: Sequence[int | None], candidates: Sequence[Choice], run: RunTrials) -> FloatArray:
-    """Try every candidate with full effort. Give (n_candidates, n_subjects, n_images) errors."""
-    errors = run([Trial(subject, choice, FULL_EFFORT) for choice in candidates for subject in subjects])
+    """Try every candidate with the full budget. Give (n_candidates, n_subjects, n_images) errors."""
+    errors = run([Trial(subject, choice, FULL_BUDGET) for choice in candidates for subject in subjects])
     return np.reshape(errors, (len(candidates), len(subjects), -1))
 
 

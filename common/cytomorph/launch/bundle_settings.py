@@ -8,6 +8,8 @@ from cytomorph.jobs.settings import Settings
 
 
 class BundleSettings(Settings):
+    """The parameters of bundling apps and tasks."""
+
     out: Path = Field(default=Path("bundles"), description="The folder to write to.")
     source: Path = Field(default=Path(), description="A clone of Cytomorph. By default, the current folder.")
     account: str = Field(

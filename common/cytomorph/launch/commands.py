@@ -89,7 +89,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Command:
-    """
+    """A job on a project, as the apps, `watch` and `--project` all run it.
+
     Attributes
     ----------
     name
@@ -113,6 +114,7 @@ class Command:
 
     @property
     def mode(self) -> str:
+        """What an app with several commands calls it."""
         return self.name.split()[0]
 
     @property
@@ -152,14 +154,17 @@ class App:
 
     @property
     def fields(self) -> dict[str, FieldInfo]:
+        """What users can set, over all its commands."""
         return {name: field for command in self.commands for name, field in command.fields.items()}
 
 
 def picker_of(field: FieldInfo) -> Picker | None:
+    """Give a field's drop-down, if it has one."""
     return next((item for item in field.metadata if isinstance(item, Picker)), None)
 
 
 def is_list(field: FieldInfo) -> bool:
+    """Tell whether a field takes several values."""
     return getattr(field.annotation, "__origin__", None) is tuple
 
 

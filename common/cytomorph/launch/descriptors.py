@@ -15,7 +15,7 @@ SUBSTITUTION = {"value-key": "[@ID]", "command-line-flag": "--@id"}
 
 
 def legacy_descriptor(app: App, account: str) -> str:
-    """`account` is the owner of the container image in a registry."""
+    """Give an app's `descriptor.json`. `account` is the owner of the container image in a registry."""
     inputs: list[dict[str, Any]] = [
         {"id": id, "name": id.replace("_", " ").capitalize(), "type": kind, "set-by-server": True, "optional": False}
         for id, kind in SERVER_INPUTS.items()
@@ -32,6 +32,7 @@ def legacy_descriptor(app: App, account: str) -> str:
 
 
 def form_inputs(app: App) -> list[dict[str, Any]]:
+    """Describe the inputs that users see in an app's form."""
     inputs = [_input(id, field) for id, field in app.fields.items()]
     if len(app.commands) == 1:
         return inputs
@@ -41,6 +42,7 @@ def form_inputs(app: App) -> list[dict[str, Any]]:
 
 
 def parameter_table(app: App) -> str:
+    """Lay an app's form out as a Markdown table."""
     rows = [
         f"| {one['name']} | `{one['id']}` | {one.get('default-value', '')} | {one['description']} |"
         for one in form_inputs(app)

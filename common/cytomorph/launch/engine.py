@@ -25,6 +25,7 @@ INPUTS, OUTPUTS, MODEL = Path("/inputs"), Path("/outputs"), Path("/app", LANDMAR
 
 
 def task_descriptor(namespace: str, version: str) -> str:
+    """Give the YAML that describes the task to App Engine."""
     author = {"first_name": "Cytomorph", "last_name": "contributors", "organization": "Cytomorph"}
     descriptor = {
         "$schema": SCHEMA,
@@ -99,7 +100,10 @@ def _predict(inputs: Path, outputs: Path, model_file: Path) -> None:
 
 
 def confidence_text(names: Sequence[str], confidence: Sequence[float], absent: Sequence[str] = ()) -> str:
-    """The engine cannot store a longer text than `SHORT_TEXT`, and then never finishes the run."""
+    """List the least confident landmarks.
+
+    The engine cannot store a longer text than `SHORT_TEXT`, and then never finishes the run.
+    """
     order = sorted(range(len(names)), key=confidence.__getitem__)
     items = [f"{name[:40]} (no point)" for name in absent]
     items += [f"{names[index][:40]} (#{index + 1}) {confidence[index]:.2f}" for index in order]

@@ -31,7 +31,8 @@ Ending = Literal["done", "waiting", "failed"]
 
 
 class Followed(BaseModel):
-    """
+    """What following has trained on so far, as a project's property keeps it.
+
     Attributes
     ----------
     points
@@ -45,14 +46,20 @@ class Followed(BaseModel):
 
 
 class StandingRequest(Protocol):
+    """A request to follow a project, which stays until a person deletes it."""
+
     @property
-    def project(self) -> Project: ...
+    def project(self) -> Project:
+        """The project to follow."""
 
-    def settings(self) -> dict[str, str]: ...
+    def settings(self) -> dict[str, str]:
+        """Give the settings that people have typed, by name."""
 
-    def run(self, command: str, images: Sequence[int] = ()) -> Ending: ...
+    def run(self, command: str, images: Sequence[int] = ()) -> Ending:
+        """Run a job, and show how it went."""
 
-    def show(self, state: str, detail: str) -> None: ...
+    def show(self, state: str, detail: str) -> None:
+        """Show a status in the project."""
 
 
 @dataclass
@@ -63,6 +70,7 @@ class Debouncer:
     _since: float = -float("inf")
 
     def has_lasted(self, value: object, seconds: float) -> bool:
+        """Take note of the present value, and tell whether it has been the same for so long."""
         if self._value not in (None, value):
             self._since = monotonic()
         self._value = value
@@ -80,6 +88,7 @@ class Follower:
         self._runs: dict[str, tuple[object, float]] = {}
 
     def follow_landmarks(self, request: StandingRequest, rest: float | None) -> None:
+        """Train once people's points have rested, and predict the images that are due."""
         states, settings = self._look(request.project, stacks=False), request.settings()
         points = digest([(state.id, state.verdicts) for state in states if state.verdicts])
         wanted = digest((points, sorted(item for item in settings.items() if item[0] in TRAIN.fields)))
@@ -91,6 +100,7 @@ class Follower:
         self._predict(request)
 
     def follow_knees(self, request: StandingRequest, rest: float | None) -> None:
+        """Refine the knees whose corrections have rested, and segment new ones."""
         states, seconds = self._look(request.project, stacks=True), KNEE_REST if rest is None else rest
         new = [state.id for state in states if not state.knee and not state.is_validated]
         rested = [state for state in states if self._knees[state.id].has_lasted(state.verdicts, seconds)]

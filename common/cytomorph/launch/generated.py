@@ -13,6 +13,7 @@ TABLE = re.compile(r"^\| Label \| Setting .*(\n\|.*)*", re.MULTILINE)
 
 
 def generated_files(clone: Path) -> dict[Path, str]:
+    """Give the text that each generated file should have."""
     defaults = BundleSettings()
     task = task_descriptor(defaults.namespace, defaults.task_version)
     files = {clone / "descriptors" / "landmark-predictor" / "descriptor.yml": task}

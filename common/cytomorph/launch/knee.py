@@ -50,6 +50,8 @@ Model = Annotated[
 
 
 class SegmentForm(SegmentSettings):
+    """The settings of segmenting or tracking, with the choice of stacks and of the model."""
+
     # A legacy job's id, or the name of a file.
     model: Model = None  # type: ignore[assignment]
     images: Stacks = ()
@@ -61,14 +63,20 @@ class SegmentForm(SegmentSettings):
 
 
 class RefineForm(RefineSettings):
+    """The settings of refining, with the choice of stacks."""
+
     images: Stacks = ()
 
 
 class AdoptForm(Settings):
+    """The choice of a model to adopt."""
+
     model: Model = None
 
 
 class KneeTrainForm(KneeTrainSettings):
+    """The settings of training, with the choice of stacks."""
+
     model: str = KNEE_MODEL
     images: Stacks = ()
 
@@ -115,6 +123,7 @@ def _chosen_model(launch: Launch, form: SegmentForm) -> tuple[ArtefactStore, Seg
 
 
 def refine_knees(launch: Launch, form: RefineForm) -> Outcome:
+    """Refine the stacks that people have corrected, or the chosen ones."""
     from cytomorph.jobs.knee.refine import refine
     from cytomorph.workspace.cytomine.knees import KneesToRefine
     from cytomorph.workspace.knees import KneeWorkspace
@@ -140,6 +149,7 @@ def train_knees(launch: Launch, form: KneeTrainForm) -> Outcome:
 
 
 def adopt_model(launch: Launch, form: AdoptForm) -> Outcome:
+    """Make a trained model, or the built-in one, the project's default."""
     from cytomorph.files.knee_models import knee_model_from_bytes
 
     if form.model == BUILT_IN:

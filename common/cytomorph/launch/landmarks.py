@@ -30,6 +30,8 @@ Model = Annotated[
 
 
 class TrainForm(TrainSettings):
+    """The settings of training, with the choice of images and terms."""
+
     model: str = LANDMARK_MODEL
     report: str | None = "training-report.html"
     images: Images = ()
@@ -37,6 +39,8 @@ class TrainForm(TrainSettings):
 
 
 class PredictForm(PredictSettings):
+    """The settings of predicting, with the choice of images and of the model."""
+
     # A legacy job's id, or the name of an attached file.
     model: Model = LANDMARK_MODEL  # type: ignore[assignment]
     report: str | None = "prediction-report.html"
@@ -74,6 +78,7 @@ def _annotated(launch: Launch, images: Sequence[int | str] = (), terms: Sequence
 
 
 def predict_landmarks(launch: Launch, form: PredictForm) -> Outcome:
+    """Upload predictions for the images that are not validated, and record those that failed."""
     from cytomorph.jobs.landmarks.predict import predict
 
     job, name = (form.model, LANDMARK_MODEL) if isinstance(form.model, int) else (None, form.model)

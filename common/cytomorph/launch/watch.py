@@ -55,27 +55,35 @@ class Request:
 
     @property
     def command(self) -> str:
+        """The command that it names."""
         return plain(self.row["value"])
 
     @property
     def image(self) -> Json | None:
+        """The image that it is on, or None on a project."""
         return None if self.place is self.project.metadata else self.place.owner
 
     @property
     def is_standing(self) -> bool:
+        """Whether it asks to follow the project."""
         return self.command in STANDING_REQUESTS and self.image is None
 
     def __str__(self) -> str:
         return f"{self.command!r} on {self.project}" + (f", image {self.image['id']}" if self.image else "")
 
     def is_pending(self) -> bool:
+        """Ask afresh whether the property is still there, unchanged."""
         return any((row["id"], row["value"]) == (self.row["id"], self.row["value"]) for row in self.place.properties())
 
     def rows(self, key: str) -> list[Json]:
+        """List the properties beside it that have this key."""
         return [row for row in self.place.properties() if plain(row["key"]) == key]
 
     def settings(self) -> dict[str, str]:
-        """Of a repeated key, the newest counts. A choice of images is meant for a single job."""
+        """Give the settings that people have typed, by name.
+
+        Of a repeated key, the newest counts. A choice of images is meant for a single job.
+        """
         ignored = (STATUS_KEY, IMAGES_KEY) if self.is_standing else (STATUS_KEY,)
         return {
             key.removeprefix(SETTING_PREFIX): row["value"]
@@ -84,6 +92,7 @@ class Request:
         }
 
     def show(self, state: str, detail: str, command: str | None = None) -> None:
+        """Show a status beside it, and in the project's description."""
         status = status_text(state, command or self.command, detail)
         self.place.set_property(STATUS_KEY, status)
         try:

@@ -23,7 +23,7 @@ class ListedImage:
 
 @dataclass(frozen=True)
 class ImageCounts:
-    """Each image counts once."""
+    """How many images are at each stage. Each counts once."""
 
     validated: int = 0
     marked: int = 0
@@ -32,6 +32,7 @@ class ImageCounts:
 
     @property
     def total(self) -> int:
+        """The number of images."""
         return self.validated + self.marked + self.waiting + self.empty
 
 
@@ -58,6 +59,8 @@ class HomeSection:
 
 @dataclass(frozen=True)
 class Home:
+    """Cytomorph's section of a project's description."""
+
     last_result: str
     following: Sequence[str] = ()
     landmarks: HomeSection | None = None
@@ -66,6 +69,7 @@ class Home:
     has_apps: bool = False
 
     def html(self) -> str:
+        """Give it as one line of HTML."""
         text = render_page("home.html", home=self, most=LIST_LENGTH).decode()
         # Names are people's text, and must not end the section or the description.
         text = text.translate(dict.fromkeys(map(ord, (START_MARK, END_MARK)), "^"))
@@ -84,6 +88,7 @@ class QueuedImage:
 
 
 def queue_page(title: str, doubts: Iterable[QueuedImage], label_next: Sequence[str] = ()) -> bytes:
+    """Make the list that tells a proofreader where to look first."""
     ordered = sorted(doubts, key=lambda doubt: (doubt.landmark is not None, doubt.confidence, doubt.image))
     ordered.sort(key=lambda doubt: [*label_next, doubt.image].index(doubt.image))
     return render_page("queue.html", title=f"Proofreading list: {title}", doubts=ordered)

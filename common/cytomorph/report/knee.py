@@ -152,7 +152,7 @@ def change_report(rows: tuple[KneeRow, KneeRow, KneeRow], knees: Sequence[Measur
 
 @dataclass(frozen=True)
 class SlicePicture:
-    """`index` counts along the axis that the plane cuts."""
+    """A slice with its outlines. `index` counts along the axis that the plane cuts."""
 
     axis: int
     index: int

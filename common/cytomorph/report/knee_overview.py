@@ -29,19 +29,22 @@ class OverviewRow:
 
     @property
     def thicknesses(self) -> list[str]:
+        """Each plate's thickness, as text."""
         return ["\u2013" if math.isnan(value) else f"{value:.2f}" for value in self.numbers("ThCtAB_mm")]
 
     @property
     def denuded(self) -> float | None:
+        """The largest share of a plate that is bare, in percent."""
         return max((value for value in self.numbers("dAB_percent") if not math.isnan(value)), default=None)
 
     @property
     def concern(self) -> tuple[bool, int, bool, float]:
-        """Much bare bone is either severe disease or a fault, and worth a look either way."""
+        """A sort key. Much bare bone is either severe disease or a fault, and worth a look either way."""
         return not self.row, len(empty_parts(self.row)), bool(self.row.get("warnings")), self.denuded or 0
 
 
 def overview_page(entries: Sequence[OverviewRow], failures: Mapping[str, str]) -> bytes:
+    """Make the page, with the scans that failed by name."""
     by_name = sorted(entries, key=lambda entry: natural_key(entry.name))
     return render_page(
         "knee-overview.html",

@@ -98,6 +98,7 @@ def shape_space(
 
 
 def learning_curve(errors: Mapping[int, float], unit: str) -> Figure:
+    """Draw the mean error by the number of training images."""
     figure, axes = _axes(8.5, 3)
     axes.plot(list(errors), list(errors.values()), "o-", color=BLUE)
     axes.set(xlabel="Training images", ylabel=f"Mean error ({unit})", xticks=list(errors))

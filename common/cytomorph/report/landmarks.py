@@ -36,7 +36,8 @@ _SIGNIFICANT = 0.05
 
 @dataclass(frozen=True)
 class LandmarkReport:
-    """
+    """The contents of a landmark report. It shows whatever they allow.
+
     Attributes
     ----------
     images
@@ -78,6 +79,7 @@ class LandmarkReport:
     close_ups: bool = False
 
     def page(self) -> bytes:
+        """Give it as a self-contained HTML page."""
         sections: dict[str, Any] = dict.fromkeys(["scores", "agreement", "shape_space", "curve", "methods", "legend"])
         sections |= {"worst": [], "queue": []}
         if self.images and self.reference is not None:

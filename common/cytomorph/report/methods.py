@@ -22,13 +22,17 @@ _BLUE, _GREY = "#1f6fb2", "#b9c2cb"
 
 
 class Sweep(NamedTuple):
-    """`errors` is (n_candidates, n_landmarks or 1, n_images), in pixels, and NaN where an image lacks the landmark."""
+    """The errors of every value of one parameter.
+
+    `errors` is (n_candidates, n_landmarks or 1, n_images), in pixels, and NaN where an image lacks the landmark.
+    """
 
     candidates: Sequence[Choice]
     errors: FloatArray
 
     @property
     def image_errors(self) -> FloatArray:
+        """Each candidate's mean error on each image."""
         return np.nanmean(self.errors, axis=1)
 
 
@@ -60,18 +64,22 @@ def margin(image_errors: FloatArray) -> float:
 
 
 def winner_table(winners: Mapping[str, Winner]) -> str:
+    """Lay the best parameters out as text."""
     return _winner_rows(winners).as_text()
 
 
 def sweep_table(sweep: Sweep) -> str:
+    """Lay a sweep's errors out as text."""
     return _sweep_rows(sweep).as_text()
 
 
 def comparison_table(methods: Mapping[str, Compared]) -> str:
+    """Lay the methods' errors out as text, by landmark and over all."""
     return "\n\n".join(rows.as_text() for rows in (_landmark_rows(methods), _method_rows(methods)))
 
 
 def tuning_page(method: str, folds: int, winners: Mapping[str, Winner], sweep: Sweep | None) -> bytes:
+    """Make the report of a search or a sweep."""
     return render_page(
         "methods.html",
         title=f"Tuning {method}",
@@ -84,6 +92,7 @@ def tuning_page(method: str, folds: int, winners: Mapping[str, Winner], sweep: S
 
 
 def comparison_page(methods: Mapping[str, Compared], folds: int) -> bytes:
+    """Make the report of a comparison of methods."""
     return render_page(
         "methods.html",
         title="Methods compared",

@@ -45,6 +45,7 @@ def draw_overlay(
 
 
 def contact_sheet(pictures: Sequence[ByteArray], columns: int = 3) -> ByteArray:
+    """Lay pictures side by side, in rows."""
     height, width = np.max([picture.shape[:2] for picture in pictures], axis=0) + 4
     columns = min(columns, len(pictures))
     sheet = np.full((-(-len(pictures) // columns) * height, columns * width, 3), 255, np.uint8)

@@ -10,6 +10,7 @@ from cytomorph.landmarks.scoring import ErrorSummary, Scores
 
 
 def error_sentence(scores: Scores) -> str:
+    """Word the mean and the median error."""
     overall, unit = scores.overall, scores.unit
     mean, median = scores.spell(overall.mean), scores.spell(overall.median)
     return f"mean error {mean} {unit}, median {median} {unit}, over {overall.count:,} points"
@@ -33,6 +34,7 @@ def score_table(scores: Scores) -> str:
 
 
 def plain_text(table: Table) -> str:
+    """Render a table without colours."""
     text = StringIO()
     Console(file=text, width=400, color_system=None, force_jupyter=False).print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

@@ -52,7 +52,10 @@ class SegmentationRecipe:
 
 @dataclass(frozen=True)
 class KneeSummary:
-    """`notes` give no reason for doubt. `recipe` is None after refining, which can change only `keep_doubtful`."""
+    """A stored result in brief.
+
+    `notes` give no reason for doubt. `recipe` is None after refining, which can change only `keep_doubtful`.
+    """
 
     side: Side
     warnings: tuple[str, ...]
@@ -90,10 +93,10 @@ class KneeStore(ScanSource, Protocol):
     edits_steer: bool = False
 
     def is_done(self, image: ImageRef) -> bool:
-        """Whether the scan has a whole result, which segmenting should leave alone."""
+        """Tell whether the scan has a whole result, which segmenting should leave alone."""
 
     def is_current(self, image: ImageRef, recipe: SegmentationRecipe) -> bool:
-        """Whether it is done and, as far as the store can tell, from the scan as it is now and by this recipe."""
+        """Tell whether it is done and, as far as the store can tell, from the scan as it is now and by this recipe."""
         return self.is_done(image)
 
     def visits_of(self, image: ImageRef) -> Sequence["Visit"]:

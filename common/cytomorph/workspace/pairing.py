@@ -20,14 +20,17 @@ class NamedImages(Protocol):
     """Images by the names that landmark files know. As text, it says where they are."""
 
     @property
-    def images(self) -> Sequence[ImageRef]: ...
+    def images(self) -> Sequence[ImageRef]:
+        """All the images."""
 
-    def name(self, image: ImageRef) -> str: ...
+    def name(self, image: ImageRef) -> str:
+        """Give the name that a landmark file knows an image by."""
 
     def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
         """Find the image of each specimen."""
 
-    def header(self, image: ImageRef) -> ImageHeader: ...
+    def header(self, image: ImageRef) -> ImageHeader:
+        """Give an image's size and calibration."""
 
     def slicer_spacing(self, image: ImageRef) -> float | None:
         """Give the millimetres that 3D Slicer takes a pixel for, if that can be known."""
@@ -103,6 +106,7 @@ def peoples_points(dataset: Dataset, images: NamedImages) -> Dataset:
 
 
 def lies_outside(specimen: Specimen) -> bool:
+    """Tell whether any of a specimen's points is not on its image."""
     return bool(lie_outside(specimen.points, specimen.width or np.inf, specimen.height or np.inf).any())
 
 
@@ -117,7 +121,10 @@ def _unread(specimen: Specimen) -> Specimen:
 
 
 def _check_most_are_inside(dataset: Dataset) -> None:
-    """A stray point costs only its image. Where most images have one, those that happen to fit are no better."""
+    """Refuse a file whose points mostly miss their images.
+
+    A stray point costs only its image. Where most images have one, those that happen to fit are no better.
+    """
     outside = [specimen for specimen in dataset.specimens if lies_outside(specimen)]
     if len(outside) >= 3 and 2 * len(outside) > sum(specimen.is_digitised for specimen in dataset.specimens):
         try:

@@ -19,6 +19,8 @@ INTERVAL = 1.0
 
 
 class Progress(Protocol):
+    """Where a job says how far it is, and what the user should know."""
+
     def update(self, step: str, fraction: float) -> None:
         """Say what the job is doing, and how much of the whole job is done."""
 
@@ -30,10 +32,10 @@ class SilentProgress:
     """The progress of a worker on another machine."""
 
     def update(self, step: str, fraction: float) -> None:
-        pass
+        """Show nothing."""
 
     def note(self, message: str) -> None:
-        pass
+        """Say nothing."""
 
 
 def printable(text: str) -> str:
@@ -77,12 +79,15 @@ class TerminalProgress(logging.Handler):
         return type(self), ()
 
     def update(self, step: str, fraction: float) -> None:
+        """Move the bar."""
         self._bar.update(self._task, description=printable(step), completed=fraction)
 
     def note(self, message: str) -> None:
+        """Print a message above the bar."""
         self._console.print(printable(message))
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print an entry of the log."""
         self.note(record.getMessage())
 
 
@@ -106,9 +111,11 @@ class StatusProgress:
         self._thread.join()
 
     def update(self, step: str, fraction: float) -> None:
+        """Remember the step, which is shown within a second."""
         self._latest = step, int(100 * fraction)
 
     def note(self, message: str) -> None:
+        """Log a message."""
         self._log(message)
 
     def _keep_showing(self) -> None:
@@ -130,6 +137,7 @@ class Step:
     end: float = 1.0
 
     def __call__(self, fraction: float) -> None:
+        """Show that this fraction of the step is done."""
         self.progress.update(self.name, self.start + fraction * (self.end - self.start))
 
 
@@ -144,9 +152,11 @@ class PartOfProgress:
     said: set[str] = field(default_factory=set)
 
     def update(self, step: str, fraction: float) -> None:
+        """Move the whole bar within this stretch."""
         self.whole.update(self.label + step, self.start + fraction * (self.end - self.start))
 
     def note(self, message: str) -> None:
+        """Pass a message on, unless it has been said."""
         if message not in self.said:
             self.said.add(message)
             self.whole.note(message)

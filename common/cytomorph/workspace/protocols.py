@@ -23,11 +23,15 @@ class WorkspaceLostError(CytomorphError):
 
 
 class SavePrediction(Protocol):
+    """A function that stores one image's predictions."""
+
     def __call__(self, image: ImageRef, /, *predictions: Prediction) -> None:
         """Store the prediction for each specimen on an image, of which there is at least one."""
 
 
 class ImageSource(Protocol):
+    """The images that a job works on."""
+
     # How many images are worth handling at once, beyond the cores, because each waits on a network.
     concurrency: int
 
@@ -48,6 +52,8 @@ class ImageSource(Protocol):
 
 
 class AnnotationStore(Protocol):
+    """Where people's points come from, and where predictions go."""
+
     def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
         """Read the points that people placed, corrected or accepted on these images, in their order."""
 
@@ -66,14 +72,19 @@ class ArtefactStore(Protocol):
     def check_writable(self, name: str) -> None:
         """Raise now, before the work, if writing `name` afterwards would be refused."""
 
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Read a model or a report, or raise a CytomorphError."""
 
-    def write(self, name: str, content: bytes) -> None: ...
+    def write(self, name: str, content: bytes) -> None:
+        """Store a model or a report."""
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """`resumed` holds what an interrupted run had predicted, on images that `images` no longer lists."""
+    """What every landmark job takes: images, annotations, a store for models and reports, and a progress bar.
+
+    `resumed` holds what an interrupted run had predicted, on images that `images` no longer lists.
+    """
 
     images: ImageSource
     annotations: AnnotationStore
@@ -99,4 +110,5 @@ class JobParts:
     _said: set[str] = field(default_factory=set)
 
     def between(self, start: float, end: float, label: str = "") -> Workspace:
+        """Give the workspace of a part that fills the bar from `start` to `end`."""
         return replace(self.workspace, progress=PartOfProgress(self.workspace.progress, start, end, label, self._said))

@@ -55,6 +55,7 @@ def read_header(path: Path) -> ImageHeader:
 
 
 def decode_header(file: BinaryIO, name: str) -> ImageHeader:
+    """Read an open image's size, orientation tag and calibration. `name` is only for messages."""
     with _decoding(name):
         codec = _codec_for(file.read(132))
         file.seek(0)
@@ -62,6 +63,7 @@ def decode_header(file: BinaryIO, name: str) -> ImageHeader:
 
 
 def is_dicom(path: Path) -> bool:
+    """Tell by its content whether a file is DICOM."""
     with suppress(OSError), path.open("rb") as file:
         return file.read(132)[128:] == b"DICM"
     return False

@@ -6,6 +6,7 @@ from cytomorph.arrays import Array, Image
 
 
 def white_level(pixels: Array) -> float:
+    """Give the value of white in this type of pixel."""
     return float(np.iinfo(pixels.dtype).max) if pixels.dtype.kind in "iu" else 1.0
 
 
@@ -30,6 +31,7 @@ def flattened(colour: Image, alpha: Array) -> Image:
 
 
 def cmyk_to_rgb(inks: Array) -> Image:
+    """Convert inks to RGB, without a colour profile."""
     white = np.float32(white_level(inks))
     return _rounded_like((white - inks[..., :3]) * (1 - inks[..., 3:4] / white), inks)
 

@@ -26,6 +26,7 @@ _GREY_DECODERS = {
 
 
 def read_header(file: BinaryIO) -> ImageHeader:
+    """Read the size and the calibration, and refuse a file that is not one frame."""
     dataset = pydicom.dcmread(file, stop_before_pixels=True)
     if "Rows" not in dataset:
         raise ImageError("is a DICOM file without an image.")

@@ -36,7 +36,8 @@ _CAMERA_TAGS = (33434, 33437, 37386)  # ExposureTime, FNumber and FocalLength
 
 @dataclass(frozen=True)
 class ImageHeader:
-    """
+    """An image's size, orientation tag and calibration.
+
     Attributes
     ----------
     width, height
@@ -55,6 +56,7 @@ class ImageHeader:
 
     @property
     def is_tagged_as_turned(self) -> bool:
+        """Whether a viewer would turn or mirror it."""
         return self.orientation in range(2, 9)
 
 
@@ -70,7 +72,7 @@ def apply_orientation(pixels: Image, orientation: object) -> Image:
 
 
 def square_size(width: float, height: float) -> float | None:
-    """One number describes a pixel only if it is square."""
+    """Give a pixel's size, which one number describes only if it is square."""
     return width if 0 < width < math.inf and math.isclose(width, height, rel_tol=1e-3) else None
 
 

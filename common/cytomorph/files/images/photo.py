@@ -25,6 +25,7 @@ _END_OF_IMAGE, _FILLER = b"\xff\xd9", b"\x55" * 16
 
 
 def read_header(file: BinaryIO) -> ImageHeader:
+    """Read the size, the orientation tag and any scanner's resolution."""
     picture = _open(file)
     if picture.format == "WEBP" and getattr(picture, "is_animated", False):
         raise ImageError("is an animation, and landmarks need a single 2D image.")
@@ -41,6 +42,7 @@ def _pixel_size(picture: ImageFile.ImageFile, exif: Image.Exif) -> float | None:
 
 
 def decode(content: bytes, *, colour: bool) -> Array:
+    """Give the pixels as stored. Without `colour`, a JPEG may come as grey."""
     format = _FORMATS[content[:2]]
     if format == "Jpeg2K":
         return _decode_jpeg_2000(content)
@@ -65,14 +67,15 @@ def _decode_flawless_jpeg(content: bytes, colour: bool) -> Array:
 def _decode_unusual_jpeg(content: bytes) -> Array:
     """Decode leniently, but refuse a file with a hole, whose picture OpenCV would shift and fill up with grey.
 
-    A whole file's picture stays the same when each run of coded pixels is given more bytes, since none is short of any.
+    A whole file's picture stays the same when its runs of coded pixels get more bytes, and a spare run at the end.
     """
     pixels = _decode_with_opencv(content)
     _open(file := BytesIO(content))
     header, coded = content[: file.tell()], content[file.tell() :].partition(_END_OF_IMAGE)[0]
     counts = [marker[0] % 8 for marker in _RESTART.findall(coded)]
     skips_a_run = any(later not in (0, earlier + 1) for earlier, later in pairwise(counts))
-    padded = header + _RUN_END.sub(_FILLER, coded) + _FILLER + _END_OF_IMAGE
+    spare_run = bytes([0xFF, 0xD0 + (counts[-1] + 1) % 8]) + _FILLER if counts else b""
+    padded = header + _RUN_END.sub(_FILLER, coded) + _FILLER + spare_run + _END_OF_IMAGE
     if skips_a_run or not np.array_equal(pixels, _decode_with_opencv(padded)):
         raise ValueError("some of its pixels are missing")
     return pixels

@@ -32,6 +32,7 @@ _STACK = "is a stack of several planes or channels. Save the one to use, or an R
 
 
 def read_header(file: BinaryIO) -> ImageHeader:
+    """Read the main picture's size, orientation tag and calibration."""
     with tifffile.TiffFile(file) as tiff:
         page = picture_pages(tiff)[0]
         # A page that hangs below a thumbnail is described by the thumbnail's tags too.
@@ -42,6 +43,7 @@ def read_header(file: BinaryIO) -> ImageHeader:
 
 
 def decode(content: bytes, *, colour: bool) -> Array:
+    """Give the main picture's pixels as stored, in grey or RGB."""
     with tifffile.TiffFile(BytesIO(content)) as tiff:
         pages = picture_pages(tiff)
         for page in pages:

@@ -38,6 +38,7 @@ class ParsedSpecimen:
         self.cells: dict[str, dict[str, str]] = {}
 
     def add_curve(self, name: str, points: Sequence[Point], *, closed: bool = False) -> None:
+        """Add a traced line. Without a name, it is numbered."""
         name = unicodedata.normalize("NFC", name.strip()) or str(len(self.curves) + 1)
         if name in self.curves:
             raise LandmarkFileError(f"{self.where}: {self.image} has two curves called {name}. Join or rename them.")
@@ -79,22 +80,24 @@ class ParsedFile:
 
 
 def three_dimensional(where: str) -> LandmarkFileError:
+    """Word the error for 3D landmarks."""
     return LandmarkFileError(f"{where}: holds 3D landmarks. Only 2D positions on images can be used.")
 
 
 def ungrouped(where: str, label: str) -> LandmarkFileError:
+    """Word the error for a point that belongs to none of an image's specimens."""
     return LandmarkFileError(f"{where}: has several specimens, and {label!r} belongs to none. Put it into its group.")
 
 
 def numbered(entries: list[ParsedSpecimen]) -> list[ParsedSpecimen]:
-    """Number the specimens on one image, if there are several."""
+    """Give the specimens on one image their numbers, if there are several."""
     for number, entry in enumerate(entries if len(entries) > 1 else (), start=1):
         entry.fields["number"] = number
     return entries
 
 
 def numbered_by_image(entries: list[ParsedSpecimen]) -> list[ParsedSpecimen]:
-    """Number the specimens of a format whose every record is another one."""
+    """Give numbers to the specimens of a format whose every record is another one."""
     by_image: dict[str, list[ParsedSpecimen]] = {}
     for entry in entries:
         by_image.setdefault(entry.image, []).append(entry)
@@ -114,6 +117,7 @@ def named_twice(parsed: ParsedFile, stated: str) -> ParsedFile:
 
 
 def assemble(source: str, parsed: ParsedFile) -> LandmarkTable:
+    """Check what a parser found, and make a table of it."""
     entries = parsed.entries
     if not entries:
         raise LandmarkFileError(f"{source}: lists no specimens.")

@@ -43,6 +43,7 @@ Size = Annotated[Annotated[float, Field(ge=0, le=LARGEST)] | None, AfterValidato
 
 
 def validated(schema: type[Content], content: object, source: str, kind: str) -> Content:
+    """Parse JSON by a schema, or raise a LandmarkFileError that says it is not of this `kind`."""
     try:
         return TypeAdapter(schema).validate_python(content)
     except ValidationError as error:
@@ -78,6 +79,7 @@ class _CocoFile(Schema):
 
 
 def parse_coco(content: object, source: str) -> ParsedFile:
+    """Parse COCO keypoints."""
     dataset = validated(_CocoFile, content, source, "COCO keypoint JSON")
     images = {image.id: image for image in dataset.images}
     entries: dict[str, list[ParsedSpecimen]] = {id: [] for id in images}
@@ -137,6 +139,7 @@ class _LabelmeFile(Schema):
 
 
 def parse_labelme(content: object, source: str, image: str) -> ParsedFile:
+    """Parse one image's labelme file."""
     file = validated(_LabelmeFile, content, source, "labelme's JSON")
     shapes = [shape for shape in file.shapes if len(shape.points) == 1 or shape.shape_type in ("linestrip", "polygon")]
     groups = list(dict.fromkeys(shape.group_id for shape in shapes))
@@ -194,6 +197,7 @@ class _StudioTask(Schema):
 
 
 def parse_label_studio(content: object, source: str) -> ParsedFile:
+    """Parse a Label Studio export, in full or as JSON-MIN."""
     tasks = validated(list[dict[str, Any]], content if isinstance(content, list) else [content], source, _LABEL_STUDIO)
     entries = [
         one for number, task in enumerate(tasks, start=1) for one in _task_specimens(task, f"{source}, task {number}")
@@ -267,7 +271,7 @@ def _image_name(data: dict[str, Any], where: str) -> str:
 
 
 def _path_of(address: str) -> str:
-    """Uploads get a random prefix, and local files are named by a query."""
+    """Give an image's path. Uploads get a random prefix, and local files are named by a query."""
     if not re.match(r"/data/|[a-z0-9]+://", address):
         return address
     path, _, query = address.partition("?")

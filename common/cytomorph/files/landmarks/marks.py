@@ -64,7 +64,10 @@ def _settled(point: Point, is_converted: bool) -> Point:
 
 
 def _lies_at(point: Point, predicted: Position) -> bool:
-    """A program that rounds coordinates, or cuts them to whole pixels, has not corrected anything."""
+    """Tell whether a point is unmoved.
+
+    A program that rounds coordinates, or cuts them to whole pixels, has not corrected anything.
+    """
     pairs = list(zip(point[:2], predicted, strict=True))
     return all(now % 1 == 0 and abs(now - then) < 1 for now, then in pairs) or all(
         abs(now - then) < 0.6 / 10**DECIMALS
@@ -90,6 +93,7 @@ def position_cells(specimen: Specimen) -> list[str]:
 
 
 def read_position(cell: str) -> Position | None:
+    """Undo `position_cells` for one cell, or give None."""
     match = re.fullmatch(r"\((-?[0-9]{1,13})\s+(-?[0-9]{1,13})\)", cell)
     return None if match is None else (int(match[1]) / 10**DECIMALS, int(match[2]) / 10**DECIMALS)
 
@@ -123,6 +127,7 @@ class Comment(NamedTuple):
 
 
 def read_comment(comment: str, points: Sequence[Point]) -> Comment:
+    """Undo `comment_of`, and mark the record's points by it."""
     text, start, rest = comment.partition(_COMMENT_START)
     if not start:
         return Comment(comment, {}, list(points))
@@ -164,4 +169,5 @@ def with_check_digits(x: float, y: float) -> Position:
 
 
 def has_check_digits(point: Point) -> bool:
+    """Tell whether `with_check_digits` made this position."""
     return point.x != round(point.x, DECIMALS) and point[:2] == with_check_digits(point.x, point.y)

@@ -18,12 +18,13 @@ _NTS_HEADER = re.compile(
 
 
 def looks_like_nts(text: str, source: str) -> bool:
-    """A bare header could be a row of a table, so it counts only where something else speaks for it."""
+    """Recognise NTS. A bare header could be a row of a table, so something else must speak for it."""
     header = _NTS_HEADER.fullmatch(next(iter(_nts_lines(text[:10_000])), ""))
     return header is not None and (bool(re.search("[A-Za-z]", header[0])) or source.lower().endswith(".nts"))
 
 
 def parse_nts(text: str, source: str, image: str) -> ParsedFile:
+    """Parse an NTS matrix, whose rows are specimens or else one specimen's landmarks."""
     first, *lines = _nts_lines(text)
     if (header := _NTS_HEADER.fullmatch(first)) is None:
         raise LandmarkFileError(f"{source}: {first[:40]!r} is not the header of an NTS matrix.")
@@ -57,10 +58,12 @@ def _nts_lines(text: str) -> list[str]:
 
 
 def looks_like_morphologika(text: str) -> bool:
+    """Recognise a Morphologika file."""
     return re.search(r"^[ \t]*\[individuals\]", text, re.IGNORECASE | re.MULTILINE) is not None
 
 
 def parse_morphologika(text: str, source: str, image: str) -> ParsedFile:
+    """Parse a Morphologika file, with its labels and groups."""
     sections: dict[str, list[str]] = {}
     lines: list[str] = []
     for _, line in numbered_lines(text):

@@ -65,6 +65,7 @@ def check_inside(specimen: Specimen, names: Sequence[str], source: str) -> None:
 
 
 def lie_outside(points: FloatArray, width: float, height: float) -> BoolArray:
+    """Mark the points that do not lie on an image of this size."""
     return ((points < -EDGE_TOLERANCE) | (points > np.array([width, height]) - 1 + EDGE_TOLERANCE)).any(axis=1)
 
 
@@ -189,7 +190,7 @@ def _extent(points: FloatArray, header: ImageHeader) -> float:
 
 
 def _typical_extent(table: LandmarkTable, headers: Sequence[ImageHeader | None]) -> float:
-    """The median size of the specimens that lie away from the origin; 0 if most lie in its corner."""
+    """Give the median size of the specimens that lie away from the origin; 0 if most lie in its corner."""
     pairs = [
         (one.points, header)
         for one, header in zip(table.specimens, headers, strict=True)
@@ -200,7 +201,10 @@ def _typical_extent(table: LandmarkTable, headers: Sequence[ImageHeader | None])
 
 
 def _huddles(points: FloatArray, header: ImageHeader, typical: float) -> bool:
-    """A small animal may really sit in the corner, but then it is as large as those elsewhere."""
+    """Tell whether points crowd at the origin.
+
+    A small animal may really sit in the corner, but then it is as large as those elsewhere.
+    """
     present = points[np.isfinite(points[:, 0])]
     if len(present) < 3 or not (present % 1).any() or _reach(present, header) >= CORNER_SHARE:
         return False

@@ -96,7 +96,7 @@ def _read(path: Path, unit: Unit | None) -> LandmarkTable:
 
 
 def parse_landmarks(content: bytes, source: str, image: str) -> ParsedFile:
-    """`image` names the specimen of a file that names none."""
+    """Parse a file of any format. `image` names the specimen of a file that names none."""
     if content.startswith(b"PK\x03\x04"):
         return parse_workbook(content, source, image)
     if content.startswith(b"\xd0\xcf\x11\xe0"):

@@ -44,6 +44,7 @@ class _LabelledPoint(NamedTuple):
 
 
 def parse_markups(content: object, source: str, image: str) -> ParsedFile:
+    """Parse a `.mrk.json` file with one point list and any curves."""
     markups = validated(_FlatMarkupsFile, content, source, "3D Slicer's JSON").markups
     lists = [one for one in markups if one.type == "Fiducial"]
     curves = [one for one in markups if one.type in ("Curve", "ClosedCurve")]
@@ -68,6 +69,7 @@ def _flat_markup(markup: _FlatMarkup, source: str, image: str) -> ParsedFile:
 
 
 def parse_fcsv(text: str, source: str, image: str) -> ParsedFile:
+    """Parse a `.fcsv` point list."""
     header = dict(re.findall(r"^# *(\w+) *= *(.*?) *$", text, re.MULTILINE))
     columns, numbers, marks = header.get("columns", _FCSV_COLUMNS).split(","), NumberReader(), []
     for line, content in numbered_lines(text):

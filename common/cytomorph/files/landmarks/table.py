@@ -58,6 +58,7 @@ class LandmarkTable:
 
     @classmethod
     def of(cls, dataset: Dataset, *, states_origins: bool = False) -> Self:
+        """Make a table of a dataset, in pixels with y down."""
         return cls(dataset.source, dataset.names, dataset.specimens, unit="px", states_origins=states_origins)
 
     @property
@@ -66,7 +67,7 @@ class LandmarkTable:
         return Dataset(self.source, self.names, self.specimens, self.notes)
 
     def with_numbers(self) -> Self:
-        """Number the specimens of each image that has several, in reading order. Repeats of one specimen get none."""
+        """Give numbers to the specimens of each image that has several, in reading order. Repeats of one get none."""
         by_image: dict[str, list[Specimen]] = {}
         for one in self.specimens:
             if one.is_digitised:
@@ -85,6 +86,7 @@ class LandmarkTable:
         )
 
     def with_notes(self, *notes: str) -> Self:
+        """Add notes for the user."""
         return replace(self, notes=[*self.notes, *notes])
 
     def with_y_axis(self, y_axis: YAxis) -> Self:

@@ -49,10 +49,12 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def is_number(text: str) -> bool:
+    """Tell whether a text is a number, with either decimal mark."""
     return len(text) <= _LONGEST and bool(_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
 def is_number_or_gap(text: str) -> bool:
+    """Tell whether a text is a number, or one of the usual spellings of a gap."""
     return is_number(text) or text.casefold() in GAPS
 
 
@@ -113,6 +115,8 @@ class NumberReader:
 
 
 class Row(NamedTuple):
+    """The cells of a table's row, and its line in the file."""
+
     line: int
     cells: list[str]
 
@@ -153,6 +157,7 @@ def _holds_whole_rows(cells: list[str], delimiter: str) -> bool:
 
 
 def workbook_sheets(content: bytes, source: str) -> dict[str, list[Row]]:
+    """Give the rows of each sheet of an xlsx workbook, by its title."""
     import openpyxl
 
     try:

@@ -39,10 +39,12 @@ class _Traced(NamedTuple):
 
 
 def looks_like_tps(text: str) -> bool:
+    """Recognise TPS by its LM= lines."""
     return re.search(r"^[ \t]*LM3?[ \t]*=", text, re.IGNORECASE | re.MULTILINE) is not None
 
 
 def parse_tps(text: str, source: str, image: str) -> ParsedFile:
+    """Parse TPS. `image` names a lone specimen that has no name."""
     blocks = _blocks(text, source)
     specimens, numbers = list(_group_by_specimen(blocks, source)), NumberReader()
     curves, notes = _sound_curves(specimens, source, numbers)
@@ -83,7 +85,10 @@ def _blocks(text: str, source: str) -> list[_Block]:
 
 
 def _group_by_specimen(blocks: list[_Block], source: str) -> Iterator[list[_Block]]:
-    """Some programs put IMAGE= above LM= and most below. The first specimen shows which this file does."""
+    """Give each specimen's blocks.
+
+    Some programs put IMAGE= above LM= and most below. The first specimen shows which this file does.
+    """
     keys = [block.key for block in blocks]
     if "LM" not in keys:
         raise LandmarkFileError(f"{source}: has no LM= line.")

@@ -48,7 +48,7 @@ def output_format(path: Path, format: OutputFormat | None = None, y_axis: YAxis 
 
 
 def output_y_axis(format: OutputFormat, asked: YAxis | None, current: YAxis | None) -> YAxis:
-    """Formats that have no convention keep the direction that the points have."""
+    """Settle the y axis. Formats that have no convention keep the direction that the points have."""
     return _FIXED_Y_AXIS.get(format) or asked or current or "down"
 
 
@@ -289,10 +289,12 @@ def _morphoj_notes(table: LandmarkTable, gaps: str, has_scales: bool) -> Iterabl
 
 
 def one_line(name: str) -> str:
+    """Join the lines of a name."""
     return " ".join(name.splitlines()).strip()
 
 
 def cell(name: str) -> str:
+    """Make a name fit for a spreadsheet's cell."""
     return as_text(one_line(name))
 
 

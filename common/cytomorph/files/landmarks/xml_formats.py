@@ -24,6 +24,7 @@ _ORIGINS = {"auto": Origin.PREDICTED, "semi-auto": Origin.CORRECTED}
 
 
 def parse_dlib(root: Element, source: str) -> ParsedFile:
+    """Parse dlib's XML, in which each box with parts is a specimen."""
     entries, numbers = [], NumberReader()
     for number, image in enumerate(root.iterfind("images/image"), start=1):
         where, name = f"{source}, image {number}", image.get("file", "").strip()
@@ -41,6 +42,7 @@ def parse_dlib(root: Element, source: str) -> ParsedFile:
 
 
 def parse_cvat(root: Element, source: str) -> ParsedFile:
+    """Parse CVAT's XML for images: skeletons or points with a label each, and polylines and polygons."""
     if root.find("track") is not None:
         raise LandmarkFileError(f'{source}: holds CVAT\'s tracks, which name no images. Export "CVAT for images".')
     images, numbers = root.findall("image"), NumberReader()
@@ -88,7 +90,7 @@ def _add(entry: ParsedSpecimen, kind: str, label: str, points: list[Point], *, n
 
 
 def _points(shape: Element, origin: Origin | None, numbers: NumberReader, where: str) -> list[Point]:
-    """A point that is "outside" is absent, while an "occluded" one was marked all the same."""
+    """Read a shape. A point that is "outside" is absent, while an "occluded" one was marked all the same."""
     points = []
     for pair in shape.get("points", "").split(";"):
         x, _, y = pair.partition(",")

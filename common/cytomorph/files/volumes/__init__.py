@@ -65,10 +65,12 @@ def read_scan(path: str | PathLike[str], series: int | None = None, echo: int | 
 
 
 def read_volume(path: Path) -> Volume:
+    """Read a scan's voxels and their place."""
     return read_scan(path).volume
 
 
 def read_labels(path: Path) -> Volume:
+    """Read a label map's voxels and their place."""
     return read_label_map(path).volume
 
 
@@ -102,6 +104,7 @@ def volume_to_bytes(volume: Volume, name: str, *, is_oriented: bool = True) -> b
 
 
 def write_volume(volume: Volume, path: str | PathLike[str], *, is_oriented: bool = True) -> None:
+    """Write a scan or a label map in the format that the ending of `path` gives."""
     write_file(Path(path), volume_to_bytes(volume, str(path), is_oriented=is_oriented))
 
 

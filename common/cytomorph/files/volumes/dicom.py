@@ -31,6 +31,7 @@ _PLANES = ("sagittal", "coronal", "axial")
 
 
 def read(paths: list[Path], choice: SeriesChoice) -> Scan:
+    """Read the chosen scan among these files."""
     stack, notes = choose_stack([piece for path in paths if is_dicom(path) for piece in slices_in(path)], choice)
     first = stack.slices[0]
     check_shape((len(stack.slices), *first.shape))
@@ -78,15 +79,18 @@ class Stack:
 
     @property
     def first(self) -> DicomSlice:
+        """A slice that stands for all."""
         return self.slices[0]
 
     @property
     def distance(self) -> float:
+        """The usual millimetres between slices."""
         depths = np.unique(np.round([piece.position @ self.first.normal for piece in self.slices], 2))
         return float(np.median(np.diff(depths))) if len(depths) > 1 else np.inf
 
     @property
     def plane(self) -> str:
+        """Sagittal, coronal or axial."""
         return _PLANES[int(np.abs(self.first.normal).argmax())]
 
     def __str__(self) -> str:
@@ -142,7 +146,7 @@ def _first(echoes: Mapping[int, Stack]) -> Stack:
 
 
 def _series_in(slices: Iterable[DicomSlice]) -> list[list[DicomSlice]]:
-    """Some scanners export each echo as a series of its own, under the same number and name."""
+    """Group slices by series. Some scanners export each echo as a series of its own, under the same number and name."""
     found = []
     for namesakes in _grouped(slices, lambda piece: piece.series._replace(uid="")):
         parts = _grouped(namesakes, lambda piece: piece.series.uid)

@@ -27,7 +27,7 @@ _SIDES: dict[str, Side] = {"L": "left", "R": "right"}
 
 
 class Series(NamedTuple):
-    """`study` tells one person's visit from another."""
+    """A DICOM series. `study` tells one person's visit from another."""
 
     study: tuple[str, str]
     uid: str
@@ -36,7 +36,7 @@ class Series(NamedTuple):
 
 
 class Echo(NamedTuple):
-    """Either is 0 where the file does not state it. The time is in milliseconds."""
+    """An echo's number and time. Either is 0 where the file does not state it. The time is in milliseconds."""
 
     number: int
     time: float
@@ -44,7 +44,8 @@ class Echo(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DicomSlice:
-    """
+    """One slice of a DICOM file, without its pixels.
+
     Attributes
     ----------
     position
@@ -67,27 +68,33 @@ class DicomSlice:
 
     @property
     def is_placed(self) -> bool:
+        """Whether the file states where it lies."""
         return bool(np.isfinite(self.position).all() and np.isfinite(self.steps).all())
 
     @property
     def normal(self) -> FloatArray:
+        """The unit vector square to it."""
         normal = np.cross(self.steps[1], self.steps[0])
         return normal / (np.linalg.norm(normal) or 1)
 
     @property
     def is_localiser(self) -> bool:
+        """Whether it was taken only to plan the exam."""
         return "LOCALIZER" in self.image_type or bool(_LOCALISER.search(self.series.description))
 
     @property
     def is_magnitude(self) -> bool:
+        """Whether it shows intensity, and not phase or a complex part."""
         return not self.image_type & _NOT_MAGNITUDE
 
     @property
     def is_derived(self) -> bool:
+        """Whether it was computed from other images."""
         return "DERIVED" in self.image_type or not self.is_magnitude
 
 
 def slices_in(path: Path) -> Iterator[DicomSlice]:
+    """Describe each grey slice of a file."""
     header = _whole_dataset(path)
     if "Rows" not in header or header.get("SamplesPerPixel", 1) != 1:
         return
@@ -143,6 +150,7 @@ def _is_damaged(element: DataElement | RawDataElement) -> bool:
 
 
 def undecodable(path: Path) -> VolumeError:
+    """Word the error for a damaged file."""
     return VolumeError(f"{path.name} cannot be decoded. Is the file cut short or damaged?")
 
 

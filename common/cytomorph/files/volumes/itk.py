@@ -42,6 +42,7 @@ _MOST_SEGMENTS = 255
 
 
 def read_metaimage(path: Path) -> Scan:
+    """Read a `.mha` or `.mhd` file."""
     start = _start_of(path).partition("\nElementDataFile")[0]
     stated = re.findall(r"NDims(.*)", start)
     # ITK would crash the process on a number that is out of range.
@@ -66,6 +67,7 @@ def read_metaimage(path: Path) -> Scan:
 
 
 def read_nrrd(path: Path) -> Scan:
+    """Read a NRRD file with one value in each voxel."""
     return next(read_nrrd_layers(path, most=1))
 
 
@@ -84,16 +86,19 @@ def read_nrrd_layers(path: Path, most: int) -> Iterator[Scan]:
 
 
 def nrrd_fields(path: Path) -> dict[str, str]:
+    """Give the fields of a NRRD header."""
     header = re.split(r"\r?\n\r?\n", _start_of(path), maxsplit=1)[0]
     return {key: value.strip() for key, value in re.findall(r"(?m)^([^#:\n]+):[= ](.*)$", header)}
 
 
 def dicom_frames(path: Path) -> Array:
+    """Decode the pixels of one DICOM file."""
     with _plainly_named(path) as name:
         return sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO="GDCMImageIO"))
 
 
 def encode(volume: Volume, suffix: str) -> bytes:
+    """Give the content of a file in the format of this suffix."""
     image = sitk.GetImageFromArray(volume.values.astype(np.uint8) if volume.values.dtype == bool else volume.values)
     image.SetSpacing(volume.spacing[::-1].tolist())
     image.SetDirection((volume.affine[:3, :3] / volume.spacing)[:, ::-1].ravel().tolist())
@@ -130,7 +135,7 @@ def _read(path: Path, format: str, most_layers: int = 1) -> tuple[Array, FloatAr
 
 
 def _in_millimetres(affine: FloatArray, units: list[str]) -> FloatArray:
-    """A header that states no unit means millimetres."""
+    """Convert an affine. A header that states no unit means millimetres."""
     lengths = {millimetres(unit) for unit in units if unit.strip("? ")} or {1.0}
     if len(lengths) > 1 or 0 in lengths:
         raise VolumeError(f"states its voxel size in {', '.join(map(repr, units))}. Save it in millimetres.")

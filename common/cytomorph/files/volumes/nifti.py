@@ -32,7 +32,7 @@ class _Geometry(NamedTuple):
 
 
 def read(path: Path, echo: int | None) -> Scan:
-    """`echo` chooses among several volumes, from 1."""
+    """Read a NIfTI file. `echo` chooses among several volumes, from 1."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         header = _header(file.read(Nifti2Header.sizeof_hdr))
         values = _values(file, header, echo)

@@ -34,7 +34,8 @@ class SeriesChoice(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
-    """
+    """A volume with what its file says about it.
+
     Attributes
     ----------
     volume
@@ -85,7 +86,7 @@ def squared(volume: Volume) -> Volume:
 
 
 def has_valid_axes(volume: Volume) -> bool:
-    """Whether the affine is finite, and its axes are square to each other."""
+    """Tell whether the affine is finite, and its axes are square to each other."""
     if not (np.isfinite(volume.affine).all() and volume.spacing.all() and list(volume.affine[3]) == [0, 0, 0, 1]):
         return False
     directions = volume.affine[:3, :3] / volume.spacing

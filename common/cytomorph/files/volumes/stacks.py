@@ -54,6 +54,7 @@ def _to_16_bits(values: Array) -> Array:
 
 
 def read(path: Path) -> Scan:
+    """Read an OME-TIFF or ImageJ stack."""
     with tifffile.TiffFile(path) as tiff:
         # The header is checked first, since tifffile takes memory by its sizes to list the series.
         with_plain_sizes(tiff.pages.first)

@@ -24,7 +24,7 @@ PANELS = {
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """With "fix", jobs will fail or people will not see the results."""
+    """One finding of the check. With "fix", jobs will fail or people will not see the results."""
 
     level: Literal["ok", "note", "fix"]
     text: str
@@ -96,7 +96,10 @@ def _panels(project: Project) -> Iterator[Diagnosis]:
 
 
 def _accepting(project: Project) -> Iterator[Diagnosis]:
-    """Trying it would hang the server. But a month before the fault came, terms began to be listed in another form."""
+    """Say whether accepting an annotation may hang the server.
+
+    Trying it would hang the server. But a month before the fault came, terms began to be listed in another form.
+    """
     if not project.connection.traits.accepting_may_hang:
         return
     if project.terms and not any("ontologyId" in term for term in project.terms.values()):

@@ -35,12 +35,15 @@ from cytomorph.workspace.proofreading.publishing import place
 
 @dataclass(frozen=True)
 class ImportResult:
+    """How many points an import added, and the images that failed."""
+
     n_added: int
     n_images: int
     failures: list[Failure]
 
     @property
     def headline(self) -> str:
+        """The outcome in a line."""
         return f"Added {counted(self.n_added, 'point')} to {counted(self.n_images, 'image')}."
 
 

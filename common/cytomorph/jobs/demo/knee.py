@@ -25,6 +25,7 @@ _DEFECT_RADIUS_MM = 7.0
 
 
 def demonstrate_knee(settings: DemoSettings, progress: Progress) -> str:
+    """Simulate and segment a knee in the demo's folder, and describe the result."""
     out = Path(settings.out, "knee")
     scan, result = out / "scan.nii.gz", out / "result"
     progress.update("Simulating two scans of a synthetic knee", 0.0)

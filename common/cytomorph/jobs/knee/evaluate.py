@@ -32,7 +32,10 @@ _PLATES = {
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`figures[knee][method]` is by (structure, measure), for the knees that every method has a result for."""
+    """Each method's errors on each knee.
+
+    `figures[knee][method]` is by (structure, measure), for the knees that every method has a result for.
+    """
 
     figures: dict[str, dict[str, Figures]]
     summary: str
@@ -107,7 +110,7 @@ def _on_one_grid(maps: LabelMapSource, result: ImageRef, truth: Scan, true_map: 
 
 
 def _plate_thickness(labels: Volume, lacking: float) -> dict[int, FloatArray]:
-    """A plate that was not found at all counts as `lacking`."""
+    """Measure each plate. A plate that was not found at all counts as `lacking`."""
     try:
         regions = measure_knee(labels).regions
     except AnatomyError:

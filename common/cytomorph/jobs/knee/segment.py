@@ -33,6 +33,7 @@ class Segmenter:
 
     @classmethod
     def load(cls, artefacts: ArtefactStore, settings: SegmentSettings) -> Self:
+        """Read the settings' model, or else the default one."""
         content = artefacts.read(settings.model) if settings.model else default_model_bytes()
         model = knee_model_from_bytes(content, settings.model) if settings.model else load_knee_model()
         costs = chosen_costs(model, settings.costs)

@@ -28,6 +28,8 @@ LabelValues = Annotated[
 
 
 class SegmentSettings(Settings):
+    """The parameters of segmenting."""
+
     model: str | None = Field(
         default=None,
         title="Model",
@@ -58,15 +60,21 @@ class SegmentSettings(Settings):
 
 
 class TrackSettings(SegmentSettings):
+    """The parameters of tracking: those of segmenting, and how to read label maps."""
+
     label_values: LabelValues = None
 
 
 class RefineSettings(Settings):
+    """The parameters of refining."""
+
     keep_doubtful: KeepDoubtful = False
     jobs: Workers = None
 
 
 class KneeTrainSettings(Settings):
+    """The parameters of training a knee model."""
+
     model: str = Field(title="Model", description="The model file to write.", min_length=1)
     costs: Literal["gradient", "network", "hierarchical"] = Field(
         default="hierarchical",
@@ -101,10 +109,13 @@ class KneeTrainSettings(Settings):
 
     @property
     def sizes(self) -> TrainingSizes:
+        """How much of everything to train with."""
         return TrainingSizes(naf_trees=self.naf_trees, naf_patches=self.naf_patches, forest_trees=self.forest_trees)
 
 
 class MeasureSettings(Settings):
+    """The parameters of measuring label maps."""
+
     out: Path = Field(title="Output", description="The CSV file to write, with one row per knee.")
     details: Path | None = Field(
         default=None,
@@ -125,6 +136,8 @@ class MeasureSettings(Settings):
 
 
 class KneeEvaluateSettings(Settings):
+    """The parameters of comparing results with true label maps."""
+
     predicted: list[Path] = Field(
         title="Predicted",
         description="A folder of results or of label maps. Repeat it to compare methods with the first.",
@@ -137,6 +150,8 @@ class KneeEvaluateSettings(Settings):
 
 
 class SimulateSettings(Settings):
+    """The parameters of simulating scans."""
+
     out: Path = Field(title="Output", description="The folder that receives scans/, labels/ and simulated.csv.")
     contrast: Contrast | None = Field(
         default=None,

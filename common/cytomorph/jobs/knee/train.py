@@ -37,6 +37,8 @@ Readers = Mapping[ImageRef, tuple[Callable[[], Volume] | None, Callable[[], Volu
 
 @dataclass(frozen=True)
 class KneeTrainResult:
+    """A trained knee model, and the outcome in a line."""
+
     model: KneeModel
     headline: str
     failures: tuple[Failure, ...] = ()

@@ -71,7 +71,7 @@ def _matched(tables: Sequence[LandmarkTable], folder: FolderImages, target: Land
 
 
 def _check_places(table: LandmarkTable, folder: FolderImages, *, trust_labels: bool) -> None:
-    """Turning y spoils points that are not in their image's pixels."""
+    """Refuse points that are not in their image's pixels, which turning y would spoil."""
     for specimen in table.specimens:
         check_inside(specimen, table.names, table.source)
     is_settled = folder.as_displayed is not None

@@ -47,7 +47,9 @@ Outcome = tuple[dict[ImageRef, Prediction], list[Failure]]
 
 @dataclass(frozen=True)
 class EvaluateResult:
-    """`image_errors` holds each image's mean error, worst first, in the unit of the scores.
+    """A detector's errors against people's points.
+
+    `image_errors` holds each image's mean error, worst first, in the unit of the scores.
 
     Where an image holds several specimens, each has an entry of its own, whose name ends in its number.
     """
@@ -60,6 +62,7 @@ class EvaluateResult:
 
     @property
     def headline(self) -> str:
+        """The outcome in a line."""
         tested = f"Tested on {counted_specimens(self.image_errors)}: {error_sentence(self.scores)}."
         flagged = [image.name for image, prediction in self.predictions.items() if not prediction.found]
         tested += f" This includes {len(flagged):,} that would be flagged: {some_of(flagged)}." if flagged else ""
@@ -69,6 +72,7 @@ class EvaluateResult:
 
     @property
     def summary(self) -> str:
+        """The table of errors, the worst images and the headline."""
         worst = list(self.image_errors.items())[:WORST_IMAGES_SHOWN]
         listed = ", ".join(f"{image.name} ({self.scores.spell(error)} {self.scores.unit})" for image, error in worst)
         return f"{score_table(self.scores)}\n\nWorst images: {listed}.\n{self.headline}"
@@ -249,7 +253,10 @@ def by_specimen(predictions: Mapping[ImageRef, Mapping[ImageRef, Prediction]]) -
 
 
 def cross_validate(workspace: Workspace, shared: Workspace, dataset: Dataset, settings: EvaluateSettings) -> Outcome:
-    """`shared` is the workspace as a cluster's workers see it."""
+    """Predict every annotated image with a model that was trained without it.
+
+    `shared` is the workspace as a cluster's workers see it.
+    """
     assert settings.folds is not None
     folds, progress = settings.folds, workspace.progress
     check_folds(dataset, folds)
@@ -287,14 +294,18 @@ def _test_fold(workspace: Workspace, dataset: Dataset, settings: EvaluateSetting
 
 @dataclass(frozen=True)
 class CompareResult:
+    """The evaluation of each method, by its name."""
+
     results: dict[str, EvaluateResult]
 
     @property
     def failures(self) -> list[Failure]:
+        """The images that any method left out."""
         return list(dict.fromkeys(failure for result in self.results.values() for failure in result.failures))
 
     @property
     def compared(self) -> dict[str, Compared]:
+        """Each method's errors on the images that all of them predicted."""
         first, *others = self.results.values()
         images = [image for image in first.image_errors if all(image in other.image_errors for other in others)]
         return {
@@ -304,11 +315,13 @@ class CompareResult:
 
     @property
     def headline(self) -> str:
+        """The outcome in a line."""
         best, compared = min(self.compared.items(), key=lambda item: item[1].image_errors.mean())
         return f"On {counted(len(compared.image_errors), 'image')}, {best} has the lowest mean error."
 
     @property
     def summary(self) -> str:
+        """The tables of errors and the headline."""
         return f"{comparison_table(self.compared)}\n\n{self.headline}"
 
 

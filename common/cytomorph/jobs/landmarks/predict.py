@@ -29,7 +29,10 @@ WORST_IMAGES_NAMED = 5
 
 @dataclass(frozen=True)
 class PredictResult:
-    """`specimens` holds each image's predictions in reading order. Where none was found, it holds a flagged guess."""
+    """What was predicted, and the images that failed.
+
+    `specimens` holds each image's predictions in reading order. Where none was found, it holds a flagged guess.
+    """
 
     names: tuple[str, ...]
     specimens: dict[ImageRef, Sequence[Prediction]]
@@ -47,6 +50,7 @@ class PredictResult:
 
     @property
     def headline(self) -> str:
+        """The outcome in a line."""
         flagged = [image.name for image, prediction in self.predictions.items() if not prediction.found]
         found = counted_specimens([image for image, prediction in self.predictions.items() if prediction.found])
         placed = f"Placed {counted_landmarks(self.names)} on {found}."
@@ -55,6 +59,7 @@ class PredictResult:
 
     @property
     def summary(self) -> str:
+        """The headline, and the images to proofread first."""
         scores = {image.name: prediction.score for image, prediction in self.predictions.items() if prediction.found}
         if len(scores) <= WORST_IMAGES_NAMED:
             return self.headline
@@ -76,7 +81,7 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
     source, several = workspace.for_workers(settings.scheduler).images, settings.several
     step, n_cores = Step(workspace.progress, "Predicting"), worker_count(settings.jobs)
     with workspace.annotations.writing(model.names_, keep_flagged=settings.keep_flagged, several=several) as save:
-        work = _Placing(source, model, several, Semaphore(n_cores), save)
+        work = _Predicting(source, model, several, Semaphore(n_cores), save)
         pool = WorkerPool(n_cores, settings.scheduler, is_portable=True).reading(source)
         made, failures = pool.for_each(workspace.images.list(), work, step, work.keep)
     result = PredictResult(model.names_, {**workspace.resumed, **made}, failures, named_to_label(model.summary_))
@@ -118,12 +123,12 @@ def _predictions_on(pixels: Image, model: Detector, several: bool) -> Sequence[P
     return model.predict_several(pixels) or [replace(model.predict(pixels), has_company=False)]
 
 
-def _place(source: ImageSource, model: Detector, several: bool, image: ImageRef) -> Sequence[Prediction]:
+def _predict_image(source: ImageSource, model: Detector, several: bool, image: ImageRef) -> Sequence[Prediction]:
     return _predictions_on(source.read(image, colour=model.uses_colour_), model, several)
 
 
 @dataclass
-class _Placing:
+class _Predicting:
     """Works in many threads, of which most may only wait for a network. Each saves its own predictions."""
 
     source: ImageSource
@@ -147,4 +152,4 @@ class _Placing:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Other processes only predict, and their results are kept as they come back.
-        return partial, (_place, self.source, self.model, self.several)
+        return partial, (_predict_image, self.source, self.model, self.several)

@@ -23,10 +23,12 @@ class SizeRange(BaseModel):
 
     @classmethod
     def of(cls, source: ImageSource, images: Iterable[ImageRef]) -> "SizeRange":
+        """Measure these images."""
         widths, heights = zip(*map(source.size, images), strict=True)
         return cls(widths=(min(widths), max(widths)), heights=(min(heights), max(heights)))
 
     def covers(self, size: tuple[int, int]) -> bool:
+        """Tell whether a width and a height lie about within it."""
         bounds = zip(size, (self.widths, self.heights), strict=True)
         return all(least <= _LEEWAY * length and length / _LEEWAY <= most for length, (least, most) in bounds)
 
@@ -35,6 +37,7 @@ class SizeRange(BaseModel):
 
 
 def size_notes(model: Detector, source: ImageSource, images: Iterable[ImageRef]) -> list[str]:
+    """Warn of images of a size that the model has not seen, which may come from another camera."""
     try:
         trained = SizeRange.model_validate(model.summary_.get(SIZES_KEY))
     except ValidationError:  # A model that was fitted from arrays has no summary.
@@ -48,9 +51,11 @@ def size_notes(model: Detector, source: ImageSource, images: Iterable[ImageRef])
 
 
 def rotation_summary(dataset: Dataset) -> dict[str, str]:
+    """Give the entry of a model's summary that says how images with a rotation tag were marked."""
     return {_ROTATION_KEY: "applied" if any(specimen.as_displayed for specimen in dataset.specimens) else "ignored"}
 
 
 def follow_rotation_tags(model: Detector, workspace: Workspace) -> None:
+    """Have a workspace turn its images as the model's training images were turned."""
     if model.summary_.get(_ROTATION_KEY) == "applied":
         workspace.prefer_displayed(True)

@@ -41,7 +41,7 @@ def write_report(
     failures: Sequence[Failure],
     **contents: Any,
 ) -> None:
-    """`contents` are the other fields of a LandmarkReport."""
+    """Store a job's HTML report. `contents` are the other fields of a LandmarkReport."""
     # Matplotlib takes longer to import than a small job takes to run.
     from cytomorph.report.landmarks import LandmarkReport
 

@@ -58,6 +58,7 @@ SemilandmarksField = Annotated[
 
 
 def check_report_name(report: str | None, model: str | None) -> None:
+    """Refuse a report that would replace the model."""
     if report and model and Path(report).resolve() == Path(model).resolve():
         raise ValueError("The report would replace the model. Give it another name.")
 
@@ -68,6 +69,7 @@ def _check_curve(learning_curve: bool, report: str | None) -> None:
 
 
 def split_pairs(text: str | None) -> list[tuple[str, str]]:
+    """Read left-right pairs such as "1:2,3:4", or raise a ValueError."""
     pairs = [[name.strip() for name in pair.split(":")] for pair in (text or "").split(",") if pair.strip()]
     if any(len(pair) != 2 or not all(pair) for pair in pairs):
         raise ValueError("Write two landmark names with a colon between them, and commas between pairs: 1:2,3:4")
@@ -75,6 +77,8 @@ def split_pairs(text: str | None) -> list[tuple[str, str]]:
 
 
 class TrainSettings(Settings):
+    """The parameters of training."""
+
     model: str = Field(title="Model", description="The model file to write.", min_length=1)
     method: MethodField = "cascade"
     preset: PresetField = "balanced"
@@ -97,6 +101,8 @@ class TrainSettings(Settings):
 
 
 class PredictSettings(Settings):
+    """The parameters of predicting."""
+
     model: str = Field(title="Model", description="The trained model to predict with.", min_length=1)
     several: bool = Field(
         default=False, title="Several specimens", description="Find every specimen in each image, in any pose."
@@ -117,6 +123,8 @@ class PredictSettings(Settings):
 
 
 class EvaluateSettings(Settings):
+    """The parameters of testing a model, or of cross-validating a method."""
+
     model: str | None = Field(
         default=None, title="Model", description="A trained model to test on the annotated images.", min_length=1
     )
@@ -152,6 +160,7 @@ class EvaluateSettings(Settings):
 
     @property
     def compared_methods(self) -> list[str]:
+        """The methods that `compare` names."""
         return (self.compare or "").replace(",", " ").split()
 
     @model_validator(mode="after")
@@ -182,6 +191,8 @@ class EvaluateSettings(Settings):
 
 
 class TuneSettings(Settings):
+    """The parameters of tuning."""
+
     model: str | None = Field(
         default=None, title="Model", description="The model file to write, with the best parameters.", min_length=1
     )
@@ -216,6 +227,7 @@ class TuneSettings(Settings):
 
     @property
     def first_output(self) -> str:
+        """The model's name, or else the report's."""
         return self.model or self.report or ""
 
     @model_validator(mode="after")

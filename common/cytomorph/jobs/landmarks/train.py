@@ -40,7 +40,7 @@ SHEET_IMAGES = 6
 
 @dataclass(frozen=True)
 class TrainResult:
-    """`scores` estimates the error from trees that did not see the image they predict; None if there were none.
+    """A trained model. `scores` are its out-of-bag errors, or None if no image could be held out.
 
     `images` are those with people's points, once for each specimen. `label_next` are others, with the one that would
     teach most first.
@@ -54,12 +54,14 @@ class TrainResult:
 
     @property
     def headline(self) -> str:
+        """The outcome in a line."""
         trained = f"Trained {counted_landmarks(self.model.names_)} on {counted_specimens(self.images)}."
         error = UNMEASURED if self.scores is None else f"Held out: {error_sentence(self.scores)}."
         return f"{trained} {error}"
 
     @property
     def summary(self) -> str:
+        """The table of errors, the images to label next and the headline."""
         lines = [] if self.scores is None else [score_table(self.scores), ""]
         counts = zip(self.model.names_, self.model.image_counts_, strict=True)
         labels = {
@@ -76,6 +78,7 @@ class TrainResult:
 
 
 def summary_name(model_name: str) -> str:
+    """Name the text file that goes with a model."""
     return f"{model_name}.summary.txt"
 
 

@@ -88,6 +88,7 @@ def specimen_images(
 
 
 def check_folds(dataset: Dataset, folds: int) -> None:
+    """Refuse more folds than there are individuals."""
     if folds > (count := len(set(dataset.individuals_of()))):
         what = "individuals" if dataset.individuals else "images"
         raise TrainingDataError(

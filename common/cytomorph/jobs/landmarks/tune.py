@@ -23,7 +23,7 @@ from cytomorph.jobs.landmarks.train import TrainResult, summary_name, train
 from cytomorph.jobs.landmarks.training_set import check_folds, check_images, read_annotations, specimen_images
 from cytomorph.landmarks.parameters import Choice, Winner, parse_choice, parse_grid
 from cytomorph.landmarks.training_data import assign_folds, checked_points
-from cytomorph.landmarks.tuning import Study, Trial, best_of_sweep, halve, round_sizes, sweep
+from cytomorph.landmarks.tuning import ParameterSearch, Trial, best_of_sweep, round_sizes, successive_halving, sweep
 from cytomorph.parallel import map_in_threads
 from cytomorph.report.methods import Sweep, sweep_table, tuning_page, winner_table
 from cytomorph.workspace.progress import Progress, Step
@@ -38,7 +38,7 @@ _SECONDS_BETWEEN_SAVES = 5
 
 @dataclass(frozen=True)
 class TuneResult:
-    """`winners` goes by landmark name. `trained` is None when no model was asked for."""
+    """The best parameters. `winners` goes by landmark name. `trained` is None when no model was asked for."""
 
     winners: dict[str, Winner]
     sweep: Sweep | None
@@ -48,11 +48,13 @@ class TuneResult:
 
     @property
     def headline(self) -> str:
+        """The outcome in a line."""
         tried = f"Compared {counted(self.n_trials, 'trial')}."
         return tried if self.trained is None else f"{tried} {self.trained.headline}"
 
     @property
     def summary(self) -> str:
+        """The table of the best parameters, or of the sweep, and the headline."""
         return f"{winner_table(self.winners) if self.sweep is None else sweep_table(self.sweep)}\n\n{self.headline}"
 
 
@@ -78,7 +80,7 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
             winners = best_of_sweep(study.subjects, candidates, errors)
             swept = Sweep(candidates, errors)
         else:
-            winners = halve(study.subjects, candidates, rounds)
+            winners = successive_halving(study.subjects, candidates, rounds)
     named = {"All" if winner.landmark is None else names[winner.landmark]: winner for winner in winners}
     if settings.report:
         workspace.artefacts.write(settings.report, tuning_page(settings.method, settings.folds, named, swept))
@@ -86,7 +88,9 @@ def tune(workspace: Workspace, settings: TuneSettings) -> TuneResult:
     return TuneResult(named, swept, rounds.n_trials, trained, failures)
 
 
-def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, tuple[str, ...], list[Failure]]:
+def _prepare(
+    workspace: Workspace, settings: TuneSettings
+) -> tuple[ParameterSearch, str, tuple[str, ...], list[Failure]]:
     """Check the images. Give the study, a digest of all that its errors depend on, the names, and the bad images."""
     dataset, step = read_annotations(workspace, settings.groups), Step(workspace.progress, "Checking images")
     source = workspace.for_workers(settings.scheduler).images
@@ -108,7 +112,9 @@ def _prepare(workspace: Workspace, settings: TuneSettings) -> tuple[Study, str, 
     side = float(np.sqrt(np.median([area for area, _ in contents])))
     given, images = parse_choice(settings.method, settings.parameters), replace(images, colour=False)
     folds = assign_folds(len(dataset), settings.folds, settings.seed, dataset.individuals_of())
-    study = Study(settings.method, settings.preset, given, images, points, side, folds.tolist(), settings.seed)
+    study = ParameterSearch(
+        settings.method, settings.preset, given, images, points, side, folds.tolist(), settings.seed
+    )
     facts = json.dumps([version("cytomorph"), repr(study), contents, points.tolist()])
     return study, hashlib.sha256(facts.encode()).hexdigest(), names, failures
 
@@ -119,7 +125,10 @@ def _training(settings: TuneSettings, choice: Choice) -> TrainSettings:
 
 
 class TrialRecord:
-    """`study` identifies everything that the errors depend on; trials of another study are dropped."""
+    """The errors of finished trials, kept in a file so that an interrupted or widened search does not repeat them.
+
+    `study` identifies everything that the errors depend on; trials of another study are dropped.
+    """
 
     def __init__(self, path: Path, study: str, n_images: int) -> None:
         self.errors: dict[str, FloatArray] = {}
@@ -142,11 +151,13 @@ class TrialRecord:
         self.errors = dict(zip(map(str, keys), errors, strict=True))
 
     def add(self, key: str, errors: FloatArray) -> None:
+        """Note a trial's errors, and save them now and then."""
         self.errors[key] = errors
         if monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self.save()
 
     def save(self) -> None:
+        """Write the file, if there is anything new."""
         if len(self.errors) > self._n_saved:
             meta = {"study": self._study, "trials": list(self.errors)}
             write_file(

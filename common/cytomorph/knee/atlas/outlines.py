@@ -32,6 +32,7 @@ class Outline:
 
     @classmethod
     def of(cls, labels: Volume, bone: int) -> Self:
+        """Trace one bone of a label map."""
         mask = labels.values == bone
         box = tuple(slice(max(part.start - 3, 0), part.stop + 3) for part in ndimage.find_objects(mask.view("u1"))[0])
         filled = solid(mask[box])
@@ -52,10 +53,12 @@ class Outline:
 
     @cached_property
     def tree(self) -> KDTree:
+        """A search tree of its points."""
         return KDTree(self.points)
 
     @cached_property
     def joint_end(self) -> FloatArray:
+        """Its points near the joint."""
         return joint_end(self.points, self.bone)
 
     @property
@@ -70,6 +73,7 @@ class Outline:
 
 
 def joint_end(points: FloatArray, bone: int) -> FloatArray:
+    """Keep the points of a bone that lie near the joint."""
     along = SHAFT_DIRECTION[bone] * points[:, 2]
     return points[along < along.min() + JOINT_END[bone]]
 

@@ -49,6 +49,7 @@ class CartilageForests:
     network: Layers
 
     def costs(self, profiles: Profiles, other_bone: Mesh, *, hierarchical: bool) -> CartilageCosts:
+        """Predict the cartilage's costs for each node of a bone's columns."""
         joint = Joint.of(profiles, self.shape, other_bone)
         probability = probability_volume(self.neighbourhoods, self.pool, Patches.of(joint)) if hierarchical else None
         forests = self.hierarchical if hierarchical else self.alone

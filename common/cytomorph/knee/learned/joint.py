@@ -25,7 +25,8 @@ _GROWTH, _MARGIN = 1.2, 13.0
 
 @dataclass(frozen=True)
 class Joint:
-    """
+    """One bone's cartilage zone: its columns, and the scan resampled around them.
+
     Attributes
     ----------
     profiles
@@ -46,6 +47,7 @@ class Joint:
 
     @classmethod
     def of(cls, whole: Profiles, shape: BoneShape, other_bone: Mesh) -> Self:
+        """Cut the joint out of a bone's columns and their scan."""
         profiles = whole.only(shape.zone).trimmed(learned_nodes(whole))
         mean, found = shape.mean.vertices[shape.zone], profiles.columns.points[:, profiles.columns.base].astype(float)
         axes = orthogonal_procrustes(mean - mean.mean(axis=0), found - found.mean(axis=0))[0].T
@@ -66,6 +68,7 @@ class Joint:
 
 
 def learned_nodes(profiles: Profiles) -> BoolArray:
+    """Mark the nodes of a column that get learned costs."""
     return (profiles.offsets > DEPTHS[0] - 1e-3) & (profiles.offsets < DEPTHS[1] + 1e-3)
 
 

@@ -33,7 +33,8 @@ _TREES = TreeSettings(candidates=48, scored_samples=192, min_leaf=6)
 
 @dataclass(frozen=True)
 class Patches:
-    """
+    """The patches around one joint's cartilage, as the trees read them.
+
     Attributes
     ----------
     channels : (*box shape, 4) array
@@ -47,6 +48,7 @@ class Patches:
 
     @classmethod
     def of(cls, joint: Joint) -> Self:
+        """Make the channels, and choose the centres."""
         box, profiles = joint.box, joint.profiles
         band = np.zeros(np.array(box.values.shape) // 2, bool)
         cells = np.rint(box.to_indices(profiles.columns.points[:, ::3]) / 2).astype(int).reshape(-1, 3)
@@ -67,6 +69,7 @@ class Patches:
 
     @property
     def samples(self) -> IntArray:
+        """Each centre's offset in the flattened channels."""
         return 4 * flat_offsets(self.centres, self.channels.shape[:3])
 
 
@@ -80,6 +83,7 @@ def draw_pool(random: np.random.Generator) -> IntArray:
 
 
 def is_valid_pool(pool: Array) -> bool:
+    """Tell whether stored features stay within a patch."""
     return bool((np.abs(pool[..., :3].astype(int)) <= _REACH).all() and np.isin(pool[..., 3], range(4)).all())
 
 

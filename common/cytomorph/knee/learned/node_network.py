@@ -34,6 +34,7 @@ class Lattice(NamedTuple):
     blur: sparse.csr_array
 
     def gather(self, layer: int, state: FloatArray) -> FloatArray:
+        """Give each node what it reads at this layer."""
         along, across = _REACHES[layer]
         read = np.zeros((*state.shape[:2], 4, _WIDTH), state.dtype)
         read[:, :, 0], read[:, :-along, 1], read[:, along:, 2] = state, state[:, along:], state[:, :-along]
@@ -41,6 +42,7 @@ class Lattice(NamedTuple):
         return read.reshape(*state.shape[:2], -1)
 
     def scatter(self, layer: int, deltas: FloatArray) -> FloatArray:
+        """Backpropagate deltas through `gather`."""
         along, across = _REACHES[layer]
         own, outer, inner, beside = np.split(deltas, 4, axis=2)
         total = own + _blurred(beside, self.blur.T, across)
@@ -77,6 +79,7 @@ class Piece(NamedTuple):
 def fit(
     shape: BoneShape, pieces: Sequence[Piece], n_steps: int, random: np.random.Generator, on_step: Callable[[], None]
 ) -> Layers:
+    """Fit the network on patches of columns. The standardising of its inputs is folded into the first layer."""
     usual = np.concatenate([piece.table[::20] for piece in pieces], dtype=np.float32)
     means, spreads = usual.mean(axis=(0, 1)), usual.std(axis=(0, 1)).clip(0.01)
     trees = [KDTree(shape.mean.vertices[piece.vertices]) for piece in pieces]

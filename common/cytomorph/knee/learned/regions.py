@@ -55,12 +55,13 @@ def node_targets(joint: Joint, cartilage: Volume) -> FloatArray:
 
 
 def split_into_regions(shape: BoneShape, seed: int) -> IntArray:
-    """Number the region of each vertex in the cartilage zone, by k-means."""
+    """Give the region of each vertex in the cartilage zone, by k-means."""
     regions = kmeans2(shape.mean.vertices[shape.zone], N_REGIONS, 30, minit="++", seed=seed)[1]
     return np.unique(regions, return_inverse=True)[1]
 
 
 def feature_pool(*, stacked: bool) -> Features:
+    """Give the features that the trees may split on."""
     taps = [(0, name) for name in NAMES] + [(step, name) for name in _READ_ALONG for step in _STEPS]
     # What tells most is offered most often.
     taps += 3 * [(0, name) for name in ("probability", "depth", "depth above usual cartilage", "intensity")]
@@ -69,6 +70,7 @@ def feature_pool(*, stacked: bool) -> Features:
 
 
 def padded(table: FloatArray) -> FloatArray:
+    """Repeat each column's ends, so that every node can read those further in and out."""
     return np.pad(table, ((0, 0), (_PADDING, _PADDING), (0, 0)), mode="edge")
 
 
@@ -79,7 +81,7 @@ def _samples(table: FloatArray, columns: IntArray) -> IntArray:
 
 @dataclass(frozen=True)
 class RegionForests:
-    """`stacked` forests also read the first stage's probabilities."""
+    """A forest for each region of a bone. `stacked` forests also read the first stage's probabilities."""
 
     forests: Sequence[Forest]
     stacked: bool
@@ -95,6 +97,7 @@ class RegionForests:
         *,
         stacked: bool,
     ) -> Self:
+        """Grow a forest for each region, on the columns nearest to it."""
         features = feature_pool(stacked=stacked)
         places = shape.mean.vertices[examples.vertices]
 

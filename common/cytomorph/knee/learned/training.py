@@ -152,7 +152,7 @@ def _first_stage(
 def _networks(
     model: KneeModel, pieces: list[list[node_network.Piece]], sizes: TrainingSizes, schedule: Schedule
 ) -> list[Layers]:
-    """The networks take minutes, so progress counts their steps."""
+    """Fit each bone's network. The networks take minutes, so progress counts their steps."""
     name, steps, n_steps = "Learning the cartilage's surfaces", count(), sizes.network_steps
 
     def on_step() -> None:

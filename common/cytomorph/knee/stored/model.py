@@ -33,6 +33,7 @@ class _ModelMeta(BaseModel, strict=True):
 
 
 def model_to_arrays(model: KneeModel) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Give a model's JSON and its arrays."""
     arrays = {"offset": model.detector.offset, **_layers_to_arrays(model.network)}
     if (patella_offset := model.detector.patella_offset) is not None:
         arrays["patella/offset"] = patella_offset

@@ -50,6 +50,7 @@ class StateFacts:
 
 
 def state_to_arrays(knee: Segmentation) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Give a segmentation's JSON and its arrays."""
     graph, has_data = knee.graph, knee.has_data
     arrays = {"affine": has_data.affine, "has data": np.packbits(has_data.values)}
     for name, contact in zip(_CONTACTS, graph.contacts, strict=False):
@@ -116,6 +117,7 @@ def state_from_arrays(meta: Mapping[str, Any], arrays: Arrays, max_voxels: int) 
 
 
 def facts_from_arrays(meta: Mapping[str, Any], arrays: Arrays) -> StateFacts:
+    """Read what a state tells without being solved."""
     described = validated(_StateMeta, meta, VERSION)
     faces = checked_indices(arrays, f"{NAMES[FEMUR]}/faces", (None, 3), 0, _MOST_NODES_A_BONE)
     return StateFacts(

@@ -35,19 +35,23 @@ class Localisation(NamedTuple):
 class Locator(Protocol):
     """The learned part of a method."""
 
-    def locate(self, pyramid: Pyramid) -> Localisation: ...
+    def locate(self, pyramid: Pyramid) -> Localisation:
+        """Find each landmark in an image."""
 
-    def to_arrays(self) -> dict[str, Array]: ...
+    def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
 
 
 def locate_on_image(locator: Locator, pyramid: Pyramid) -> Localisation:
+    """Find each landmark, and move any point that lies outside the image onto its edge."""
     points, strengths = locator.locate(pyramid)
     return Localisation(as_complex(as_pairs(points).clip(0, [pyramid.width - 1, pyramid.height - 1])), strengths)
 
 
 @dataclass(frozen=True)
 class ConfidenceScorer:
-    """
+    """Scores a locator's points: a confidence and a radius for each, and whether a specimen was found.
+
     Attributes
     ----------
     mean : (n_landmarks,) complex array
@@ -96,6 +100,7 @@ class ConfidenceScorer:
         return cls(calibration, mean, float(wrong), right), points
 
     def predict(self, locator: Locator, pyramid: Pyramid) -> Prediction:
+        """Locate the landmarks, and score them."""
         located = locate_on_image(locator, pyramid)
         features = _confidence_features(located, self.mean)
         confidence = self.calibration.confidence(features)
@@ -109,6 +114,7 @@ class ConfidenceScorer:
         )
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         return {
             "mean_shape": as_pairs(self.mean),
             "match_strengths": np.array([self.wrong_strength, self.right_strength]),
@@ -117,6 +123,7 @@ class ConfidenceScorer:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_landmarks: int) -> Self:
+        """Undo `to_arrays`, or raise a ModelError."""
         wrong, right = checked(arrays, "match_strengths", (2,), -100, 100).astype(float).tolist()
         if right <= wrong:
             raise ModelError("its strengths are not ones that training could give")

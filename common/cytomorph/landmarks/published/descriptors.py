@@ -34,7 +34,8 @@ _WEIGHTS = np.exp(-(_PLACES[:, None] ** 2 + _PLACES**2) / (2 * _SIGMA_IN_SAMPLES
 
 @dataclass(frozen=True)
 class Descriptor:
-    """
+    """One way to describe a pixel by the windows around it.
+
     Attributes
     ----------
     window
@@ -52,6 +53,7 @@ class Descriptor:
 
     @classmethod
     def draw(cls, parameters: Parameters, rng: np.random.Generator) -> Self:
+        """Make the parameters' descriptor, with its random features if it has any."""
         window, levels = _window(parameters), _levels(parameters)
         pool = None
         if parameters.descriptor == "gaussian-sub":
@@ -71,6 +73,7 @@ class Descriptor:
 
     @property
     def n_features(self) -> int:
+        """How many features it has, over all resolutions."""
         return len(self.levels) * self._taps[0].shape[1]
 
     def encode(self, tiles: ByteArray) -> Array:
@@ -80,6 +83,7 @@ class Descriptor:
         return _integrals(tiles) if self.name == "haar" else tiles
 
     def empty_store(self, size: int) -> Array:
+        """Allocate room for encoded tiles."""
         return np.empty(size, np.int32 if self.name == "haar" else np.uint8)
 
     def buffer(self, store: Array, anchors: IntArray) -> Anchored:
@@ -115,10 +119,12 @@ class Descriptor:
         return taps, np.empty((0, 0), np.float32)
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         return {} if self.pool is None else {"pool": self.pool.astype(np.int16)}
 
     @classmethod
     def from_arrays(cls, parameters: Parameters, arrays: Arrays) -> Self:
+        """Undo `to_arrays`, or raise a ModelError."""
         name, window, levels = parameters.descriptor, _window(parameters), _levels(parameters)
         pool = None
         if name == "gaussian-sub":

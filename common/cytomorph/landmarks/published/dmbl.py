@@ -39,7 +39,8 @@ _CANDIDATE_SPREAD = 2.5
 
 @dataclass(frozen=True)
 class DistanceField:
-    """
+    """A Markov random field over the distances between landmarks, which chooses one candidate for each.
+
     Attributes
     ----------
     edges : (n_edges, 2) array
@@ -87,10 +88,12 @@ class DistanceField:
         return beliefs.argmin(axis=1)
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         return dict(vars(self))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_landmarks: int) -> Self:
+        """Undo `to_arrays`, or raise a ModelError."""
         edges = checked(arrays, "edges", (None, 2), 0, n_landmarks - 1).astype(np.int64)
         means, spreads = checked(arrays, "means", (len(edges),), 0), checked(arrays, "spreads", (len(edges),), 1e-9)
         return cls(edges, means.astype(float), spreads.astype(float))
@@ -98,7 +101,8 @@ class DistanceField:
 
 @dataclass(frozen=True)
 class DmblLocator:
-    """
+    """A fitted DMBL model.
+
     Attributes
     ----------
     classifier
@@ -114,6 +118,7 @@ class DmblLocator:
     radius: float
 
     def locate(self, pyramid: Pyramid) -> Localisation:
+        """Classify every pixel, move the likely ones into candidates, and choose among those."""
         step = _COARSER * self.radius / self.parameters.frame_radius
         coarse, width, height, pixels = whole_image(pyramid, step)
         maps = self._probability_maps(pyramid, coarse, pixels, (height, width))
@@ -140,6 +145,7 @@ class DmblLocator:
         return np.array([cv2.blur(own.reshape(shape), (3, 3)).ravel() for own in maps[:-1]])
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         return {
             "radius": np.array(self.radius),
             **nested("classifier", self.classifier.to_arrays(whole_valued=True)),
@@ -158,6 +164,7 @@ class Dmbl(PublishedDetector):
 
     @classmethod
     def fit_locators(cls, training_set: TrainingSet, parameters: Sequence[Parameters]) -> list[DmblLocator]:
+        """Fit a classifier, offset regressors and a distance field for each fold."""
         shared, specimens = _with_gaussian_sub(parameters[0]), AlignedShapes.of(training_set, cls.method)
         descriptor, poses = Descriptor.draw(shared, training_set.rng(0)), specimens.unaligned_poses()
         tasks = chain(

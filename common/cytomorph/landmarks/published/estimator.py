@@ -31,7 +31,8 @@ class _PublishedMeta(DetectorMeta):
 
 
 class PublishedDetector(Detector):
-    """
+    """The base of the published methods, which calibrates and stores what their `fit_locators` gives.
+
     Parameters
     ----------
     preset
@@ -132,6 +133,7 @@ class PublishedDetector(Detector):
         return self._scorer.predict(self._locator, Pyramid(image, colour=False))
 
     def to_arrays(self) -> tuple[Meta, dict[str, Array]]:
+        """Give the JSON and the arrays of a model file."""
         self._check_fitted()
         used = set(PARAMETERS_OF[self.method])
         stored = _PublishedMeta(

@@ -34,7 +34,8 @@ _SIZE_RANGE = 4.0
 
 @dataclass(frozen=True)
 class ShapeSpace:
-    """
+    """A PCA shape model, which can be fitted to vote maps.
+
     Attributes
     ----------
     mean : (n_landmarks,) complex array
@@ -93,10 +94,12 @@ class ShapeSpace:
             radius = max(radii[1], _SHRINKING * radius)
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         return {"mean": as_pairs(self.mean), "modes": self.modes, "deviations": self.deviations}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_landmarks: int) -> Self:
+        """Undo `to_arrays`, or raise a ModelError."""
         modes = checked(arrays, "modes", (None, 2 * n_landmarks), -1.001, 1.001).astype(float)
         deviations = checked(arrays, "deviations", (len(modes),), 1e-7, 100).astype(float)
         return cls(as_complex(checked(arrays, "mean", (n_landmarks, 2), -100, 100).astype(float)), modes, deviations)
@@ -104,7 +107,7 @@ class ShapeSpace:
 
 @dataclass(frozen=True)
 class LcLocator:
-    """`radius` is that of a typical specimen, in pixels."""
+    """A fitted constrained local model. `radius` is that of a typical specimen, in pixels."""
 
     parameters: Parameters
     stages: Sequence[OffsetForests]
@@ -112,6 +115,7 @@ class LcLocator:
     radius: float
 
     def locate(self, pyramid: Pyramid) -> Localisation:
+        """Find the specimen, and fit the shape model to the votes of ever finer stages."""
         points, pose = self._find(pyramid)
         strengths = []
         for stage, share in zip(self.stages[1:], _STAGES[1:], strict=True):
@@ -162,6 +166,7 @@ class LcLocator:
         return complex(size * np.exp(1j * np.angle(factor)))
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         arrays = {"radius": np.array(self.radius), **nested("shapes", self.shapes.to_arrays())}
         for number, stage in enumerate(self.stages):
             arrays |= nested(f"stage{number}", stage.to_arrays())
@@ -178,6 +183,7 @@ class LindnerCootes(PublishedDetector):
 
     @classmethod
     def fit_locators(cls, training_set: TrainingSet, parameters: Sequence[Parameters]) -> list[LcLocator]:
+        """Fit each stage's voting forests and a shape model for each fold."""
         shared, specimens, n = _with_haar(parameters[0]), AlignedShapes.of(training_set, cls.method), len(parameters)
         mean, poses, aligned = specimens.alignment
         descriptor = Descriptor.draw(shared, training_set.rng(0))

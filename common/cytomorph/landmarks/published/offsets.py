@@ -31,6 +31,7 @@ class AlignedShapes(NamedTuple):
 
     @classmethod
     def of(cls, training_set: TrainingSet, method: str) -> Self:
+        """Align the annotated images' shapes, or raise a TrainingDataError."""
         images = np.flatnonzero(~np.isnan(training_set.shapes).all(axis=1))
         if not has_extent(training_set.shapes[images]):
             raise TrainingDataError(
@@ -64,6 +65,7 @@ class OffsetForests:
         ]
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         arrays = self.descriptor.to_arrays()
         for number, forest in enumerate(self.forests):
             arrays |= nested(f"landmark{number}", forest.to_arrays(whole_valued=True))
@@ -71,6 +73,7 @@ class OffsetForests:
 
     @classmethod
     def from_arrays(cls, parameters: Parameters, n_landmarks: int, arrays: Arrays) -> Self:
+        """Undo `to_arrays`, or raise a ModelError."""
         descriptor = Descriptor.from_arrays(parameters, arrays)
         forests = [Forest.from_arrays(part(f"landmark{n}", arrays), descriptor.n_features) for n in range(n_landmarks)]
         if any(forest.leaves.shape[1] != 2 or forest.leaves.dtype != np.int8 for forest in forests):

@@ -82,11 +82,13 @@ class PixelForest:
         return point, float(costs.mean()) / np.iinfo(costs.dtype).max
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         trees = self.forest.to_arrays(whole_valued=True)
         return {"mean": self.mean, "spread": self.spread, **self.descriptor.to_arrays(), **trees}
 
     @classmethod
     def from_arrays(cls, parameters: Parameters, seed: int, arrays: Arrays) -> Self:
+        """Undo `to_arrays`, or raise a ModelError."""
         descriptor = Descriptor.from_arrays(parameters, arrays)
         forest = Forest.from_arrays(arrays, descriptor.n_features)
         if forest.leaves.shape[1] != 1 or forest.leaves.dtype not in (np.uint8, np.uint16):
@@ -98,16 +100,21 @@ class PixelForest:
 
 @dataclass(frozen=True)
 class PixelLocator:
-    """`floor` is the share of the highest cost below which a lower one says little more about a point."""
+    """A fitted pixel classifier or regressor.
+
+    `floor` is the share of the highest cost below which a lower one says little more about a point.
+    """
 
     forests: Sequence[PixelForest]
     floor: float
 
     def locate(self, pyramid: Pyramid) -> Localisation:
+        """Find each landmark by its own forest."""
         points, costs = zip(*(forest.locate(pyramid) for forest in self.forests), strict=True)
         return Localisation(np.array(points), -np.log(self.floor + np.array(costs)))
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the stored form."""
         arrays: dict[str, Array] = {}
         for number, forest in enumerate(self.forests):
             arrays |= nested(f"landmark{number}", forest.to_arrays())

@@ -53,6 +53,7 @@ class Pyramids:
         return np.array([self._sizes[index] for index in indices.tolist()])
 
     def typical_side(self, indices: IntArray, n_jobs: int | None) -> float:
+        """Give the side of a square as large as the median of these images."""
         sizes = self.sizes(indices, n_jobs)
         return float(np.sqrt(np.median(sizes.real * sizes.imag)))
 
@@ -90,7 +91,8 @@ class ForestTask(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """
+    """Images with their points, and the folds to fit a model for.
+
     Attributes
     ----------
     shapes : (n_images, n_landmarks) complex array
@@ -107,6 +109,7 @@ class TrainingSet:
     progress: Callable[[float], None] = lambda _: None
 
     def rng(self, *purpose: int) -> np.random.Generator:
+        """Give the random generator for one purpose, which depends on nothing else but the seed."""
         return np.random.default_rng([self.seed, *purpose])
 
     def grow(self, tasks: Iterator[ForestTask], n_tasks: int) -> list[list[Forest]]:
@@ -166,6 +169,7 @@ def _batches(tasks: Iterator[ForestTask]) -> Iterator[list[tuple[ForestTask, Win
 
 
 def share_of_trees(share: float, n_trees: int) -> int:
+    """Give a share of a forest's trees, but at least a few."""
     return min(n_trees, max(_FEWEST_TREES, ceil(share * n_trees)))
 
 

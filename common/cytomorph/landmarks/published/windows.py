@@ -71,6 +71,7 @@ class Windows:
         self.features = descriptor.features([tiles.side for tiles in self._tiles])
 
     def empty_store(self) -> Array:
+        """Allocate room for all the tiles."""
         return self.descriptor.empty_store(self.size)
 
     def fill(self, store: Array, view: int, pyramid: Pyramid, pose: Pose) -> None:
@@ -86,6 +87,7 @@ class Windows:
             store[start + first * size : start + last * size] = self.descriptor.encode(tiles).reshape(-1)
 
     def buffer(self, store: Array) -> Anchored:
+        """Wrap a filled store for the trees."""
         return self.descriptor.buffer(store, self._anchors)
 
     def read(self, pyramid: Pyramid, pose: Pose = UPRIGHT) -> Anchored:

@@ -36,6 +36,7 @@ class MapPicture:
 
     @classmethod
     def of(cls, flat: ThicknessMap) -> Self:
+        """Paint a map, with stripes where the scan does not show the cartilage clearly."""
         is_bone = np.isfinite(flat.points[..., 0])
         colours = THICKNESS_COLOURS(flat.thickness / THICKEST_MM)
         colours[np.isnan(flat.thickness)] = to_rgba_array(_BARE_BONE)
@@ -70,7 +71,10 @@ class MapPicture:
 
 @dataclass(frozen=True)
 class Measurements:
-    """There are no maps and no rows if the knee could not be measured. The warnings then say why."""
+    """A knee's thickness maps and table, as the page shows them.
+
+    There are no maps and no rows if the knee could not be measured. The warnings then say why.
+    """
 
     warnings: tuple[str, ...]
     maps: list[MapPicture]
@@ -78,6 +82,7 @@ class Measurements:
 
     @classmethod
     def of(cls, assessed: Assessment) -> Self:
+        """Make the maps and the table of a knee."""
         # The list of strokes says how far the surface stays from each.
         warnings = tuple(warning for warning in assessed.warnings if " mm from stroke " not in warning)
         if (knee := assessed.knee) is None:
@@ -86,6 +91,7 @@ class Measurements:
         return cls(warnings, [MapPicture.of(flat) for flat in thickness_maps(knee)], rows)
 
     def describe(self, grid: Volume) -> dict[str, Any]:
+        """Give the JSON for the page, with places as the voxel indices of a grid."""
         return {
             "warnings": self.warnings,
             "rows": self.rows,

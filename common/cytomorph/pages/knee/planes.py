@@ -56,6 +56,7 @@ class Planes:
 
     @classmethod
     def of(cls, scan: Volume, knee: Segmentation) -> Self:
+        """Stand a scan upright by its knee's anatomy, and choose the first view."""
         meshes = knee.meshes()
         try:
             frames = find_frames(meshes[FEMUR], meshes[TIBIA], knee.findings.lies_as)

@@ -76,7 +76,7 @@ class OpenKnee:
         self._unseen = KDTree(self.solver.unseen.points, balanced_tree=False)
 
     def reaches(self, nudge: Nudge) -> bool:
-        """Whether the stroke's surface can go there."""
+        """Tell whether the stroke's surface can go there."""
         try:
             self.solver.check(nudge)
         except NudgeError:
@@ -124,6 +124,7 @@ class ResultFolder:
 
     @property
     def knee(self) -> OpenKnee:
+        """The knee in memory."""
         assert self._knee is not None
         return self._knee
 
@@ -134,6 +135,7 @@ class ResultFolder:
         return preview if preview and preview.revision.scan == self.knee.revision.scan else None
 
     def entry(self) -> OverviewRow:
+        """Read its row of the overview."""
         return OverviewRow(self.name, "", read_row(self.folder / MEASUREMENTS_FILE))
 
     def summary(self) -> dict[str, Any]:
@@ -167,6 +169,7 @@ class ResultFolder:
             knee.follow(knee.nudges)
 
     def close(self) -> None:
+        """Free its memory."""
         with self.lock:
             self._knee = None
             self._updater.previews.pop(self.folder, None)

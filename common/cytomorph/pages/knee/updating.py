@@ -46,6 +46,7 @@ class Revision:
 
     @classmethod
     def of_result(cls, folder: Path) -> "Revision":
+        """Read a result folder's present revision."""
         source, corrections = ResultSource.of_result(folder), CorrectionChecksums.of_result(folder)
         scan, recipe = (
             zlib.crc32(repr(part).encode()) for part in ((source.scan_checksum, source.affine), source.recipe)
@@ -57,7 +58,7 @@ class Revision:
 
 
 def has_new_edits(folder: Path) -> bool:
-    """Whether another program has changed the labels. Looking twice rules out a job that is just writing them."""
+    """Tell whether another program has changed the labels. Looking twice rules out a job that is just writing them."""
     return all(ResultSource.of_result(folder).is_changed(folder / LABELS_FILE) for _ in range(2))
 
 
@@ -105,6 +106,7 @@ class Updater:
         self._thread.start()
 
     def request(self, task: UpdateTask) -> None:
+        """Put a task first in line, unless it is running or waiting already."""
         with self._changed:
             if task != self._running and task != self._waiting.get(task.folder):
                 self._waiting.pop(task.folder, None)
@@ -112,7 +114,7 @@ class Updater:
                 self._changed.notify()
 
     def is_following(self, folder: Path) -> bool:
-        """Whether a folder's changed labels are being taken in."""
+        """Tell whether a folder's changed labels are being taken in."""
         with self._changed:
             tasks = (self._running, self._waiting.get(folder))
             return any(task and task.folder == folder and task.follows_edits for task in tasks)

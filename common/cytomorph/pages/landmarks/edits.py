@@ -52,6 +52,7 @@ class Labelling:
         return specimens
 
     def on(self, image: ImageRef, number: int = 1) -> Specimen:
+        """Give an image's saved specimen, or else one without points."""
         if saved := self.specimens.get(specimen_key(image.key, number)):
             return saved
         scale = next((one.scale for one in self.by_image.get(image.key, {}).values()), None)
@@ -84,6 +85,7 @@ class Labelling:
         return replace(self, names=names, specimens=specimens)
 
     def check_landmark(self, landmark: int) -> int:
+        """Give a landmark's number back, or raise if there is no such landmark."""
         if landmark >= len(self.names):
             raise CytomorphError("That landmark no longer exists.")
         return landmark
@@ -126,11 +128,14 @@ class _Edit(BaseModel, allow_inf_nan=False):
 
 
 class Place(_Edit):
+    """A click or a drag that puts a landmark somewhere."""
+
     kind: Literal["place"]
     landmark: NonNegativeInt
     at: Position
 
     def apply(self, work: Labelling) -> Labelling:
+        """Move the point, and any curve's end that lies on it."""
         places = {work.check_landmark(self.landmark): self.at}
         return work.with_specimens(curves.moved(self.specimen(work), work.names, places))
 
@@ -142,6 +147,7 @@ class Drag(_Edit):
     places: dict[NonNegativeInt, Position] = Field(min_length=1)
 
     def apply(self, work: Labelling) -> Labelling:
+        """Move the points."""
         places = {work.check_landmark(landmark): at for landmark, at in self.places.items()}
         return work.with_specimens(curves.moved(self.specimen(work), work.names, places))
 
@@ -154,6 +160,7 @@ class Trace(_Edit):
     landmark: NonNegativeInt | None = None
 
     def apply(self, work: Labelling) -> Labelling:
+        """Lay a curve on the stroke."""
         specimen, stroke = self.specimen(work), _checked(self.stroke)
         chosen = None if self.landmark is None else curves.curve_of(work.names, work.check_landmark(self.landmark))
         if chosen is None or specimen.present[chosen.indices].all():
@@ -172,6 +179,7 @@ class AddCurve(_Edit):
     stroke: Stroke
 
     def apply(self, work: Labelling) -> Labelling:
+        """Add the curve's points to the landmarks, and lay them on the stroke."""
         stroke, taken = _checked(self.stroke), [curve.name for curve in find_curves(work.names)]
         name = self.name.strip() or str(min({*range(1, len(taken) + 2)}, key=lambda n: (str(n) in taken, n)))
         if name in taken:
@@ -189,6 +197,7 @@ class Add(_Edit):
     at: Position | None = None
 
     def apply(self, work: Labelling) -> Labelling:
+        """Add the landmarks."""
         first = len(work.names)
         numbered = enumerate(self.names, first + 1 - int(on_curves(work.names).sum()))
         names = [name.strip() or str(number) for number, name in numbered]
@@ -197,11 +206,14 @@ class Add(_Edit):
 
 
 class Rename(_Edit):
+    """A new name for a landmark or a curve."""
+
     kind: Literal["rename"]
     landmark: NonNegativeInt
     name: str
 
     def apply(self, work: Labelling) -> Labelling:
+        """Rename it on all images."""
         names = list(work.names)
         names[work.check_landmark(self.landmark)] = self.name
         if curve := curves.curve_of(work.names, self.landmark):
@@ -222,6 +234,7 @@ class Remove(_Edit):
     landmark: NonNegativeInt
 
     def apply(self, work: Labelling) -> Labelling:
+        """Remove it, unless other images have it too."""
         curve, key = curves.curve_of(work.names, work.check_landmark(self.landmark)), self.key(work)
         name, whole = curve.label if curve else work.names[self.landmark], curves.whole_of(work.names, self.landmark)
         marked = [other for other, one in work.specimens.items() if (one.present & ~one.predicted)[whole].any()]
@@ -234,27 +247,36 @@ class Remove(_Edit):
 
 
 class Absent(_Edit):
+    """The verdict that a landmark or a curve is not on this specimen."""
+
     kind: Literal["absent"]
     landmark: NonNegativeInt
 
     def apply(self, work: Labelling) -> Labelling:
+        """Reject its points."""
         whole = curves.whole_of(work.names, work.check_landmark(self.landmark))
         return work.with_specimens(rules.absent(self.specimen(work), *whole))
 
 
 class Approve(_Edit):
+    """The verdict that a specimen's predictions are right."""
+
     kind: Literal["approve"]
     gaps_are_absent: bool = False
 
     def apply(self, work: Labelling) -> Labelling:
+        """Accept them."""
         return work.with_specimens(rules.approved(self.specimen(work), gaps_are_absent=self.gaps_are_absent))
 
 
 class Unusable(_Edit):
+    """The verdict that a specimen cannot be used, or its withdrawal."""
+
     kind: Literal["unusable"]
     unusable: bool
 
     def apply(self, work: Labelling) -> Labelling:
+        """Reject all its points, or open it again."""
         specimen = work.on(self.ref(work), self.number)
         if not work.names:
             raise CytomorphError("First place the landmarks on a good image.")
@@ -275,6 +297,7 @@ class Scale(_Edit):
     scope: Literal["image", "following", "folder"] = "image"
 
     def apply(self, work: Labelling) -> Labelling:
+        """Give the scale to the specimens that it holds for."""
         if (pixels := float(np.linalg.norm(np.subtract(*self.ends)))) < 1:
             raise CytomorphError("The two ends of the scale must lie apart.")
         if not work.names:
@@ -296,6 +319,8 @@ class Scale(_Edit):
 
 
 class UndoRedo(BaseModel):
+    """A step back or forth in a tab's history."""
+
     kind: Literal["undo", "redo"]
 
 
@@ -315,10 +340,12 @@ class Change:
 
     @classmethod
     def between(cls, before: Labelling, after: Labelling, image: int) -> Self:
+        """Find what an edit on this image changed."""
         pairs = ((key, before.specimens.get(key), new) for key, new in after.specimens.items())
         return cls(image, (before.names, after.names), {key: (old, new) for key, old, new in pairs if old is not new})
 
     def inverse(self) -> Self:
+        """Give the change that undoes it."""
         return replace(
             self, names=self.names[::-1], specimens={key: pair[::-1] for key, pair in self.specimens.items()}
         )

@@ -39,7 +39,9 @@ _FIRST_BATCH, _LARGEST_BATCH, _DRAFT_IMAGES = 4, 32, 10
 
 
 class Learner:
-    """`given` is a user's model, which predicts until more images are finished than it has seen.
+    """Trains and predicts in the background, while people mark images.
+
+    `given` is a user's model, which predicts until more images are finished than it has seen.
 
     Trained models go to the store's folder, and to `copy_to` unless some other file has that name.
     """
@@ -71,10 +73,12 @@ class Learner:
 
     @property
     def fraction(self) -> float:
+        """How much of the present training is done."""
         return self._trainer.fraction.value
 
     @property
     def is_compiling(self) -> bool:
+        """Whether a worker is compiling its kernels."""
         return bool(self._trainer.is_compiling.value or self._predictor.is_compiling.value)
 
     @property
@@ -108,7 +112,7 @@ class Learner:
             pass
 
     def _cancel_outdated(self) -> None:
-        """A model of the landmarks as they were a click ago is of no use."""
+        """Stop training on the landmarks as they were a click ago."""
         work = self.session.work
         if self._learning_from and self._learning_from.names != work.names:
             self._trainer.is_cancelled.value = True
@@ -217,6 +221,7 @@ class Learner:
 
 
 def model_path(session: LandmarkSession) -> Path:
+    """Give the file for the model that the page trains."""
     return session.store.folder / "landmarks.model"
 
 
@@ -229,7 +234,7 @@ def stored_model(session: LandmarkSession) -> ModelInfo | None:
 
 
 def _record_path(session: LandmarkSession) -> Path:
-    """It holds the fingerprint of what the stored model has learned, and nothing for a draft."""
+    """Give the file with the fingerprint of what the stored model has learned, which is empty for a draft."""
     return session.store.folder / "trained-on.txt"
 
 
@@ -241,7 +246,7 @@ def is_own_copy(path: Path, session: LandmarkSession) -> bool:
 
 
 def _fingerprint(work: Labelling) -> str:
-    """It changes with the finished images only, so that a drag starts no training."""
+    """Digest the finished images only, so that a drag starts no training."""
     digest = hashlib.sha256(repr(work.names).encode())
     for key, specimen in sorted(work.specimens.items()):
         if rules.status_of(specimen) == "done":

@@ -26,7 +26,7 @@ _LEAST_SPECIMENS, _STRAY = 8, 4.0
 
 
 def level_sizes(width: int, height: int) -> list[tuple[int, int]]:
-    """The last is the overview, which is sent whole. Every level spans the whole image."""
+    """Give an image's size at each halving. The last is the overview, which is sent whole."""
     sizes = [(width, height)]
     while max(sizes[-1]) > _LONGEST_OVERVIEW:
         sizes.append((-(-sizes[-1][0] // 2), -(-sizes[-1][1] // 2)))
@@ -43,9 +43,11 @@ class Pictures:
         self._decoding: dict[ImageRef, threading.Lock] = defaultdict(threading.Lock)
 
     def overview(self, image: ImageRef) -> bytes:
+        """Give the smallest level as a JPEG."""
         return _encode(self._pyramid(image)[-1])
 
     def tile(self, image: ImageRef, level: int, column: int, row: int) -> bytes:
+        """Give one tile of a level as a JPEG."""
         levels = self._pyramid(image)[level : level + 1]
         tiles = [pixels[row * TILE : (row + 1) * TILE, column * TILE : (column + 1) * TILE] for pixels in levels]
         if not tiles or not tiles[0].size:
@@ -105,7 +107,10 @@ def _encode(pixels: Image) -> bytes:
 
 
 class SheetCell(NamedTuple):
-    """`offset` is the point's distance from its usual place in the shape, in units of the median such distance."""
+    """One specimen's close-up on the sheet of a landmark.
+
+    `offset` is the point's distance from its usual place in the shape, in units of the median such distance.
+    """
 
     specimen: Specimen
     pose: Pose

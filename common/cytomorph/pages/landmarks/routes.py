@@ -44,6 +44,7 @@ _EXPORT_NAMES: dict[OutputFormat, str] = {
 def open_session(
     images: FolderImages, source: LandmarkInput, semilandmarks: Semilandmarks = None, *, several: bool = False
 ) -> LandmarkSession:
+    """Open a folder's landmark file for proofreading."""
     return LandmarkSession(images, LandmarkStore(source, images, semilandmarks), several=several)
 
 
@@ -81,7 +82,7 @@ def landmark_page(
 
 
 def _take_names(session: LandmarkSession, model: ModelInfo) -> None:
-    """A model names the landmarks of a new file, or of one that only numbers them."""
+    """Let a model name the landmarks of a new file, or of one that only numbers them."""
     names = session.work.names
     if not names or (not session.store.named and len(names) == len(model.names)):
         session.work = session.work.with_names(model.names)
@@ -119,6 +120,7 @@ class LandmarkPage:
         self._pictures = Pictures(self._session.images)
 
     def blueprint(self) -> Blueprint:
+        """Route each request to its method."""
         page = Blueprint("landmarks", __name__)
         page.get("/folder")(self.folder)
         page.get("/state")(self.state)
@@ -133,10 +135,11 @@ class LandmarkPage:
         return page
 
     def folder(self) -> Json:
+        """List the images."""
         return {"images": [image.name for image in self._images], "tile": TILE}
 
     def state(self) -> Json:
-        """The list of images comes only if it has changed since the revision that the page knows."""
+        """Describe the session. The list of images comes only if it has changed since the page's revision."""
         session, learner = self._session, self._learner
         revision, model, history = session.revision, learner.model, session.histories.get(request.args.get("tab", ""))
         state = {
@@ -153,32 +156,35 @@ class LandmarkPage:
         }
         if request.args.get("known", type=int) == revision:
             return state
-        standings = [session.status(image) for image in self._images]
+        statuses = [session.status(image) for image in self._images]
         return state | {
             "names": session.work.names,
             "order": session.order(),
             "statuses": [
-                "unreadable" if image.key in session.failures else standing.status
-                for image, standing in zip(self._images, standings, strict=True)
+                "unreadable" if image.key in session.failures else one.status
+                for image, one in zip(self._images, statuses, strict=True)
             ],
             "scores": [
                 None if score is None or session.is_draft(image) else round(score, 2)
-                for image, (_, score) in zip(self._images, standings, strict=True)
+                for image, (_, score) in zip(self._images, statuses, strict=True)
             ],
             "labelNext": session.label_next,
             "rate": session.correction_rate()._asdict(),
         }
 
     def edit(self) -> Json:
+        """Apply and save a tab's edits."""
         sent = _EditRequest.model_validate_json(request.get_data())
         refusals, retraced = self._session.edit(sent.tab, sent.edits)
         return {"refusals": refusals, "retraced": retraced}
 
     def reload(self) -> Json:
+        """Take the landmark file as another program has left it."""
         self._session.reload()
         return {"notes": self._session.notes}
 
     def specimen(self, number: int) -> Json:
+        """Describe an image's specimen, with its saved and its predicted points."""
         session, image = self._session, self._image(number)
         revision, work = session.revision, session.work
         shown = {own: session.shown(image, work, own) for own in session.numbers(image)}
@@ -210,18 +216,22 @@ class LandmarkPage:
         }
 
     def overview(self, number: int) -> Response:
+        """Send an image, reduced."""
         return Response(self._pictures.overview(self._image(number)), mimetype="image/jpeg")
 
     def tile(self, number: int, level: int, column: int, row: int) -> Response:
+        """Send one tile of an image."""
         return Response(self._pictures.tile(self._image(number), level, column, row), mimetype="image/jpeg")
 
     def crop(self, number: int) -> Response:
+        """Send a close-up."""
         crop = _CropRequest.model_validate(request.args.to_dict())
         factor = crop.reach * complex(math.cos(crop.angle), math.sin(crop.angle))
         pose = Pose(factor, complex(crop.x, crop.y), crop.mirrored)
         return Response(self._pictures.crop(self._image(number), pose), mimetype="image/jpeg")
 
     def sheet(self, landmark: int) -> Json:
+        """List the close-ups of one landmark on every image."""
         self._session.work.check_landmark(landmark)
         return {
             "cells": [
@@ -243,6 +253,7 @@ class LandmarkPage:
         }
 
     def export(self) -> Json:
+        """Give the text of a landmark file to download."""
         choice = _ExportRequest.model_validate(request.args.to_dict())
         dataset = self._session.dataset(with_predictions=choice.with_predictions)
         if choice.with_predictions and (n_waiting := self._learner.count_unpredicted()):

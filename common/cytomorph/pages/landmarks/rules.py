@@ -21,6 +21,7 @@ def undecided(specimen: Specimen) -> BoolArray:
 
 
 def status_of(specimen: Specimen) -> Status:
+    """Tell how far a specimen has come."""
     origins = set(specimen.origin)
     if origins == {Origin.REJECTED}:
         return "unusable"
@@ -53,7 +54,9 @@ def with_prediction(specimen: Specimen, prediction: Specimen) -> Specimen:
 
 
 def is_surer(prediction: Specimen, earlier: Specimen) -> bool:
-    """A model of a few images must not displace the predictions that a better one left in the file.
+    """Tell whether a new prediction should take an earlier one's place.
+
+    A model of a few images must not displace the predictions that a better one left in the file.
 
     Guesses, which were stored because the user had them on the screen, always give way.
     """
@@ -65,6 +68,7 @@ def is_surer(prediction: Specimen, earlier: Specimen) -> bool:
 
 
 def placed(specimen: Specimen, landmark: int, x: float, y: float) -> Specimen:
+    """Put a landmark where a person did, within the image."""
     assert specimen.width
     assert specimen.height
     position = np.clip([x, y], 0, [specimen.width - 1, specimen.height - 1]).round(_DECIMALS)
@@ -73,6 +77,7 @@ def placed(specimen: Specimen, landmark: int, x: float, y: float) -> Specimen:
 
 
 def absent(specimen: Specimen, *landmarks: int) -> Specimen:
+    """Reject these landmarks."""
     for landmark in landmarks:
         specimen = _with_point(specimen, landmark, np.nan, Origin.REJECTED)
     return specimen

@@ -38,6 +38,8 @@ class Predicted(NamedTuple):
 
 
 class ImageStatus(NamedTuple):
+    """How far an image has come, and the score of its prediction."""
+
     status: rules.Status
     score: float | None
 
@@ -53,6 +55,8 @@ class CorrectionRate(NamedTuple):
 
 @dataclass
 class History:
+    """The changes that one tab can undo and redo."""
+
     undo: list[Change] = field(default_factory=list)
     redo: list[Change] = field(default_factory=list)
 
@@ -113,7 +117,10 @@ class LandmarkSession:
             return refusals, retraced
 
     def _note_deletion(self, edit: Edit, work: Labelling) -> None:
-        """The file does not tell a prediction that was deleted from a gap that the model had rightly left."""
+        """Remember what a person deleted.
+
+        The file does not tell a prediction that was deleted from a gap that the model had rightly left.
+        """
         if isinstance(edit, Absent) and edit.landmark in edit.seen:
             self.store.memory.deleted.setdefault(edit.key(work), set()).add(edit.landmark)
         # Nor does it keep the place of a false specimen, which the next model may find again.
@@ -178,12 +185,13 @@ class LandmarkSession:
         return np.array([complex(*at) if at else np.nan for at in rejected], complex)
 
     def note_failures(self, failures: Mapping[str, str]) -> None:
+        """Remember why images cannot be read, by their keys."""
         if failures.items() - self.failures.items():
             self.failures = {**self.failures, **failures}
             self.revision += 1
 
     def is_changed_elsewhere(self) -> bool:
-        """The page's own saving, while it lasts, is no such change."""
+        """Tell whether another program has changed the file. The page's own saving is no such change."""
         if not self._lock.acquire(blocking=False):
             return False
         try:
@@ -192,9 +200,11 @@ class LandmarkSession:
             self._lock.release()
 
     def has_prediction(self, image: ImageRef) -> bool:
+        """Tell whether a model has searched an image."""
         return image.key in self._predicted
 
     def is_draft(self, image: ImageRef) -> bool:
+        """Tell whether an image's prediction is a draft model's."""
         return any(one.is_draft for one in self._predicted.get(image.key, {}).values())
 
     def numbers(self, image: ImageRef) -> list[int]:
@@ -262,7 +272,7 @@ class LandmarkSession:
         return dataset if is_marked.all() else dataset.reordered(np.array(work.names)[is_marked].tolist())
 
     def correction_rate(self) -> CorrectionRate:
-        """Deleting a prediction, or placing a point that the model left out, is a correction too."""
+        """Count recent corrections. Deleting a prediction, or placing a point that the model left out, is one too."""
         counts: list[tuple[int, int]] = []
         specimens, memory = self.work.specimens, self.store.memory
         for key in reversed(memory.approved):

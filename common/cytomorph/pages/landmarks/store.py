@@ -106,7 +106,7 @@ class LandmarkStore:
         return dataset.with_notes(*notes, *self._notes())
 
     def is_changed_elsewhere(self) -> bool:
-        """A program that only touches the file, as backups do, has not changed it."""
+        """Tell whether another program has changed the file, and not only touched it, as backups do."""
         if (stamp := _stamp(self.path)) != self._stamp and _digest(self.path) == self._digest:
             self._stamp = stamp
         return stamp != self._stamp
@@ -139,7 +139,10 @@ class LandmarkStore:
         return self.folder / f"last-saved{self.path.suffix}"
 
     def _keep_overwritten(self) -> list[str]:
-        """A spreadsheet that had the file open all along saves its old content over the page's work."""
+        """Keep the page's last version if the file has changed.
+
+        A spreadsheet that had the file open all along saves its old content over the page's work.
+        """
         if _digest(self._last_saved) in ("", _digest(self.path)):
             return []
         copy = self.folder / f"overwritten-{_digest(self._last_saved)[:8]}{self.path.suffix}"

@@ -44,6 +44,7 @@ class JobProcess:
         self._is_closed = False
 
     def run(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Call a function in the process, and wait for its result."""
         self.fraction.value, self.is_cancelled.value = 0, False
         try:
             return self._pool.submit(function, *arguments).result()
@@ -57,11 +58,13 @@ class JobProcess:
             self.is_compiling.value = False
 
     def close(self) -> None:
+        """End the process, even in the middle of a job."""
         self._is_closed = True
         self._lifeline.close()
         self._pool.shutdown(cancel_futures=True)
 
     def start(self) -> None:
+        """Start the process, and have it import its job."""
         # A worker that is ended in the middle of a job leaves locks, which Python then clears up with a warning.
         os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
         end, self._lifeline = self._context.Pipe(duplex=False)
@@ -111,17 +114,20 @@ class ImageBatch:
     dataset: Dataset
 
     def workspace(self) -> Workspace:
+        """Give a workspace of just these images."""
         images = FolderImages(self.folder, SilentProgress())
         images.images, images.as_displayed = self.images, self.as_displayed
         return Workspace(images, self, FolderArtefacts(overwrite=True), _SharedProgress())
 
     def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
+        """Give people's points on these images."""
         return replace(self.dataset, specimens=[one for image in images for one in self.dataset.on(image)])
 
     @contextmanager
     def writing(
         self, names: Sequence[str], *, keep_flagged: bool = False, several: bool = False
     ) -> Iterator[SavePrediction]:
+        """Store nothing, as the page takes the predictions from the job's result."""
         yield lambda image, *predictions: None
 
 
@@ -141,12 +147,14 @@ class ModelInfo:
 
     @classmethod
     def of(cls, model: Any, path: Path) -> "ModelInfo":
+        """Sum a model up."""
         summary = model.summary_
         n_images = len(summary.get("training_images", ())) or int(max(model.image_counts_))
         return cls(path, model.names_, n_images, named_to_label(summary), summary.get("notes", ()))
 
 
 def train_batch(batch: ImageBatch, settings: TrainSettings) -> ModelInfo:
+    """Run the training job on a batch."""
     from cytomorph.jobs.landmarks.train import train
 
     result = train(batch.workspace(), settings)

@@ -45,10 +45,12 @@ GRACE = 5
 
 
 def to_cytomine(geometry: shapely.Geometry, height: int) -> shapely.Geometry:
+    """Take a shape from our pixels to Cytomine's coordinates."""
     return shapely.transform(geometry, lambda xy: xy * (1, -1) + (0.5, height - 0.5))
 
 
 def from_cytomine(geometry: shapely.Geometry, height: int) -> shapely.Geometry:
+    """Take a shape from Cytomine's coordinates to our pixels."""
     return shapely.transform(geometry, lambda xy: np.round(xy * (1, -1) + (-0.5, height - 0.5), DECIMALS))
 
 
@@ -72,35 +74,42 @@ class ImageAnnotations:
 
     @property
     def author(self) -> Author:
+        """The account that we write as."""
         user = self._connection.user
         return Author(user["id"], user["job"] if user["algo"] else None)
 
     @property
     def validation_time(self) -> int | None:
+        """When a reviewer validated the image, as known when the job began."""
         return int(self._image["reviewStop"]) if self._image.get("reviewed") else None
 
     def is_validated(self) -> bool:
+        """Ask afresh whether a reviewer has validated the image."""
         return bool(self._connection.get(f"imageinstance/{self._image['id']}.json").get("reviewed"))
 
     def is_in_use(self) -> bool:
         """Ask afresh whether a person has begun to proofread the image, or has it open with annotations on it."""
-        path, standings = f"imageinstance/{self._image['id']}", read_slots(self).values()
-        if self._connection.get(f"{path}.json").get("inReview") or any(one.is_touched for one in standings):
+        path, slot_states = f"imageinstance/{self._image['id']}", read_slots(self).values()
+        if self._connection.get(f"{path}.json").get("inReview") or any(one.is_touched for one in slot_states):
             return True
-        is_annotated = any(standing.people or standing.predictions for standing in standings)
+        is_annotated = any(slot_state.people or slot_state.predictions for slot_state in slot_states)
         return is_annotated and self._project.is_on_screen(self._image["id"])
 
     def annotations(self) -> list[Annotation]:
+        """List every annotation, reviewed copies included."""
         return [self._parse(row) for row in annotation_rows(self._project, image=self._image["id"])]
 
     def annotation(self, id: int) -> Annotation | None:
+        """Read one annotation afresh, or give None if it is gone."""
         row = self._connection.find(f"annotation/{id}.json")
         return self._parse(row) if row and not row.get("deleted") else None
 
     def entries(self) -> list[LedgerEntry]:
+        """Read the ledger from the image's properties."""
         return [ledger.decode(row["value"], int(row["created"])) for row in self._metadata.properties(LEDGER_KEY)]
 
     def activity(self, stamp: Stamp) -> Activity | None:
+        """Look up in the project's history what an entry's author did just after writing it."""
         try:
             commands = list(_annotation_commands(self._history(stamp)))
         except RefusedError:
@@ -116,14 +125,17 @@ class ImageAnnotations:
         return activity
 
     def job_counts(self, job: int) -> bool:
+        """Tell whether a legacy job's predictions stand."""
         return job == self.author.job or job in self._project.successful_jobs
 
     def may_delete(self, annotation: Annotation) -> bool:
+        """Tell whether the server lets us delete an annotation."""
         if annotation.by_job or self.author.job is not None:
             return annotation.user == self.author.user
         return self._project.may_edit(annotation.user)
 
     def record(self, facts: Sequence[Fact]) -> None:
+        """Add to the ledger, or raise."""
         if facts and not self._project.may_edit(self._image.get("user")):
             raise self._project.needs_manager(
                 "Recording predictions on somebody else's image in this restricted project"
@@ -132,6 +144,7 @@ class ImageAnnotations:
         self._metadata.add_properties(LEDGER_KEY, list(ledger.encode(self.author, facts, limit)))
 
     def create(self, marks: Sequence[Mark]) -> bool:
+        """Upload in batches, once. False means that any part may or may not have been saved."""
         bodies = [self._body(mark) for mark in marks]
         batches = [bodies[start : start + BATCH_SIZE] for start in range(0, len(bodies), BATCH_SIZE)]
         try:
@@ -145,6 +158,7 @@ class ImageAnnotations:
         return True
 
     def delete(self, annotation: Annotation) -> Annotation | None:
+        """Delete, once, and give the annotation as it was at that moment, if that is known."""
         path = f"annotation/{annotation.id}.json"
         try:
             with self._project.turn_to_write() as has_waited:
@@ -249,10 +263,13 @@ def _annotation_commands(history: Iterable[Json]) -> Iterator[tuple[str, Json]]:
 
 
 class Publisher:
-    """Use it in a `with` block, from any threads. Afterwards, `standings` holds what each image has for `terms`."""
+    """Publishes predictions of any shape to a project's images, under the proofreading rules.
+
+    Use it in a `with` block, from any threads. Afterwards, `slot_states` holds what each image has for `terms`.
+    """
 
     def __init__(self, project: Project, terms: Collection[int], *, per_slice: bool = False) -> None:
-        self.standings: dict[ImageRef, dict[Slot, SlotState]] = {}
+        self.slot_states: dict[ImageRef, dict[Slot, SlotState]] = {}
         self._project = project
         self._terms = terms
         self._per_slice = per_slice
@@ -269,16 +286,17 @@ class Publisher:
             list(map_in_threads(lambda work: self._carry_out(*work), waiting, CONCURRENCY))
 
     def publish(self, image: ImageRef, marks: Sequence[Mark], *, several: bool = False) -> None:
+        """Make these marks an image's predictions, wherever no person has had a say."""
         store = ImageAnnotations(self._project, self._project.images[int(image.key)], per_slice=self._per_slice)
         self._carry_out(image, store, Publication(store, marks, self._terms, several=several))
 
     def _carry_out(self, image: ImageRef, store: ImageAnnotations, publication: Publication) -> None:
         store.has_unanswered_writes = False
         with working_on(self._project, image):
-            if (standings := publication.carry_out()) is not None:
-                predictions = {slot: standing.prediction for slot, standing in standings.items()}
+            if (slot_states := publication.carry_out()) is not None:
+                predictions = {slot: slot_state.prediction for slot, slot_state in slot_states.items()}
                 uploads = [(predictions[slot], mark) for slot, mark in publication.wanted.items()]
                 store.complete([(prediction.annotation, mark) for prediction, mark in uploads if prediction])
-                self.standings[image] = standings
+                self.slot_states[image] = slot_states
         if store.has_unanswered_writes:
             self._unsettled.append((image, store, publication))

@@ -35,14 +35,18 @@ def is_model(content: bytes) -> bool:
 
 
 class StoredFile(NamedTuple):
+    """A file on the server, and what it hangs on."""
+
     place: Metadata | JobFiles
     record: Json
 
     @property
     def id(self) -> int:
+        """Its id, which is higher for a newer file."""
         return self.record["id"]
 
     def download(self) -> bytes:
+        """Give its content."""
         return self.place.download(self.record)
 
 
@@ -58,18 +62,21 @@ class AttachedFiles:
 
     @property
     def is_on_job(self) -> bool:
+        """Whether files go to a legacy job."""
         return self._owner["class"] == JOB_CLASS
 
     @property
     def is_writable(self) -> bool:
+        """Whether our account may attach files there."""
         return self._owner is not self.project.record or self.project.is_manager
 
     def check_writable(self, name: str) -> None:
+        """Raise now if our account may not attach files."""
         if not self.is_writable:
             raise self.project.needs_manager(f"Attaching {name} to {self.project}")
 
     def write(self, name: str, content: bytes) -> None:
-        """Earlier models stay. Anything else replaces our earlier file of its name."""
+        """Attach a file. Earlier models stay. Anything else replaces our earlier file of its name."""
         connection = self.project.connection
         if self.is_on_job:
             JobFiles(connection, self._owner).attach(name, content)
@@ -82,9 +89,11 @@ class AttachedFiles:
             place.replace_files({name: content}, outdated=lists)
 
     def read(self, name: str) -> bytes:
+        """Download the file of this name."""
         return self.require(name).download()
 
     def require(self, name: str) -> StoredFile:
+        """Find a model, or raise a CytomineError that says how to get one."""
         if file := self.pinned.get(name) or self.find(name):
             return file
         if self._source is not None:
@@ -92,6 +101,7 @@ class AttachedFiles:
         raise CytomineError(f"There is no model ({name}) attached to {self.project}. Train one first.")
 
     def find(self, name: str) -> StoredFile | None:
+        """Find the newest file of this name."""
         of_jobs = ([StoredFile(place, file) for file in place.files(name)] for place in self.job_places())
         files = next(filter(None, of_jobs), [])
         if self._source is None:
@@ -114,7 +124,7 @@ class Adoption(BaseModel):
 
 
 def adopt_knee_model(project: Project, file: StoredFile | None) -> None:
-    """Without a file, go back to the built-in model."""
+    """Make a model the project's default. Without a file, go back to the built-in model."""
     if not project.is_manager:
         raise project.needs_manager(f"Choosing the knee model of {project}")
     if file:
@@ -125,6 +135,7 @@ def adopt_knee_model(project: Project, file: StoredFile | None) -> None:
 
 
 def adopted_knee_model(project: Project) -> StoredFile | None:
+    """Find the project's default knee model, or give None for the built-in one."""
     if (adoption := project.metadata.record(ADOPTION_KEY, Adoption)) is None:
         return None
     for place in (project.metadata, *AttachedFiles(project, source=adoption.job).job_places()):
@@ -143,14 +154,17 @@ class MirroredFiles:
     attached: AttachedFiles
 
     def check_writable(self, name: str) -> None:
+        """Raise now if the local file could not be written."""
         self.local.check_writable(name)
 
     def write(self, name: str, content: bytes) -> None:
+        """Write the local file, and attach it if we may."""
         self.local.write(name, content)
         if self.attached.is_writable:
             self.attached.write(Path(name).name, content)
 
     def read(self, name: str) -> bytes:
+        """Read the local file if the name is a path, and otherwise the attached one."""
         is_local = Path(name).exists() or Path(name).name != name
         return (self.local if is_local else self.attached).read(name)
 
@@ -178,7 +192,7 @@ class _Summary(BaseModel):
 
 @dataclass(frozen=True)
 class ModelCard:
-    """`errors` has a row for each landmark, by heading."""
+    """What a stored landmark model says of itself. `errors` has a row for each landmark, by heading."""
 
     file: int
     headline: str
@@ -189,6 +203,7 @@ class ModelCard:
 
 
 def read_card(file: StoredFile) -> ModelCard:
+    """Download a model and sum it up. A damaged one gets its error as its headline."""
     from cytomorph.files.models import model_from_bytes
 
     try:

@@ -38,10 +38,13 @@ ENVIRONMENT = ("CYTOMINE_HOST", "CYTOMINE_PUBLIC_KEY", "CYTOMINE_PRIVATE_KEY")
 
 @dataclass(frozen=True, repr=False)
 class Keys:
+    """An account's pair of keys, which never show in its `repr`."""
+
     public: str
     private: str
 
     def hide(self, text: str) -> str:
+        """Take the keys out of a text."""
         return text.replace(self.private, "<private key>").replace(self.public, "<public key>")
 
 
@@ -53,6 +56,7 @@ class Signature(requests.auth.AuthBase):
     covers_url: bool
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """Sign a request."""
         request.headers["date"] = format_datetime(datetime.now(UTC))
         fields = [str(request.method), "", request.headers.get("content-type", ""), request.headers["date"]]
         if self.covers_url:
@@ -89,6 +93,7 @@ class RetryPolicy:
     first_pause: float = 0.2
 
     def pause(self, failures: int) -> None:
+        """Wait, for longer after more failures."""
         time.sleep(self.first_pause * 2 ** min(failures - 1, 6) * random.uniform(0.75, 1.25))
 
 
@@ -104,6 +109,7 @@ class Connection:
 
     @classmethod
     def from_environment(cls) -> "Connection":
+        """Sign in with the host and the keys that the environment holds."""
         if missing := [name for name in ENVIRONMENT if not os.environ.get(name)]:
             raise CytomineError(f"Set {' and '.join(missing)}. The keys are on your account page in Cytomine.")
         host, public, private = (os.environ[name] for name in ENVIRONMENT)
@@ -111,10 +117,12 @@ class Connection:
 
     @property
     def url(self) -> str:
+        """The server's address."""
         return self._transport.url
 
     @cached_property
     def generation(self) -> Generation:
+        """The server's generation, by the signature that it takes and whether it knows jobs."""
         if not self._transport.signature.covers_url:
             return Generation.CURRENT
         has_jobs = self.user.get("algo") or self.find("software.json", max=1) is not None
@@ -126,6 +134,7 @@ class Connection:
         return TRAITS[self.generation]
 
     def is_up(self) -> bool:
+        """Tell whether the server answers at all."""
         try:
             self.retry(lambda: self.call("GET", "user/current.json"), attempts=3)
         except UnavailableError:
@@ -133,6 +142,7 @@ class Connection:
         return True
 
     def get(self, path: str, **query: Any) -> Any:
+        """Get JSON, with retries."""
         return self.retry(lambda: self.call("GET", path, params=query))
 
     def find(self, path: str, **query: Any) -> Any | None:
@@ -162,10 +172,12 @@ class Connection:
         raise UnavailableError(f"{self.url} sent only part of the list {path}. It may have changed meanwhile.")
 
     def download(self, path: str, **query: Any) -> bytes:
+        """Get a file, with retries."""
         # Legacy servers redirect to their image server. The signature is not passed on to another host.
         return self.retry(lambda: self._send("GET", path, params=query, allow_redirects=True).content)
 
     def put(self, path: str, body: Json) -> Any:
+        """Replace a record, with retries."""
         return self.retry(lambda: self.call("PUT", path, json=body))
 
     def delete(self, path: str) -> None:

@@ -66,6 +66,7 @@ class HomeKeeper:
             self.refresh(Project(project.connection, project.id))
 
     def look(self, project: Project, properties: Sequence[Json]) -> list[ImageState]:
+        """Give each image's state, reading only what has changed."""
         last_job = next((row["value"] for row in properties if row["key"] == LAST_JOB_KEY), None)
         if keep_blind(project, properties) or last_job != self._last_job:
             self.overview.forget()
@@ -73,7 +74,7 @@ class HomeKeeper:
         return self.overview.look(project)
 
     def refresh(self, project: Project) -> None:
-        """A project in which no job has run has no home."""
+        """Bring the section up to date. A project in which no job has run has no home."""
         properties = project.metadata.properties()
         if not any(row["key"] == LAST_JOB_KEY for row in properties) or not project.is_manager:
             return
@@ -84,6 +85,7 @@ class HomeKeeper:
         write_section(project, self._shown[1])
 
     def model_card(self, project: Project) -> ModelCard | None:
+        """Sum up the project's newest landmark model, if it has one."""
         file = AttachedFiles(project).find(LANDMARK_MODEL)
         if file is None or self._card is None or self._card.file != file.id:
             self._card = read_card(file) if file else None
@@ -217,7 +219,10 @@ def with_section(description: str, body: str) -> str:
 
 
 def write_section(project: Project, body: str) -> None:
-    """There is no lock, so each try reads the description just before it writes, and only if there is a change."""
+    """Put our section into a project's description.
+
+    There is no lock, so each try reads the description just before it writes, and only if there is a change.
+    """
     connection, path = project.connection, f"{project.metadata.path}/description.json"
 
     def attempt() -> None:

@@ -47,15 +47,20 @@ def file_name(image: Json) -> str:
 
 
 def knows_slices(image: Json) -> bool:
-    """Before Cytomine knew slices, `depth` counted zoom levels and there was no `zoom`."""
+    """Tell whether the server knows slices.
+
+    Before Cytomine knew slices, `depth` counted zoom levels and there was no `zoom`.
+    """
     return "zoom" in image
 
 
 def is_stack(image: Json) -> bool:
+    """Tell whether an image has several planes."""
     return knows_slices(image) and (image.get("depth") or 1) * (image.get("duration") or 1) > 1
 
 
 def pixel_count(image: Json) -> int:
+    """Give the pixels in one plane, or 0 if the server does not know."""
     return (image.get("width") or 0) * (image.get("height") or 0)
 
 
@@ -92,6 +97,8 @@ def working_on(project: Project, image: ImageRef) -> Iterator[Json]:
 
 
 class CytomineImages:
+    """An `ImageSource` of some of a project's images."""
+
     def __init__(self, project: Project, images: Sequence[ImageRef], *, cache_bytes: int = CACHE_BYTES) -> None:
         self._project = project
         self._connection = project.connection
@@ -106,9 +113,11 @@ class CytomineImages:
         self.gets_originals: bool | None = None if self._connection.traits.gives_originals else False
 
     def list(self) -> Sequence[ImageRef]:
+        """List the images."""
         return self._images
 
     def read(self, image: ImageRef, *, colour: bool = True) -> Image:
+        """Download a 2D image at full depth, or take it from memory."""
         with working_on(self._project, image) as record:
             if is_stack(record):
                 raise ImageError(f"{image.name}: is a stack, and this job takes 2D images.")
@@ -123,10 +132,12 @@ class CytomineImages:
             return pixels
 
     def size(self, image: ImageRef) -> tuple[int, int]:
+        """Give the width and the height that the server states."""
         record = self._project.images[int(image.key)]
         return record["width"], record["height"]
 
     def pixel_size(self, image: ImageRef) -> float | None:
+        """Give the millimetres in a pixel, if the server has a real calibration."""
         return pixel_size(self._project.images[int(image.key)])
 
     def slices(self, image: ImageRef) -> builtins.list[Json]:
@@ -136,6 +147,7 @@ class CytomineImages:
         return sorted(rows, key=lambda row: (row["time"], row["channel"], row["zStack"]))
 
     def read_slice(self, image: ImageRef, slice_id: int) -> Image:
+        """Download one plane of a stack."""
         with working_on(self._project, image) as record:
             _check_size(record, image)
             return self._windows(f"sliceinstance/{slice_id}", record, image)

@@ -12,13 +12,15 @@ FILE_COMMENT = "Cytomorph"
 
 
 class JobStatus(IntEnum):
+    """The server's codes for how a job stands."""
+
     RUNNING = 2
     SUCCEEDED = 3
     FAILED = 4
 
 
 class LegacyJob:
-    """`connection` has the job's own keys."""
+    """The record of a job on a legacy server. `connection` has the job's own keys."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -48,7 +50,7 @@ class LegacyJob:
         )
 
     def report(self, status: JobStatus, comment: str, percent: int | None = None) -> None:
-        """The server resets whatever is not sent, so the whole record goes each time."""
+        """Show the job's status. The server resets whatever is not sent, so the whole record goes each time."""
         self.record |= {"status": status, "statusComment": shorten(comment)}
         if percent is not None:
             self.record["progress"] = percent
@@ -67,6 +69,8 @@ class JobFiles:
         return [row for row in self._rows(name) if row.get("size") is not None]
 
     def attach(self, name: str, content: bytes) -> None:
+        """Add a file to the job."""
+
         def empty_file() -> Json | None:
             return next(({"jobdata": row} for row in self._rows(name) if row.get("size") is None), None)
 
@@ -75,12 +79,15 @@ class JobFiles:
         self.connection.retry(lambda: self.connection.call("POST", path, files={"files[]": ("file", content)}))
 
     def download(self, file: Json) -> bytes:
+        """Give a file's content."""
         return self.connection.download(f"jobdata/{file['id']}/download")
 
     def our_files(self, name: str | None = None) -> list[Json]:
+        """List the files that Cytomorph added."""
         return [file for file in self.files(name) if file["key"] == FILE_COMMENT]
 
     def delete_file(self, file: Json) -> None:
+        """Delete a file."""
         self.connection.delete(f"jobdata/{file['id']}.json")
 
     def _rows(self, name: str | None) -> list[Json]:

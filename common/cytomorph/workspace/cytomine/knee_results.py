@@ -48,9 +48,9 @@ def outline_marks(labels: ByteArray, slices: Sequence[int], terms: Mapping[int, 
 
 
 def lay_outlines(
-    labels: ByteArray, standings: Mapping[Slot, SlotState], slices: Sequence[int], terms: Mapping[int, int]
+    labels: ByteArray, slot_states: Mapping[Slot, SlotState], slices: Sequence[int], terms: Mapping[int, int]
 ) -> ByteArray:
-    """Give `labels` with each slot of `standings` as it stands, in place of that structure on that slice.
+    """Give `labels` with each slot of `slot_states` as it stands, in place of that structure on that slice.
 
     Where two overlap, what a person drew wins, and then cartilage over bone.
     """
@@ -58,10 +58,10 @@ def lay_outlines(
     for slice_id, plane in zip(slices, labels, strict=True):
         layers = []
         for label in (*CARTILAGE_OF, *CARTILAGE_OF.values()):
-            if label in terms and (standing := standings.get(Slot(terms[label], slice_id))):
+            if label in terms and (slot_state := slot_states.get(Slot(terms[label], slice_id))):
                 plane[plane == label] = 0
                 layers += [
-                    (label, one) for one in ([standing.prediction] if standing.prediction else standing.verdicts)
+                    (label, one) for one in ([slot_state.prediction] if slot_state.prediction else slot_state.verdicts)
                 ]
         for label, finding in sorted(layers, key=lambda layer: layer[1].origin in _DRAWN):
             plane[fill_outline(from_cytomine(finding.annotation.geometry, len(plane)), plane.shape)] = label
@@ -76,7 +76,7 @@ class Stroke(NamedTuple):
     annotation: Annotation
 
     def nudges(self, slices: Sequence[int], grid: Volume) -> Iterator[Nudge]:
-        """A closed shape counts as the line around it."""
+        """Give a nudge for each of its parts. A closed shape counts as the line around it."""
         shape = from_cytomine(self.annotation.geometry, grid.values.shape[1])
         lines = shapely.get_parts(shape.boundary if shapely.get_dimensions(shape) == 2 else shape)
         plane = slices.index(self.annotation.slice)
@@ -91,15 +91,17 @@ class Stroke(NamedTuple):
 class StackCorrections:
     """What people have done to a stack. Each digest changes when one of its kind is drawn, moved or deleted."""
 
-    standings: Mapping[Slot, SlotState]
+    slot_states: Mapping[Slot, SlotState]
     terms: Mapping[int, int]
     nudge_terms: Mapping[int, int]
 
     @property
     def strokes(self) -> list[Stroke]:
-        """In the order in which they were drawn. A reviewed copy stands for its original."""
+        """The strokes, in the order in which they were drawn. A reviewed copy stands for its original."""
         surfaces = {term: label for label, term in self.nudge_terms.items()}
-        drawn = [(slot.term, one.annotation) for slot, standing in self.standings.items() for one in standing.people]
+        drawn = [
+            (slot.term, one.annotation) for slot, slot_state in self.slot_states.items() for one in slot_state.people
+        ]
         copied = {annotation.copy_of for _, annotation in drawn}
         strokes = [
             Stroke(annotation.copy_of or annotation.id, surfaces[term], annotation)
@@ -112,26 +114,28 @@ class StackCorrections:
     def decided(self) -> dict[Slot, SlotState]:
         """The outlines that no job may replace any more."""
         return {
-            slot: standing
-            for slot, standing in self.standings.items()
-            if slot.term in self.terms.values() and (standing.people or standing.rejected)
+            slot: slot_state
+            for slot, slot_state in self.slot_states.items()
+            if slot.term in self.terms.values() and (slot_state.people or slot_state.rejected)
         }
 
     @property
     def edits(self) -> dict[Slot, list[str]]:
         """The fingerprints of the outlines that were drawn, reshaped or deleted, and not merely approved."""
         return {
-            slot: sorted(fingerprint(one.annotation.geometry) for one in standing.verdicts)
-            for slot, standing in self.decided.items()
-            if not standing.people or any(one.origin in _DRAWN for one in standing.verdicts)
+            slot: sorted(fingerprint(one.annotation.geometry) for one in slot_state.verdicts)
+            for slot, slot_state in self.decided.items()
+            if not slot_state.people or any(one.origin in _DRAWN for one in slot_state.verdicts)
         }
 
     @property
     def nudge_digest(self) -> str:
+        """A digest of the strokes."""
         return digest([(one.id, one.surface, fingerprint(one.annotation.geometry)) for one in self.strokes])
 
     @property
     def edit_digest(self) -> str:
+        """A digest of the edited outlines, or "" if there are none."""
         return digest(sorted((*slot, shapes) for slot, shapes in edits.items())) if (edits := self.edits) else ""
 
 
@@ -141,7 +145,8 @@ def knee_terms(project: Project, names: Mapping[int, str]) -> dict[int, int]:
 
 
 class ResultRecord(BaseModel):
-    """
+    """The property that marks a stack's result as whole, and says which corrections it follows.
+
     Attributes
     ----------
     job
@@ -159,23 +164,29 @@ class ResultRecord(BaseModel):
 
     @classmethod
     def among(cls, properties: Sequence[Json]) -> "ResultRecord | None":
+        """Find it among a stack's properties."""
         record = record_among(properties, RECORD_KEY, cls)
         if record and record.format > FORMAT_VERSION:
             raise CytomineError("it was segmented by a newer Cytomorph. Upgrade to work on it.")
         return record
 
     def is_whole(self, project: Project) -> bool:
-        """An interrupted replacement is not a result, nor are the outlines of a legacy job that failed or was wiped."""
+        """Tell whether the result stands.
+
+        An interrupted replacement is not a result, nor are the outlines of a legacy job that failed or was wiped.
+        """
         return bool(self.nudges) and (self.job is None or self.job in project.successful_jobs)
 
     def is_outdated(self, project: Project, corrections: StackCorrections, *, is_validated: bool) -> bool:
-        """A validated knee's outlines stay, so only its files can fall behind."""
+        """Tell whether it needs refining. A validated knee's outlines stay, so only its files can fall behind."""
         if self.edits != corrections.edit_digest:
             return True
         return not is_validated and (self.nudges != corrections.nudge_digest or not self.is_whole(project))
 
 
 class KneeFiles:
+    """What hangs on a segmented stack: the result's files, a line that sums it up, and its record."""
+
     def __init__(self, project: Project, image: Json) -> None:
         self._metadata = Metadata(project.connection, image)
 
@@ -184,7 +195,10 @@ class KneeFiles:
         return ResultRecord.among(self._metadata.properties())
 
     def read(self, name: str) -> bytes | None:
-        """Where files have no key, those of version 0.1.0 are known by their name alone."""
+        """Download our newest file of this name.
+
+        Where files have no key, those of version 0.1.0 are known by their name alone.
+        """
         files = self._metadata.files(name)
         ours = [file for file in files if has_checksum(file)] or [file for file in files if "key" not in file]
         return self._metadata.download(ours[-1]) if ours else None
@@ -196,7 +210,10 @@ class KneeFiles:
             self._metadata.set_record(RECORD_KEY, record.model_copy(update={"nudges": ""}))
 
     def finish(self, files: Mapping[str, bytes], verdict: str, record: ResultRecord) -> None:
-        """Earlier versions of the files go: a state is megabytes, and the nudges that made it are annotations."""
+        """Attach a result's files, and mark it as whole.
+
+        Earlier versions of the files go: a state is megabytes, and the nudges that made it are annotations.
+        """
         self._metadata.replace_files(files, outdated=OPTIONAL_FILES)
         self._metadata.set_property(VERDICT_KEY, shorten(verdict))
         self._metadata.set_record(RECORD_KEY, record)

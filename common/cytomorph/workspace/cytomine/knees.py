@@ -93,11 +93,12 @@ class Subjects:
                 self.problems |= {image: f"{image.name}: {advice}" for _, image in pairs}
 
     def visits_with(self, image: ImageRef) -> dict[str, ImageRef]:
+        """Give all visits of the subject that a stack belongs to."""
         return next((visits for visits in self.visits.values() if image in visits.values()), {})
 
 
 class CytomineKnees(KneeStore):
-    """A validated image's outlines are never changed."""
+    """A project's stacks as a `KneeStore`. A validated image's outlines are never changed."""
 
     def __init__(self, project: Project, chosen: Sequence[int | str]) -> None:
         project.require_writable()
@@ -111,18 +112,22 @@ class CytomineKnees(KneeStore):
         project.show_our_layer()
 
     def list(self) -> Sequence[ImageRef]:
+        """List the stacks to work on."""
         return self._images
 
     def is_done(self, image: ImageRef) -> bool:
+        """Tell whether a stack has a whole result."""
         return bool((record := self._record(image)) and record.is_whole(self._project))
 
     def read_file(self, image: ImageRef, name: str) -> bytes:
+        """Download one of a result's files."""
         with working_on(self._project, image) as row:
             if (content := KneeFiles(self._project, row).read(name)) is None:
                 raise CytomineError(f"has no attached {name}. Segment it first.")
         return content
 
     def read_nudges(self, image: ImageRef) -> Sequence[Nudge]:
+        """Read the annotations with a nudge term, and remember the corrections that were seen."""
         self._followed[image] = self._corrections(image)
         if not (strokes := self._followed[image].strokes):
             return []
@@ -131,6 +136,7 @@ class CytomineKnees(KneeStore):
             return [nudge for stroke in strokes for nudge in stroke.nudges(slices, grid)]
 
     def with_edits(self, image: ImageRef, labels: Volume) -> Volume:
+        """Lay the outlines that people have decided on over a solved label map."""
         decided, is_validated = self._followed[image].decided, self._is_validated(image)
         if not decided and not is_validated:
             return labels
@@ -138,6 +144,7 @@ class CytomineKnees(KneeStore):
         return replace(labels, values=lay_outlines(beneath, decided, self._stacks.slice_ids(image), self._terms))
 
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
+        """Publish the outlines, unless the stack is validated, and attach the files."""
         followed, earlier = self._followed.pop(image), self._record(image)
         if earlier and self._is_validated(image):
             record = earlier.model_copy(update={"edits": followed.edit_digest})
@@ -210,9 +217,11 @@ class KneesToSegment(CytomineKnees):
         self._grids: dict[ImageRef, Volume] = {}
 
     def is_done(self, image: ImageRef) -> bool:
+        """Tell whether a stack has a result that is to stay."""
         return not self._again and super().is_done(image)
 
     def read_scan(self, image: ImageRef) -> Scan:
+        """Download a stack, and remember its grid."""
         scan = self._stacks.read_scan(image)
         self._grids[image] = replace(scan.volume, values=np.broadcast_to(False, scan.volume.values.shape))
         return scan
@@ -270,10 +279,12 @@ class KneesToRefine(CytomineKnees):
             self._images = [image for image, due in zip(self._images, is_due, strict=True) if due]
 
     def read_scan(self, image: ImageRef) -> Scan:
+        """Download a stack, and put it on its result's grid."""
         scan = self._stacks.read_scan(image)
         return replace(scan, volume=replace(scan.volume, affine=self._grid(image).affine))
 
     def visits_of(self, image: ImageRef) -> Sequence[Visit]:
+        """Find the visits of a stack's subject."""
         visits = Subjects(self._project).visits_with(image)
         others = KneesToRefine(self._project, [int(other.key) for other in (image, *visits.values())])
         return [Visit(self if other == image else others, other, name) for name, other in visits.items()]

@@ -64,7 +64,7 @@ def part_mark(slot: Slot, part: ShapePart, points: FloatArray, height: int, **sc
 
 @dataclass(kw_only=True)
 class CytomineLandmarks(PointReader):
-    """After `writing`, `standings` holds what each predicted image now has.
+    """A project as an `AnnotationStore`. After `writing`, `slot_states` holds what each predicted image now has.
 
     With `spares_busy`, an image that somebody is working on is left as it is.
     """
@@ -74,10 +74,11 @@ class CytomineLandmarks(PointReader):
     spares_busy: bool = False
     flagged: set[ImageRef] = field(default_factory=set)
     n_absent: dict[ImageRef, int] = field(default_factory=dict)
-    standings: dict[ImageRef, dict[Slot, SlotState]] = field(default_factory=dict)
+    slot_states: dict[ImageRef, dict[Slot, SlotState]] = field(default_factory=dict)
 
     @cached_property
     def newest_model(self) -> int | None:
+        """The id of the project's newest landmark model."""
         file = AttachedFiles(self.project).find(LANDMARK_MODEL)
         return file.id if file else None
 
@@ -85,6 +86,7 @@ class CytomineLandmarks(PointReader):
     def writing(
         self, names: Sequence[str], *, keep_flagged: bool = False, several: bool = False
     ) -> Iterator[SavePrediction]:
+        """Give a function that publishes one image's predictions under the proofreading rules."""
         project, terms, model = self.project, self._parts_by_term(names), self.newest_model
         project.show_our_layer(LABEL_KEY)
 
@@ -106,26 +108,29 @@ class CytomineLandmarks(PointReader):
 
         with Publisher(project, terms) as publisher:
             yield save
-        self.standings = publisher.standings
+        self.slot_states = publisher.slot_states
         self._note_what_stayed()
         if self.files.is_on_job:
-            doubts = filter(None, map(self._doubt, self.standings))
+            doubts = filter(None, map(self._doubt, self.slot_states))
             newest = AttachedFiles(project).find(LANDMARK_MODEL)
             label_next = read_card(newest).label_next if newest else ()
             self.files.write(QUEUE_FILE, queue_page(project.record["name"], doubts, label_next))
 
     @property
     def headline(self) -> str:
-        counts = [sum(bool(standing.prediction) for standing in held.values()) for held in self.standings.values()]
+        """What there is to proofread, in a line."""
+        counts = [
+            sum(bool(slot_state.prediction) for slot_state in held.values()) for held in self.slot_states.values()
+        ]
         headline = f"{counted(sum(counts), 'point')} to proofread on {counted(sum(map(bool, counts)), 'image')}."
         headline += f" No specimen in {counted(len(self.flagged), 'image')}." if self.flagged else ""
         n_absent = sum(self.n_absent.values())
         return f"{headline} Flagged {counted(n_absent, 'landmark')} as not there." if n_absent else headline
 
     def _note_what_stayed(self) -> None:
-        every = [standing for standings in self.standings.values() for standing in standings.values()]
-        kept = sum(bool(standing.people) for standing in every)
-        rejected = sum(standing.rejected and not standing.people for standing in every)
+        every = [slot_state for slot_states in self.slot_states.values() for slot_state in slot_states.values()]
+        kept = sum(bool(slot_state.people) for slot_state in every)
+        rejected = sum(slot_state.rejected and not slot_state.people for slot_state in every)
         if kept or rejected:
             self.progress.note(f"Points left as they were: {kept:,} by people, {rejected:,} rejected.")
         if self.n_validated:
@@ -142,18 +147,18 @@ class CytomineLandmarks(PointReader):
         return {id: parts[name] for name, id in ids.items() if id is not None}
 
     def _doubt(self, image: ImageRef) -> QueuedImage | None:
-        project, standings = self.project, self.standings[image]
-        if waiting := least_confident(standings):
+        project, slot_states = self.project, self.slot_states[image]
+        if waiting := least_confident(slot_states):
             link = project.viewer_link(int(image.key), waiting.annotation, for_review=True)
             return QueuedImage(
                 image.name, link, project.terms[waiting.term]["name"], waiting.confidence, waiting.n_waiting
             )
-        is_open = image in self.flagged and not any(standing.people for standing in standings.values())
+        is_open = image in self.flagged and not any(slot_state.people for slot_state in slot_states.values())
         return QueuedImage(image.name, project.viewer_link(int(image.key))) if is_open else None
 
 
 def _marks(predictions: Sequence[Prediction], terms: dict[int, ShapePart], height: int) -> list[Mark]:
-    """A line with a gap would pass for a whole curve, so it is left out."""
+    """Give the annotations to upload. A line with a gap would pass for a whole curve, so it is left out."""
     return [
         part_mark(
             Slot(term, specimen=number),
@@ -172,6 +177,7 @@ def _marks(predictions: Sequence[Prediction], terms: dict[int, ShapePart], heigh
 def training_workspace(
     files: AttachedFiles, progress: Progress, images: Sequence[int | str] = (), terms: Sequence[int | str] = ()
 ) -> Workspace:
+    """Open a project's chosen images and terms, to learn from or to test on."""
     project = files.project
     source = CytomineImages(project, choose_images(project, images))
     return Workspace(source, CytomineLandmarks(project, progress, terms, files=files), files, progress)

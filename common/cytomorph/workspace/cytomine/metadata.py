@@ -19,6 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def shorten(text: str) -> str:
+    """Cut a text to what every server can store."""
     return text if len(text) <= SHORT_TEXT else text[: SHORT_TEXT - 3] + "..."
 
 
@@ -64,12 +65,15 @@ class Metadata:
             self.connection.put(f"{self.path}/property/{rows[0]['id']}.json", rows[0] | {"value": value})
 
     def delete_property(self, row: Json) -> None:
+        """Delete a property."""
         self.connection.delete(f"{self.path}/property/{row['id']}.json")
 
     def record(self, key: str, kind: type[Model]) -> Model | None:
+        """Read a property that holds JSON."""
         return record_among(self.properties(), key, kind)
 
     def set_record(self, key: str, record: BaseModel) -> None:
+        """Store JSON as a property."""
         self.set_property(key, record.model_dump_json())
 
     def files(self, name: str | None = None) -> list[Json]:
@@ -99,6 +103,7 @@ class Metadata:
             self.add_properties(FILE_KEY, [f"{reply['id']} {checksum}"])
 
     def delete_file(self, file: Json) -> None:
+        """Delete an attached file, and any property with its checksum."""
         self.connection.delete(f"attachedfile/{file['id']}.json")
         if self.connection.traits.may_lack_file_keys:
             for row in self.properties(FILE_KEY):
@@ -106,13 +111,14 @@ class Metadata:
                     self.delete_property(row)
 
     def download(self, file: Json) -> bytes:
+        """Give a file's content, after checking it against its checksum."""
         content = self.connection.download(f"attachedfile/{file['id']}/download")
         if has_checksum(file) and file["key"] != _checksum(content):
             raise CytomineError(f"The attached file {file['filename']} is not what was uploaded. Make it again.")
         return content
 
     def our_files(self, name: str | None = None) -> list[Json]:
-        """A file that a person attached has no checksum, whatever its name."""
+        """List the files that we attached. A file that a person attached has no checksum, whatever its name."""
         return [file for file in self.files(name) if has_checksum(file)]
 
     def replace_files(self, files: Mapping[str, bytes], outdated: Collection[str] = ()) -> None:
@@ -127,10 +133,12 @@ class Metadata:
 
     @property
     def path(self) -> str:
+        """The owner's route in the API."""
         return f"domain/{self.owner['class']}/{self.owner['id']}"
 
     @property
     def reference(self) -> Json:
+        """The fields by which a new record names its owner."""
         return {"domainClassName": self.owner["class"], "domainIdent": self.owner["id"]}
 
     def _property(self, key: str, value: str) -> Json:
@@ -146,6 +154,7 @@ def record_among(properties: Sequence[Json], key: str, kind: type[Model]) -> Mod
 
 
 def has_checksum(file: Json) -> bool:
+    """Tell whether we attached a file."""
     return (file.get("key") or "").startswith(CHECKSUM_PREFIX)
 
 

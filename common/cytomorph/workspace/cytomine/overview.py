@@ -25,6 +25,8 @@ TRUST_IN_HISTORY = 60
 
 @dataclass(frozen=True)
 class KneeState:
+    """How a stack's segmentation stands."""
+
     verdict: str
     is_outdated: bool
     follows_nudges: bool
@@ -32,7 +34,8 @@ class KneeState:
 
 @dataclass(frozen=True)
 class ImageState:
-    """
+    """How far one image has come.
+
     Attributes
     ----------
     verdicts
@@ -61,6 +64,7 @@ class ImageState:
 
     @property
     def id(self) -> int:
+        """The image's id."""
         return int(self.image.key)
 
 
@@ -78,6 +82,7 @@ class Overview:
         self._known.clear()
 
     def look(self, project: Project) -> list[ImageState]:
+        """Give each image's state."""
         self._list_annotations(project)
 
         def state_of(listed: Json) -> tuple[object, ImageState]:
@@ -115,32 +120,32 @@ def _read_state(project: Project, record: Json) -> ImageState:
     properties = Metadata(project.connection, record).properties()
     known = (image_ref(record), is_stack(record), bool(record.get("reviewed")), bool(record.get("inReview")))
     try:
-        standings = read_slots(ImageAnnotations(project, record, per_slice=is_stack(record)))
-        knee = _knee_state(project, record, properties, standings) if is_stack(record) else None
+        slot_states = read_slots(ImageAnnotations(project, record, per_slice=is_stack(record)))
+        knee = _knee_state(project, record, properties, slot_states) if is_stack(record) else None
     except UnavailableError:
         raise
     except CytomorphError as error:
         return ImageState(*known, Attempt(problem=str(error)), is_touched=True)
     verdicts = sorted(
-        (slot.term, slot.slice or 0, sorted(fingerprint(one.annotation.geometry) for one in standing.verdicts))
-        for slot, standing in standings.items()
-        if standing.people or (standing.rejected and knee)
+        (slot.term, slot.slice or 0, sorted(fingerprint(one.annotation.geometry) for one in slot_state.verdicts))
+        for slot, slot_state in slot_states.items()
+        if slot_state.people or (slot_state.rejected and knee)
     )
-    twice = [(slot.term, one.verdicts[-1].annotation.id) for slot, one in standings.items() if is_ambiguous(one)]
+    twice = [(slot.term, one.verdicts[-1].annotation.id) for slot, one in slot_states.items() if is_ambiguous(one)]
     return ImageState(
         *known,
         record_among(properties, ATTEMPT_KEY, Attempt),
-        least_confident(standings),
+        least_confident(slot_states),
         digest(verdicts) if verdicts else "",
-        is_labelled=any(standing.people for standing in standings.values()),
-        is_touched=any(standing.is_touched for standing in standings.values()),
+        is_labelled=any(slot_state.people for slot_state in slot_states.values()),
+        is_touched=any(slot_state.is_touched for slot_state in slot_states.values()),
         marked_twice=None if is_stack(record) else min(twice, default=None),
         knee=knee,
     )
 
 
 def _knee_state(
-    project: Project, record: Json, properties: list[Json], standings: Mapping[Slot, SlotState]
+    project: Project, record: Json, properties: list[Json], slot_states: Mapping[Slot, SlotState]
 ) -> KneeState | None:
     # These take long to import, and most projects hold no knees.
     from cytomorph.knee.labels import NAMES
@@ -154,7 +159,7 @@ def _knee_state(
 
     if (result := ResultRecord.among(properties)) is None:
         return None
-    corrections = StackCorrections(standings, knee_terms(project, NAMES), knee_terms(project, NUDGE_NAMES))
+    corrections = StackCorrections(slot_states, knee_terms(project, NAMES), knee_terms(project, NUDGE_NAMES))
     return KneeState(
         next((row["value"] for row in properties if row["key"] == VERDICT_KEY), ""),
         result.is_outdated(project, corrections, is_validated=bool(record.get("reviewed"))),

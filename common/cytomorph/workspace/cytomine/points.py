@@ -34,7 +34,8 @@ Holder = tuple[ImageRef, int]
 
 @dataclass(frozen=True)
 class ProjectPoints:
-    """
+    """A project's points and curves as they stand now.
+
     Attributes
     ----------
     terms
@@ -113,6 +114,7 @@ class ProjectPoints:
         )
 
     def notes(self) -> list[str]:
+        """Say where the points came from, and where people disagree."""
         every = [(image, term, point) for (image, _), points in self.points.items() for term, point in points.items()]
         tally = {origin: sum(point.origin is origin for *_, point in every) for origin in Origin}
         notes = ["Points: " + ", ".join(f"{count:,} {origin}" for origin, count in tally.items() if count) + "."]
@@ -152,14 +154,14 @@ def read_points(
 
     # The points on a stack are nudges.
     images = [image for image in images if not is_stack(project.images[int(image.key)])]
-    standings = {holder: held for own in map_in_threads(read, images, CONCURRENCY) for holder, held in own.items()}
+    slot_states = {holder: held for own in map_in_threads(read, images, CONCURRENCY) for holder, held in own.items()}
     found = {
         image: {
             term: point
-            for term, standing in held.items()
-            if (point := current_point(standing)) and (with_predictions or point.origin is not Origin.PREDICTED)
+            for term, slot_state in held.items()
+            if (point := current_point(slot_state)) and (with_predictions or point.origin is not Origin.PREDICTED)
         }
-        for image, held in standings.items()
+        for image, held in slot_states.items()
     }
     every = [(term, point) for points in found.values() for term, point in points.items()]
     if unmarked := terms - dict(every).keys():
@@ -170,18 +172,20 @@ def read_points(
         )
     landmarks = {term for term, point in every if _is_drawn_as_point(point)}
     if with_predictions:
-        landmarks |= {term for held in standings.values() for term, standing in held.items() if standing.rejected}
+        landmarks |= {term for held in slot_states.values() for term, slot_state in held.items() if slot_state.rejected}
     curves = _curve_terms(every)
     names = _in_order(project, (terms or landmarks & project.terms.keys()) - curves)
     names |= _in_order(project, curves & (terms or project.terms.keys()))
 
-    rejected = {(image, term) for image, held in standings.items() for term, one in held.items() if one.rejected}
-    several = {image for (image, number), held in standings.items() if number > 1 or _is_numbered(held.values())}
-    result = ProjectPoints(project, names, curves & names.keys(), {one: {} for one in standings}, [], rejected, several)
+    rejected = {(image, term) for image, held in slot_states.items() for term, one in held.items() if one.rejected}
+    several = {image for (image, number), held in slot_states.items() if number > 1 or _is_numbered(held.values())}
+    result = ProjectPoints(
+        project, names, curves & names.keys(), {one: {} for one in slot_states}, [], rejected, several
+    )
     for holder, points in found.items():
         image = holder[0]
         for term in (term for term in names if term in points):
-            if is_ambiguous(standings[holder][term]):
+            if is_ambiguous(slot_states[holder][term]):
                 link = project.viewer_link(int(image.key), points[term].findings[-1].annotation.id)
                 kind = "lines for curve" if term in curves else "points for landmark"
                 result.ambiguous.append(
@@ -203,6 +207,7 @@ class PointReader:
     terms: Sequence[int | str] = ()
 
     def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
+        """Read the points that people placed, corrected or accepted."""
         self.progress.update("Reading annotations", 0.0)
         current = read_points(self.project, images, self.terms, with_predictions=False)
         dataset = current.dataset(semilandmarks).by_people()
@@ -220,13 +225,16 @@ class ProjectImageNames:
         return str(self.project)
 
     def header(self, image: ImageRef) -> ImageHeader:
+        """Give an image's size and calibration."""
         record = self.project.images[int(image.key)]
         return ImageHeader(record["width"], record["height"], pixel_size=pixel_size(record))
 
     def slicer_spacing(self, image: ImageRef) -> float | None:
+        """Give None, as only the image's file could tell."""
         return None
 
     def name(self, image: ImageRef) -> str:
+        """Give an image's file name."""
         return file_name(self.project.images[int(image.key)])
 
     def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
@@ -241,8 +249,8 @@ def _curve_terms(every: Sequence[tuple[int, CurrentPoint]]) -> set[int]:
     return {term for term, _ in kinds if kinds[term, True] > kinds[term, False]}
 
 
-def _is_numbered(standings: Iterable[SlotState]) -> bool:
-    findings = (finding for standing in standings for finding in standing.people + standing.predictions)
+def _is_numbered(slot_states: Iterable[SlotState]) -> bool:
+    findings = (finding for slot_state in slot_states for finding in slot_state.people + slot_state.predictions)
     return any(finding.plan and SPECIMEN_KEY in finding.plan.scores for finding in findings)
 
 
@@ -255,7 +263,7 @@ def _curve(name: str, current: CurrentPoint, height: int) -> Curve:
 
 
 def _score(point: CurrentPoint | None, key: str) -> float:
-    """A model's doubt says nothing of a point that a person has checked."""
+    """Give a prediction's score. A model's doubt says nothing of a point that a person has checked."""
     plan = point.findings[0].plan if point and point.origin is Origin.PREDICTED else None
     return plan.scores.get(key, np.nan) if plan else np.nan
 

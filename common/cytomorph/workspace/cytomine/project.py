@@ -20,7 +20,7 @@ LAYER_KEY = "@cytomorph.layer"
 
 
 class Project:
-    """Lists are read once, so make a new one for each job."""
+    """A Cytomine project, as our account sees it. Lists are read once, so make a new one for each job."""
 
     def __init__(self, connection: Connection, id: int) -> None:
         self.connection = connection
@@ -43,6 +43,7 @@ class Project:
 
     @property
     def username(self) -> str:
+        """The name of our account."""
         return self.connection.user["username"]
 
     @property
@@ -53,10 +54,12 @@ class Project:
 
     @cached_property
     def is_manager(self) -> bool:
+        """Whether we have a manager's rights."""
         return any(user["id"] == self.person for user in self.connection.collection(f"project/{self.id}/admin.json"))
 
     @property
     def mode(self) -> str:
+        """Its editing mode: classic, restricted or read-only."""
         return (
             "read-only"
             if self.record.get("isReadOnly")
@@ -71,13 +74,16 @@ class Project:
         return self.mode == "classic" or self.is_manager or (self.mode == "restricted" and is_ours)
 
     def require_writable(self) -> None:
-        """A legacy job's account owns no image, not even those of whoever launched it."""
+        """Raise if we may not predict here.
+
+        A legacy job's account owns no image, not even those of whoever launched it.
+        """
         if not self.may_edit(None if self.connection.user["algo"] else self.person):
             raise self.needs_manager(f"Predicting in the {self.mode} {self}")
 
     @contextmanager
     def turn_to_write(self) -> Iterator[bool]:
-        """Once annotation writes have deadlocked, make them one at a time. Gives whether that is so."""
+        """Take turns at annotation writes, once they have deadlocked. Yield whether that is so."""
         try:
             with self._turns if (takes_turns := self._takes_turns) else nullcontext():
                 yield takes_turns
@@ -86,6 +92,7 @@ class Project:
             raise
 
     def needs_manager(self, action: str) -> CytomineError:
+        """Word the error for something that only a manager may do."""
         return CytomineError(
             f"{action} takes a project manager, and {self.username} is a contributor. "
             "Use a manager's account, or ask one to change this account's role."
@@ -93,14 +100,19 @@ class Project:
 
     @cached_property
     def listed_images(self) -> list[Json]:
-        """Current servers list an image as validated as soon as its review starts. `images` is right."""
+        """The images, as the server lists them.
+
+        Current servers list an image as validated as soon as its review starts. `images` is right.
+        """
         return self.connection.collection(f"project/{self.id}/imageinstance.json")
 
     @cached_property
     def images(self) -> dict[int, Json]:
+        """The images' records, by id."""
         return {image["id"]: image for image in map_in_threads(self.whole_record, self.listed_images, CONCURRENCY)}
 
     def whole_record(self, listed: Json) -> Json:
+        """Give an image's true record, where the list's may be wrong."""
         return self.connection.get(f"imageinstance/{listed['id']}.json") if listed.get("reviewed") else listed
 
     def is_on_screen(self, image: int) -> bool:
@@ -116,6 +128,7 @@ class Project:
         return {term["id"]: term for term in sorted(rows, key=lambda term: term["id"])}
 
     def term_named(self, name: str) -> int | None:
+        """Find a term by its name, in any letter case unless one matches exactly."""
         exact = [id for id, term in self.terms.items() if term["name"] == name]
         alike = exact or [id for id, term in self.terms.items() if term["name"].casefold() == name.casefold()]
         if len(alike) > 1:
@@ -153,7 +166,7 @@ class Project:
         }
 
     def default_layers(self) -> dict[int, Json]:
-        """The layers that the viewer adds to a user's own, by account."""
+        """Give the layers that the viewer adds to a user's own, by account."""
         return {layer["user"]: layer for layer in self.connection.collection(f"project/{self.id}/defaultlayer.json")}
 
     def show_our_layer(self, label_key: str | None = None) -> None:
@@ -185,6 +198,7 @@ class Project:
         return f"{route}#{route}" if self.connection.traits.may_route_by_path else f"#{route}"
 
     def viewer_link(self, image: int, annotation: int | None = None, *, for_review: bool = False) -> str:
+        """Give the full address of an image or an annotation in the viewer."""
         return f"{self.connection.url}/{self.relative_link(image, annotation, for_review=for_review).lstrip('/')}"
 
 

@@ -42,15 +42,19 @@ def choose_stacks(project: Project, chosen: Sequence[int | str]) -> list[ImageRe
 
 
 class CytomineStacks:
+    """Some of a project's stacks, as scans."""
+
     def __init__(self, project: Project, images: Sequence[ImageRef]) -> None:
         self.project = project
         self._images = CytomineImages(project, images, cache_bytes=0)
         self._slice_ids: dict[ImageRef, list[int]] = {}
 
     def list(self) -> Sequence[ImageRef]:
+        """List the stacks."""
         return self._images.list()
 
     def read_scan(self, image: ImageRef) -> Scan:
+        """Download a stack: its original file if the server gives that out, and otherwise its planes."""
         slices = self.slice_ids(image)
         with working_on(self.project, image) as record:
             shape = (len(slices), record.get("height") or 0, record.get("width") or 0)
@@ -124,20 +128,25 @@ class ProofreadKnees(LabelledScans):
         self._stacks = CytomineStacks(project, images)
 
     def list(self) -> Sequence[ImageRef]:
+        """List the stacks."""
         return self._stacks.list()
 
     def read_scan(self, image: ImageRef) -> Scan:
+        """Download a stack, or read it from the folder."""
         # Training checks for itself that each knee stands upright.
         return Scan(self._kept(f"{image.key}.nii", lambda: self._stacks.read_scan(image).volume), is_oriented=True)
 
     def read_labels(self, image: ImageRef) -> Volume:
+        """Fill a stack's outlines into a label map."""
         return self._kept(f"{image.key}-labels.nii.gz", lambda: self._outlines(image))
 
     def _outlines(self, image: ImageRef) -> Volume:
         scan, slices = self.read_scan(image).volume, self._stacks.slice_ids(image)
         with working_on(self._project, image) as row:
-            standings = read_slots(ImageAnnotations(self._project, row, per_slice=True))
-        return Volume(lay_outlines(np.zeros(scan.values.shape, np.uint8), standings, slices, self._terms), scan.affine)
+            slot_states = read_slots(ImageAnnotations(self._project, row, per_slice=True))
+        return Volume(
+            lay_outlines(np.zeros(scan.values.shape, np.uint8), slot_states, slices, self._terms), scan.affine
+        )
 
     def _kept(self, name: str, fetch: Callable[[], Volume]) -> Volume:
         path = self._folder / name

@@ -28,11 +28,13 @@ def plain(text: str) -> str:
 
 
 def status_text(state: str, command: str, detail: str) -> str:
+    """Word a job's status, with the time."""
     return shorten(f"{state}: {command[:40]} ({datetime.now(UTC):%Y-%m-%d %H:%M} UTC). {detail}")
 
 
 class Attempt(BaseModel, frozen=True):
-    """
+    """What the last job made of an image, where its annotations cannot tell.
+
     Attributes
     ----------
     model
@@ -46,6 +48,7 @@ class Attempt(BaseModel, frozen=True):
 
 
 def record_attempt(project: Project, image: ImageRef, model: int | None = None, problem: str = "") -> None:
+    """Store on an image which model was tried, and any problem."""
     attempt = Attempt(model=model, problem=problem.removeprefix(f"{image.name}: ").replace(image.name, "the image"))
     while (excess := len(attempt.model_dump_json()) - SHORT_TEXT) > 0:
         attempt = Attempt(model=model, problem=attempt.problem[: -excess - 3] + "...")
@@ -53,6 +56,7 @@ def record_attempt(project: Project, image: ImageRef, model: int | None = None, 
 
 
 def record_failures(project: Project, failures: Iterable[tuple[ImageRef, str]], model: int | None = None) -> None:
+    """Store on each image why it failed, as far as the server allows."""
     for image, message in failures:
         # What failed the image may fail this too, and the job's status names the first cause anyway.
         with suppress(CytomorphError):

@@ -39,6 +39,8 @@ def dataset_of(tables: Sequence[LandmarkTable], images: FolderImages) -> Dataset
 
 
 class FolderAnnotations:
+    """An `AnnotationStore` that reads some landmark files and writes another."""
+
     def __init__(
         self,
         images: FolderImages,
@@ -61,6 +63,7 @@ class FolderAnnotations:
         self.earlier: dict[ImageRef, Sequence[Prediction]] = {}
 
     def read(self, images: Sequence[ImageRef], semilandmarks: Semilandmarks = None) -> Dataset:
+        """Read people's points on these images."""
         every = read_dataset(self._source, self._images, semilandmarks)
         dataset = peoples_points(every, self._images)
         dataset = replace(dataset, specimens=[specimen for image in images for specimen in dataset.on(image)])
@@ -72,6 +75,7 @@ class FolderAnnotations:
     def writing(
         self, names: Sequence[str], *, keep_flagged: bool = False, several: bool = False
     ) -> Iterator[SavePrediction]:
+        """Give a function that journals one image's predictions. The file is written at the end."""
         if (out := self._target.out) is None:
             raise CytomorphError("There is no file to write the predictions to.")
         labels = SpecimenLabels(self._target, self._images)

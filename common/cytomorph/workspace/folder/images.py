@@ -38,7 +38,9 @@ _MOST_COMPARED = 60
 
 
 class FolderImages:
-    """An image's key and name are its path below the folder. `list` leaves out the keys in `finished`.
+    """An `ImageSource` of the images in and below a folder.
+
+    An image's key and name are its path below the folder. `list` leaves out the keys in `finished`.
 
     Images with a rotation tag come turned if `as_displayed`, which is None until something has settled it. The job's
     `own` files and folders are not reported as passed over.
@@ -61,6 +63,7 @@ class FolderImages:
 
     @cached_property
     def images(self) -> Sequence[ImageRef]:
+        """All the images, in natural order."""
         keys, others = [], []
         for path in files_below(self.folder):
             if _is_image(path):
@@ -77,25 +80,30 @@ class FolderImages:
         return [ImageRef(key, os.fsencode(key).decode(errors="replace")) for key in keys]
 
     def list(self) -> Sequence[ImageRef]:
+        """List the images that are still to be worked on."""
         return [image for image in self.images if image.key not in self.finished]
 
     def seen(self, *, as_displayed: bool) -> Self:
+        """Give the same images, turned by their tags or not."""
         other = copy(self)
         other.as_displayed = as_displayed
         return other
 
     def path(self, image: ImageRef) -> Path:
+        """Give an image's file."""
         return self.folder / image.key
 
     def name(self, image: ImageRef) -> str:
+        """Give the name that a landmark file knows an image by."""
         return image.name
 
     def read(self, image: ImageRef, *, colour: bool = True) -> Image:
+        """Read an image, turned if `as_displayed`."""
         pixels = read_image(self.path(image), colour=colour)
         return apply_orientation(pixels, self.header(image).orientation) if self.as_displayed else pixels
 
     def header(self, image: ImageRef) -> ImageHeader:
-        """Its size is that of the image as `read` gives it."""
+        """Read an image's header. Its size is that of the image as `read` gives it."""
         if image.key not in self._headers:
             self._headers[image.key] = read_header(self.path(image))
         header = self._headers[image.key]
@@ -103,20 +111,25 @@ class FolderImages:
         return replace(header, width=header.height, height=header.width) if is_turned else header
 
     def size(self, image: ImageRef) -> tuple[int, int]:
+        """Give an image's width and height, as `read` gives it."""
         header = self.header(image)
         return header.width, header.height
 
     def pixel_size(self, image: ImageRef) -> float | None:
+        """Give the millimetres in a pixel, if the image has a real calibration."""
         return self.header(image).pixel_size
 
     def slicer_spacing(self, image: ImageRef) -> float | None:
+        """Give the millimetres that 3D Slicer takes a pixel for."""
         return slicer_spacing(self.path(image))
 
     def match(self, table: LandmarkTable) -> Sequence[ImageRef | None]:
+        """Find the image of each specimen."""
         indices = match_images(table, [image.name for image in self.images], self.folder.resolve().name)
         return [None if index is None else self.images[index] for index in indices]
 
     def is_tagged(self, image: ImageRef, *, sideways: bool = False) -> bool:
+        """Tell whether a tag asks viewers to turn an image or, with `sideways`, to turn it on its side."""
         with suppress(FileError):  # Reading its pixels will report it.
             header = self.header(image)
             return header.orientation in _SIDEWAYS if sideways else header.is_tagged_as_turned
@@ -127,6 +140,7 @@ class FolderImages:
         return bool(self.as_displayed) if self.is_tagged(image) else None
 
     def rotation_notes(self, images: Iterable[ImageRef]) -> Sequence[str]:
+        """Say which of these images have a rotation tag, and what their points refer to."""
         if not (tagged := [image.name for image in images if self.is_tagged(image)]):
             return []
         outcome = {
@@ -172,6 +186,7 @@ def settle_rotation(tables: Sequence[LandmarkTable], images: FolderImages) -> No
 
 
 def with_rotation_stated(dataset: Dataset, images: FolderImages) -> Dataset:
+    """Note on each specimen whether its points refer to its image as turned or as stored."""
     specimens = [replace(one, as_displayed=images.frame_of(one.ref)) for one in dataset.specimens]
     return replace(dataset, specimens=specimens).with_notes(*images.rotation_notes(dataset.images))
 

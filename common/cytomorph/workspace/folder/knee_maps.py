@@ -88,7 +88,7 @@ class KneeArtefacts(FolderArtefacts):
         if path.name == REPORT_FILE and path.with_name(SOURCE_FILE).exists():
             raise FileError(f"{path.parent}: holds the result of a scan. Choose another folder.")
         if path.resolve() in self._inputs:
-            raise FileError(f"{path}: is one of the files to work from. Choose another place with --out.")
+            raise FileError(f"{path}: is one of the label maps to work from. Choose another place with --out.")
         check_writable(path, overwrite=self.overwrite)
 
     @cached_property

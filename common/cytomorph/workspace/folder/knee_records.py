@@ -36,7 +36,7 @@ _TRACKING_VERSION = 1
 
 
 class ResultSource(BaseModel):
-    """The attributes from `affine` on are absent in the results of version 0.1.
+    """A result's `source.json`. The attributes from `affine` on are absent in the results of version 0.1.
 
     Attributes
     ----------
@@ -61,6 +61,7 @@ class ResultSource(BaseModel):
 
     @classmethod
     def of_scan(cls, name: str, path: Path, choice: SeriesChoice, scan: Scan) -> "ResultSource":
+        """Describe a scan that is about to be segmented."""
         return cls(
             name=name,
             scan=str(path.resolve()),
@@ -72,6 +73,7 @@ class ResultSource(BaseModel):
 
     @classmethod
     def of_result(cls, folder: Path) -> "ResultSource":
+        """Read a result's record, or raise a FileError."""
         try:
             source = cls.model_validate(json.loads(read_file(folder / SOURCE_FILE, MEGABYTE)))
         except ValueError as error:
@@ -83,16 +85,21 @@ class ResultSource(BaseModel):
         return source
 
     def to_bytes(self) -> bytes:
+        """Give the content of `source.json`."""
         return json.dumps(self.model_dump(), indent=1).encode()
 
     def read_scan(self) -> Scan:
+        """Read the scan again, and refuse one that has changed."""
         scan = read_scan(self.scan, *self.choice)
         if checksum_of(scan) != self.scan_checksum:
             raise FileError(f"{self.scan}: is not the scan that was segmented.")
         return scan
 
     def is_same_scan(self, other: "ResultSource") -> bool:
-        """Voxels that lie elsewhere are another scan: nudges, in millimetres, would no longer fit them."""
+        """Tell whether two records are of one scan.
+
+        Voxels that lie elsewhere are another scan: nudges, in millimetres, would no longer fit them.
+        """
         if self.scan_checksum != other.scan_checksum:
             return False
         if self.affine is None or other.affine is None:
@@ -100,10 +107,11 @@ class ResultSource(BaseModel):
         return len(self.affine) == len(other.affine) and np.allclose(self.affine, other.affine, rtol=1e-3, atol=2e-3)
 
     def written(self, name: str) -> list[int]:
+        """Give the checksums of what we last wrote under this name."""
         return self.label_checksums if name == LABELS_FILE else self.checksums.get(name, [])
 
     def is_changed(self, path: Path) -> bool:
-        """Whether a file is there, and is not as we wrote it."""
+        """Tell whether a file is there, and is not as we wrote it."""
         return path.exists() and zlib.crc32(read_file(path, MAX_MODEL_BYTES)) not in self.written(path.name)
 
     def noting(self, files: dict[str, bytes], on_disk: dict[str, int]) -> "ResultSource":
@@ -114,6 +122,7 @@ class ResultSource(BaseModel):
 
 
 def checksum_of(scan: Scan) -> int:
+    """Give the checksum of a scan's voxels."""
     return zlib.crc32(np.ascontiguousarray(scan.volume.values).data)
 
 
@@ -149,6 +158,8 @@ class CorrectionChecksums(BaseModel):
 
     @classmethod
     def of_result(cls, folder: Path) -> "CorrectionChecksums":
+        """Read those of a result folder as it is now."""
+
         def checksum(name: str, if_absent: bytes) -> int:
             return zlib.crc32(read_file(folder / name, MAX_MODEL_BYTES) if (folder / name).exists() else if_absent)
 
@@ -156,7 +167,7 @@ class CorrectionChecksums(BaseModel):
 
 
 def is_checked(folder: Path) -> bool:
-    """Whether a person has marked the result as checked, and nothing has changed it since."""
+    """Tell whether a person has marked the result as checked, and nothing has changed it since."""
     if not (folder / CHECKED_FILE).exists() or not (folder / LABELS_FILE).exists():
         return False
     try:
@@ -177,7 +188,7 @@ def set_checked(folder: Path, *, checked: bool) -> None:
 
 
 def is_pending(folder: Path) -> bool:
-    """Whether strokes were stored that the result's other files do not follow yet."""
+    """Tell whether strokes were stored that the result's other files do not follow yet."""
     return (folder / PENDING_FILE).exists()
 
 
@@ -226,6 +237,7 @@ class TrackedKnees(BaseModel):
         return tracked
 
     def write(self, out: Path) -> None:
+        """Store it in a folder."""
         write_file(out / TRACKING_FILE, self.model_dump_json(indent=1).encode())
 
 

@@ -196,6 +196,7 @@ class NewResults(_ResultFolders):
         check_writable(out / SOURCE_FILE, overwrite=True)
 
     def list(self) -> Sequence[ImageRef]:
+        """List the result folders."""
         return list(self._scans)
 
     def for_cluster(self) -> Self:
@@ -207,6 +208,7 @@ class NewResults(_ResultFolders):
         return moved
 
     def is_current(self, image: ImageRef, recipe: SegmentationRecipe) -> bool:
+        """Tell whether a result is whole, and made from the scan as it is now by this recipe."""
         folder = Path(image.key)
         if self._overwrite or not self.is_done(image):
             return False
@@ -221,6 +223,7 @@ class NewResults(_ResultFolders):
         return True
 
     def read_scan(self, image: ImageRef) -> Scan:
+        """Read a scan, and refuse a folder that holds another's result."""
         folder = Path(image.key)
         if not (folder / SOURCE_FILE).exists():
             for name in RESULT_FILES:
@@ -240,6 +243,7 @@ class NewResults(_ResultFolders):
         return scan
 
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
+        """Store a result, and remark on why an earlier one was replaced."""
         folder = Path(image.key)
         if summary.recipe and (folder / SOURCE_FILE).exists():
             earlier = completed(ResultSource.of_result(folder), folder, summary.recipe)
@@ -279,12 +283,15 @@ class EarlierResult(_ResultFolders):
         self.nudges = self.read_nudges(self._image)
 
     def list(self) -> Sequence[ImageRef]:
+        """List the one result."""
         return [self._image]
 
     def read_scan(self, image: ImageRef) -> Scan:
+        """Read the scan that was segmented."""
         return self._sources[image].read_scan()
 
     def visits_of(self, image: ImageRef) -> Sequence[Visit]:
+        """Find the results that this one was tracked with."""
         own, visits = Path(image.key).resolve(), []
         for name, folder in (find_visits(own) or (own, {}))[1].items():
             if (folder / STATE_FILE).exists():
@@ -314,7 +321,10 @@ def _changes(earlier: ResultSource, now: ResultSource, recipe: SegmentationRecip
 
 
 def _merged(earlier: Sequence[Nudge], added: Sequence[Nudge], withdrawn: Sequence[str]) -> list[Nudge]:
-    """A new stroke never displaces an earlier one of its name, since every file may number its strokes from 1."""
+    """Withdraw and add strokes.
+
+    A new stroke never displaces an earlier one of its name, since every file may number its strokes from 1.
+    """
     nudges = {nudge.stroke: nudge for nudge in earlier}
     for stroke in dict.fromkeys(withdrawn):
         if nudges.pop(stroke, None) is None:
@@ -345,6 +355,7 @@ def gather_edits(folder: Path, source: ResultSource, solved: Volume) -> Volume |
 
 
 def laid_over(labels: Volume, edits: Volume) -> Volume:
+    """Lay edits by hand over a label map."""
     painted = np.where(edits.values == ERASED, np.uint8(BACKGROUND), edits.values)
     return Volume(np.where(edits.values > 0, painted, labels.values), labels.affine)
 

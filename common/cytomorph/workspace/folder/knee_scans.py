@@ -148,7 +148,10 @@ def assign_folders(
 def _earlier_folders(
     scans: Sequence[Path], results: Mapping[Path, ResultSource], choice: SeriesChoice
 ) -> dict[Path, Path]:
-    """A result is known by its scan's path or, if the scan was moved or is reached through its exam, by its voxels."""
+    """Find the scans' results.
+
+    A result is known by its scan's path or, if the scan was moved or is reached through its exam, by its voxels.
+    """
     doubles = doubles_among(results)
     # A folder that still has its result's name comes last, and so wins over a copy of it.
     folders = sorted(results.keys() - doubles.keys(), key=lambda folder: (folder.name == results[folder].name, folder))
@@ -187,12 +190,15 @@ def name_scans(paths: Sequence[Path], out: Path, choice: SeriesChoice = _OBVIOUS
 
 
 def is_one_scan(paths: Sequence[Path], scans: Mapping[str, Path]) -> bool:
-    """Whether one scan was given, and not a folder of them that happens to hold one."""
+    """Tell whether one scan was given, and not a folder of them that happens to hold one."""
     return len(paths) == len(scans) == 1 and all(scan == paths[0] or scan.is_dir() for scan in scans.values())
 
 
 def named_as_labels(scans: Mapping[str, Path], labels: Container[str]) -> dict[str, Path]:
-    """nnU-Net ends the name of a scan in its channel's number, and Slicer that of a segmentation in .seg."""
+    """Give scans the names of their label maps.
+
+    nnU-Net ends the name of a scan in its channel's number, and Slicer that of a segmentation in .seg.
+    """
 
     def as_labels(name: str) -> str:
         bare = name.removesuffix("_0000").removesuffix(".seg")
@@ -273,12 +279,15 @@ class LabelledFolders(LabelledScans):
         }
 
     def list(self) -> Sequence[ImageRef]:
+        """List the pairs, and then the results."""
         return [*self._pairs, *self._results]
 
     def read_scan(self, image: ImageRef) -> Scan:
+        """Read an example's scan."""
         return self._results[image].read_scan() if image in self._results else read_scan(self._pairs[image])
 
     def read_labels(self, image: ImageRef) -> Volume:
+        """Read an example's label map, in our values."""
         if image in self._results:
             return read_knee_labels(Path(image.key, LABELS_FILE), None, as_ours=True).volume
         return read_knee_labels(Path(image.key), self._label_values).volume

@@ -35,7 +35,7 @@ def check_output(target: LandmarkOutput, *inputs: Path | None, overwrite: bool) 
 
 
 def check_no_corrections(out: Path) -> None:
-    """Running a prediction again must not cost the corrections that were since made in its file."""
+    """Refuse to predict again into a file in which corrections have since been made."""
     count = 0
     with suppress(FileError):
         specimens = read_landmarks(out, y_axis="down").specimens if out.is_file() else []
@@ -66,6 +66,7 @@ class SpecimenLabels:
             self.notes.append(f"Listed in {target.specimens.name}, but not among the images: {some_of(absent)}.")
 
     def apply(self, specimens: Sequence[Specimen]) -> list[Specimen]:
+        """Give specimens their ID and their scale."""
         labelled = [self._labelled(specimen) for specimen in specimens]
         # A user's scales may be in any unit, so they are never mixed with millimetres.
         if any(specimen.scale for specimen in labelled):
@@ -88,6 +89,7 @@ class SpecimenLabels:
 
 
 def journal_path(out: Path) -> Path:
+    """Name the journal of an output file."""
     return out.parent / f"{out.name}.partial"
 
 
@@ -101,6 +103,7 @@ class Journal:
         self._lock = threading.Lock()
 
     def read(self, *, several: bool) -> dict[ImageRef, Sequence[Prediction]]:
+        """Give the predictions of an earlier run that still count."""
         if not self.path.exists():
             return {}
         with explaining(self.path, "read"):
@@ -115,6 +118,7 @@ class Journal:
         return predictions
 
     def append(self, image: ImageRef, predictions: Sequence[Prediction], *, several: bool) -> None:
+        """Add one image's predictions."""
         fields = [image.key, self._stamp(image), several, *map(asdict, predictions)]
         line = json.dumps(fields, default=lambda array: array.tolist())
         with self._lock, explaining(self.path, "written"):
@@ -123,6 +127,7 @@ class Journal:
                 file.write(f"\n{line}")
 
     def remove(self) -> None:
+        """Delete the journal, once the output is written."""
         self.path.unlink(missing_ok=True)
 
     def _stamp(self, image: ImageRef) -> list[Any]:

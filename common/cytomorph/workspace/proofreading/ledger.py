@@ -24,12 +24,14 @@ class Planned(NamedTuple):
 
     @classmethod
     def of(cls, mark: Mark, restores: int | None = None) -> "Planned":
+        """Plan the upload of a mark, under a new ref."""
         term, slice, specimen = mark.slot
         scores = mark.scores if specimen == 1 else {**mark.scores, SPECIMEN_KEY: specimen}
         return cls(new_ref(), term, slice, fingerprint(mark.geometry), scores, restores)
 
     @property
     def slot(self) -> Slot:
+        """The slot that the upload is for."""
         return Slot(self.term, self.slice, int(self.scores.get(SPECIMEN_KEY, 1)))
 
 
@@ -84,11 +86,14 @@ class Stamp(NamedTuple):
 
 
 class LedgerEntry(NamedTuple):
+    """The facts that were written together, and by whom and when."""
+
     stamp: Stamp
     facts: Sequence[Fact]
 
 
 def new_ref() -> str:
+    """Make a random name for a plan or a retirement."""
     return secrets.token_urlsafe(6)
 
 
@@ -110,6 +115,7 @@ def encode(author: Author, facts: Sequence[Fact], max_length: int) -> Iterator[s
 
 
 def decode(text: str, time: int) -> LedgerEntry:
+    """Undo `encode` for one text, or raise a CytomorphError."""
     try:
         content = json.loads(text)
         if content["format"] > FORMAT_VERSION:
@@ -136,6 +142,7 @@ class Ledger:
 
     @classmethod
     def of(cls, entries: Iterable[LedgerEntry]) -> "Ledger":
+        """Sum entries up, oldest first."""
         ledger = cls()
         for entry in entries:
             for fact in entry.facts:
@@ -147,6 +154,7 @@ class Ledger:
         return ledger
 
     def add(self, fact: Fact) -> None:
+        """Take one more fact into account."""
         match fact:
             case Planned():
                 self.plans[fact.ref] = fact
@@ -164,6 +172,7 @@ class Ledger:
                 self._retiring.pop(fact.ref, None)
 
     def author(self, fact: Planned | Retiring) -> Author:
+        """Give who wrote a plan or a retirement."""
         return self.stamps[fact.ref].author
 
     def open_plans(self) -> list[Planned]:
@@ -171,4 +180,5 @@ class Ledger:
         return [plan for plans in self._unconfirmed.values() for plan in plans]
 
     def open_retirements(self) -> list[Retiring]:
+        """List the announced deletions whose outcome is not known."""
         return [retiring for retiring in self._retiring.values() if retiring.annotation not in self.removed]

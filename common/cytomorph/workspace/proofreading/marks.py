@@ -61,6 +61,7 @@ class Annotation:
 
     @property
     def slots(self) -> list[Slot]:
+        """A slot for each of its terms."""
         return [Slot(term, self.slice) for term in sorted(self.terms)]
 
     def is_still(self, now: "Annotation | None") -> bool:
@@ -71,6 +72,7 @@ class Annotation:
 
 
 def as_text(geometry: shapely.Geometry) -> str:
+    """Write a shape as WKT, rounded as uploads are."""
     return shapely.to_wkt(geometry, rounding_precision=DECIMALS)
 
 

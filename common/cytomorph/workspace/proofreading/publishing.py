@@ -21,10 +21,11 @@ def read_slots(store: ImageStore) -> dict[Slot, SlotState]:
 
 
 def slots_in(survey: Survey, store: ImageStore) -> dict[Slot, SlotState]:
-    standings = assess(survey, store.job_counts)
+    """Say what each slot of a surveyed image holds, with a reviewer's validation taken into account."""
+    slot_states = assess(survey, store.job_counts)
     if store.validation_time is not None:
-        apply_validation(standings.values(), survey.ledger, store.validation_time)
-    return standings
+        apply_validation(slot_states.values(), survey.ledger, store.validation_time)
+    return slot_states
 
 
 class Publication:
@@ -45,7 +46,7 @@ class Publication:
         self._earlier: set[int] | None = None
 
     def carry_out(self) -> dict[Slot, SlotState] | None:
-        """Give the standings as verified afterwards, or None for a validated image, which is left alone."""
+        """Give the slots as verified afterwards, or None for a validated image, which is left alone."""
         store = self._store
         if store.is_validated():
             return None
@@ -54,16 +55,16 @@ class Publication:
             if self._earlier is None:
                 self._earlier = {annotation.id for annotation in survey.annotations}
                 self._number(survey)
-            standings = {slot: SlotState() for slot in self.wanted} | assess(survey, store.job_counts)
-            standings = {slot: standing for slot, standing in standings.items() if slot.term in self._terms}
+            slot_states = {slot: SlotState() for slot in self.wanted} | assess(survey, store.job_counts)
+            slot_states = {slot: slot_state for slot, slot_state in slot_states.items() if slot.term in self._terms}
             decide = partial(next_step, job=store.author.job, earlier=self._earlier, may_delete=store.may_delete)
-            ours = [slot for slot in standings if self._specimens is None or slot.specimen in self._specimens]
-            steps = [decide(standings[slot], self.wanted.get(slot)) for slot in ours]
+            ours = [slot for slot in slot_states if self._specimens is None or slot.specimen in self._specimens]
+            steps = [decide(slot_states[slot], self.wanted.get(slot)) for slot in ours]
             deletions = [annotation for surplus, _ in steps for annotation in surplus]
             uploads = _restorations(survey) or [(Planned.of(mark), mark) for _, mark in steps if mark]
             self._write(deletions, uploads)
             if not deletions and not uploads:
-                return standings
+                return slot_states
         raise CytomorphError("the server keeps losing its predictions. Run the job again; nothing will be doubled.")
 
     def _number(self, survey: Survey) -> None:
@@ -96,31 +97,34 @@ def place(store: ImageStore, marks: Sequence[Mark]) -> tuple[int, list[Mark]]:
 
     def holdings() -> list[tuple[Mark, SlotState]]:
         survey = Surveyor(store).survey()
-        standings, layout = slots_in(survey, store), layout_of(survey)
+        slot_states, layout = slots_in(survey, store), layout_of(survey)
         has_several = layout.has_several or len({mark.slot.specimen for mark in marks}) > 1
         slots = [mark.slot for mark in (layout.numbered(marks) if has_several else marks)]
         # Once it is there, a point is known by its position, whichever specimen it is taken for.
         holders = {
-            (slot.term, fingerprint(finding.annotation.geometry)): standing
-            for slot, standing in standings.items()
-            for finding in standing.people + standing.predictions
+            (slot.term, fingerprint(finding.annotation.geometry)): slot_state
+            for slot, slot_state in slot_states.items()
+            for finding in slot_state.people + slot_state.predictions
         }
         return [
-            (mark, holders.get((slot.term, fingerprint(mark.geometry))) or standings.get(slot, SlotState()))
+            (mark, holders.get((slot.term, fingerprint(mark.geometry))) or slot_states.get(slot, SlotState()))
             for mark, slot in zip(marks, slots, strict=True)
         ]
 
     held = holdings()
-    elsewhere = [mark for mark, standing in held if standing.people and not _has(standing, mark)]
-    earlier = {finding.annotation.id for _, standing in held for finding in standing.people}
-    missing = [mark for mark, standing in held if not standing.people and not _has(standing, mark)]
+    elsewhere = [mark for mark, slot_state in held if slot_state.people and not _has(slot_state, mark)]
+    earlier = {finding.annotation.id for _, slot_state in held for finding in slot_state.people}
+    missing = [mark for mark, slot_state in held if not slot_state.people and not _has(slot_state, mark)]
     n_added = len(missing)
     if missing:
         _claim_old_predictions(store, missing)
     for _ in range(MAX_ROUNDS):
         # An upload that timed out may have been saved after it was sent again.
         twins = [
-            twin for mark, standing in held for twin in _placed_at(standing, mark, store)[1:] if twin.id not in earlier
+            twin
+            for mark, slot_state in held
+            for twin in _placed_at(slot_state, mark, store)[1:]
+            if twin.id not in earlier
         ]
         if not missing and not twins:
             return n_added, elsewhere
@@ -130,7 +134,7 @@ def place(store: ImageStore, marks: Sequence[Mark]) -> tuple[int, list[Mark]]:
             if twin.is_still(store.annotation(twin.id)):
                 store.delete(twin)
         held = holdings()
-        missing = [mark for mark, standing in held if not standing.people and not _has(standing, mark)]
+        missing = [mark for mark, slot_state in held if not slot_state.people and not _has(slot_state, mark)]
     raise CytomorphError("the server keeps losing its points. Import again; nothing will be doubled.")
 
 
@@ -142,15 +146,15 @@ def _claim_old_predictions(store: ImageStore, marks: Sequence[Mark]) -> None:
     store.record([Planned.of(replace(mark, slot=uploads[id].slot), id) for mark, id in ids if id is not None])
 
 
-def _has(standing: SlotState, mark: Mark) -> bool:
-    findings = standing.people + standing.predictions
+def _has(slot_state: SlotState, mark: Mark) -> bool:
+    findings = slot_state.people + slot_state.predictions
     return any(fingerprint(finding.annotation.geometry) == fingerprint(mark.geometry) for finding in findings)
 
 
-def _placed_at(standing: SlotState, mark: Mark, store: ImageStore) -> list[Annotation]:
+def _placed_at(slot_state: SlotState, mark: Mark, store: ImageStore) -> list[Annotation]:
     return [
         finding.annotation
-        for finding in standing.people
+        for finding in slot_state.people
         if finding.origin is Origin.PLACED
         and finding.annotation.copy_of is None
         and finding.annotation.user == store.author.user

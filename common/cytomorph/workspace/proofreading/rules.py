@@ -59,24 +59,24 @@ class SlotState:
 def assess(survey: Survey, job_counts: Callable[[int], bool]) -> dict[Slot, SlotState]:
     """Sort an image's annotations into slots by origin. Neither `user` nor `updated` shows an edit; only shape does."""
     ledger = survey.ledger
-    standings: dict[Slot, SlotState] = defaultdict(SlotState)
+    slot_states: dict[Slot, SlotState] = defaultdict(SlotState)
     findings = list(_findings(survey))
     for (unnumbered, finding), number in zip(findings, _layout(findings, ledger).numbers, strict=True):
         slot = unnumbered._replace(specimen=number)
         if finding.origin is not Origin.PREDICTED:
-            standings[slot].people.append(finding)
+            slot_states[slot].people.append(finding)
         elif finding.job is None or job_counts(finding.job):
-            standings[slot].predictions.append(finding)
+            slot_states[slot].predictions.append(finding)
 
     present = {annotation.id: annotation for annotation in survey.annotations}
     for id, plan in ledger.uploads.items():
         if id in ledger.removed or (id in present and plan.term in present[id].terms):
             continue
         # Wiping a job, or clearing out points that a later job superseded, says nothing about a landmark.
-        job, standing = ledger.author(plan).job, standings[plan.slot]
-        if job is None or (job_counts(job) and all(p.annotation.id < id for p in standing.predictions)):
-            standing.rejected = True
-    return dict(standings)
+        job, slot_state = ledger.author(plan).job, slot_states[plan.slot]
+        if job is None or (job_counts(job) and all(p.annotation.id < id for p in slot_state.predictions)):
+            slot_state.rejected = True
+    return dict(slot_states)
 
 
 def layout_of(survey: Survey) -> Layout:
@@ -91,22 +91,24 @@ def _layout(findings: list[tuple[Slot, AttributedAnnotation]], ledger: Ledger) -
     return lay_out(claims, ledger)
 
 
-def apply_validation(standings: Collection[SlotState], ledger: Ledger, time: int) -> None:
+def apply_validation(slot_states: Collection[SlotState], ledger: Ledger, time: int) -> None:
     """Approve the predictions that stood when their image was validated.
 
     A reviewer who accepted most of them singly has rejected the others, as a legacy job's cannot be deleted.
     """
     left = [
-        (standing, prediction)
-        for standing in standings
-        if (prediction := standing.prediction) and prediction.plan and ledger.stamps[prediction.plan.ref].time <= time
+        (slot_state, prediction)
+        for slot_state in slot_states
+        if (prediction := slot_state.prediction) and prediction.plan and ledger.stamps[prediction.plan.ref].time <= time
     ]
-    n_accepted = sum(any(one.plan and one.annotation.copy_of for one in standing.people) for standing in standings)
-    for standing, prediction in left:
+    n_accepted = sum(
+        any(one.plan and one.annotation.copy_of for one in slot_state.people) for slot_state in slot_states
+    )
+    for slot_state, prediction in left:
         if n_accepted > len(left):
-            standing.rejected = True
+            slot_state.rejected = True
         else:
-            standing.people.append(replace(prediction, origin=Origin.ACCEPTED))
+            slot_state.people.append(replace(prediction, origin=Origin.ACCEPTED))
 
 
 class Waiting(NamedTuple):
@@ -118,11 +120,12 @@ class Waiting(NamedTuple):
     n_waiting: int
 
 
-def least_confident(standings: Mapping[Slot, SlotState]) -> Waiting | None:
+def least_confident(slot_states: Mapping[Slot, SlotState]) -> Waiting | None:
+    """Find the waiting prediction to look at first, if any."""
     waiting = [
         (prediction.plan.scores.get("confidence", 0.0), slot.term, prediction.annotation.id)
-        for slot, standing in standings.items()
-        if (prediction := standing.prediction) and prediction.plan
+        for slot, slot_state in slot_states.items()
+        if (prediction := slot_state.prediction) and prediction.plan
     ]
     return Waiting(*min(waiting), len(waiting)) if waiting else None
 
@@ -172,7 +175,7 @@ def _has_moved(annotation: Annotation, plan: Planned) -> bool:
 
 
 def next_step(
-    standing: SlotState,
+    slot_state: SlotState,
     mark: Mark | None,
     *,
     job: int | None,
@@ -184,19 +187,19 @@ def next_step(
     `earlier` holds the ids that existed when this run came to the image. Of predictions made since, the newest wins
     whoever made it, so that runs which overlap agree.
     """
-    deletable = [p for p in standing.predictions if may_delete(p.annotation) and not p.is_pinned]
+    deletable = [p for p in slot_state.predictions if may_delete(p.annotation) and not p.is_pinned]
     if (
         mark is None
-        or standing.people
-        or standing.rejected
-        or any(p.is_pinned and p.job == job for p in standing.predictions)
+        or slot_state.people
+        or slot_state.rejected
+        or any(p.is_pinned and p.job == job for p in slot_state.predictions)
     ):
         return [p.annotation for p in deletable], None
 
-    staying = max((p.annotation.id for p in standing.predictions if p not in deletable), default=0)
+    staying = max((p.annotation.id for p in slot_state.predictions if p not in deletable), default=0)
     good = [
         p
-        for p in standing.predictions
+        for p in slot_state.predictions
         if p.job == job and p.annotation.id >= staying and (p.annotation.id not in earlier or _says(p, mark))
     ]
     surplus = [p.annotation for p in deletable if p not in good[-1:]]
@@ -210,7 +213,8 @@ def _says(prediction: AttributedAnnotation, mark: Mark) -> bool:
 
 @dataclass(frozen=True)
 class CurrentPoint:
-    """
+    """The one position that a landmark has, however many people marked it.
+
     Attributes
     ----------
     findings
@@ -225,26 +229,27 @@ class CurrentPoint:
 
     @property
     def origin(self) -> Origin:
+        """The origin of its annotations that owes most to a person."""
         origins = {finding.origin for finding in self.findings}
         return next(origin for origin in Origin if origin in origins)
 
 
-def is_ambiguous(standing: SlotState) -> bool:
+def is_ambiguous(slot_state: SlotState) -> bool:
     """Tell whether one person placed the landmark in two places, which is a slip and no second opinion."""
-    placed = {(f.annotation.user, f.annotation.geometry) for f in standing.verdicts if f.origin is Origin.PLACED}
+    placed = {(f.annotation.user, f.annotation.geometry) for f in slot_state.verdicts if f.origin is Origin.PLACED}
     return any(count > 1 for count in Counter(user for user, _ in placed).values())
 
 
-def current_point(standing: SlotState) -> CurrentPoint | None:
+def current_point(slot_state: SlotState) -> CurrentPoint | None:
     """Take the reviewed point, or else the mean of people's points, or else the prediction."""
-    if standing.people:
-        everyone = _positions(standing.people)
+    if slot_state.people:
+        everyone = _positions(slot_state.people)
         spread = float(np.linalg.norm(everyone[:, None] - everyone, axis=-1).max()) if len(everyone) > 1 else None
         # Accepting whole layers also accepts a prediction that a person has replaced.
-        counted = [one for one in standing.verdicts if one.origin is not Origin.ACCEPTED] or standing.verdicts
+        counted = [one for one in slot_state.verdicts if one.origin is not Origin.ACCEPTED] or slot_state.verdicts
         return CurrentPoint(shapely.Point(_positions(counted).mean(axis=0)), counted, spread)
-    if standing.prediction:
-        return CurrentPoint(standing.prediction.annotation.geometry.centroid, [standing.prediction])
+    if slot_state.prediction:
+        return CurrentPoint(slot_state.prediction.annotation.geometry.centroid, [slot_state.prediction])
     return None
 
 

@@ -134,7 +134,7 @@ def _planned_places(ledger: Ledger) -> dict[int, _Place]:
 
 
 def _numbers(new: Sequence[_Place], known: Mapping[int, _Place]) -> list[int]:
-    """Number places after the known ones that they coincide with, and the others in reading order."""
+    """Give places the numbers of the known ones that they coincide with, and the others new ones in reading order."""
     terms = sorted({term for place in (*new, *known.values()) for term in place.positions})
     shapes, earlier = [place.shape(terms) for place in new], {number: known[number].shape(terms) for number in known}
     matched = match_specimens(shapes, list(earlier.values()))

@@ -27,8 +27,11 @@ class Activity(NamedTuple):
 
 
 class ImageStore(Protocol):
+    """What the rules need from the annotations of one image."""
+
     @property
-    def author(self) -> Author: ...
+    def author(self) -> Author:
+        """The account that we write as."""
 
     @property
     def validation_time(self) -> int | None:
@@ -40,7 +43,8 @@ class ImageStore(Protocol):
     def annotations(self) -> list[Annotation]:
         """List every annotation, reviewed copies included."""
 
-    def annotation(self, id: int) -> Annotation | None: ...
+    def annotation(self, id: int) -> Annotation | None:
+        """Read one annotation afresh, or give None if it is gone."""
 
     def entries(self) -> list[LedgerEntry]:
         """Read the ledger, oldest first."""
@@ -51,7 +55,8 @@ class ImageStore(Protocol):
     def job_counts(self, job: int) -> bool:
         """Tell whether a legacy job's predictions stand: it is this job, or it succeeded and was not wiped."""
 
-    def may_delete(self, annotation: Annotation) -> bool: ...
+    def may_delete(self, annotation: Annotation) -> bool:
+        """Tell whether the store lets us delete an annotation."""
 
     def record(self, facts: Sequence[Fact]) -> None:
         """Add to the ledger, or raise."""
@@ -99,6 +104,7 @@ class Surveyor:
     _known_uploads: set[int] = field(default_factory=set)
 
     def survey(self) -> Survey:
+        """Read the annotations and the ledger until the two agree."""
         while True:
             # Plans precede uploads, so a ledger read second explains every annotation that was listed.
             annotations = self.store.annotations()

@@ -42,6 +42,8 @@ _STACK_POSITIONS = ("slice", "frame")
 
 
 class Label(NamedTuple):
+    """The image and the landmark that one of ImageJ's labels names."""
+
     image: str
     landmark: str
 
@@ -80,7 +82,7 @@ def _is_stack(title: str, parts: list[list[str]], slices: set[str], n_titles: in
 
 
 def _with_points_numbered(labels: list[Label]) -> list[Label]:
-    """Number the points of a selection that has several on every image. One that holds them all is no landmark."""
+    """Count off the points of a selection that has several on every image. One that holds them all is no landmark."""
     sizes, seen = Counter(labels), Counter[Label]()
     if max(Counter(label.image for label in sizes).values()) == 1 < max(sizes.values()):
         return [Label(label.image, "") for label in labels]
@@ -118,7 +120,7 @@ def read_long(rows: Iterator[Row], context: TableContext) -> ParsedFile:
 
 
 def read_napari(rows: Iterator[Row], context: TableContext) -> ParsedFile:
-    """napari counts axes as arrays do: the last is x, and the one before it y."""
+    """Read napari's points. It counts axes as arrays do: the last is x, and the one before it y."""
     header = next(rows)
     axes = sorted((heading for heading in header.cells if re.fullmatch("axis[0-9]", plain(heading))), key=plain)
     if len(axes) > 3 or "shapetype" in map(plain, header.cells):
@@ -153,7 +155,7 @@ def _entries(
 
 
 def _check_flat(body: list[Row], columns: dict[str, int], context: TableContext) -> None:
-    """Some programs number a lone plane."""
+    """Refuse 3D points. Some programs number a lone plane."""
     planes: set[float] = set()
     for row in body if "z" in columns else ():
         planes.add(context.numbers.read(row.cells[columns["z"]] or "0", context.at(row)))
@@ -162,7 +164,7 @@ def _check_flat(body: list[Row], columns: dict[str, int], context: TableContext)
 
 
 def _settle_label(header: Row, columns: dict[str, int], body: list[Row]) -> list[int]:
-    """A column called Label or Name holds images in ImageJ's tables, and landmarks in others.
+    """Decide whether a column called Label or Name holds images, as in ImageJ's tables, or landmarks.
 
     Give the columns that this has used up.
     """
@@ -195,7 +197,7 @@ def _append_column(body: list[Row], cells: Sequence[str]) -> int:
 
 
 def _settle_id(columns: dict[str, int], body: list[Row]) -> list[int]:
-    """An id that changes within an image numbers the rows, or the landmarks, or else several specimens."""
+    """Decide whether an id that changes within an image numbers the rows, the landmarks or several specimens."""
     if "id" not in columns or "number" in columns:
         return []
     pairs = [(row.cells[columns["image"]], row.cells[columns["id"]]) for row in body if row.cells[columns["id"]]]

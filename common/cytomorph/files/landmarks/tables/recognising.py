@@ -57,6 +57,7 @@ def parse_delimited(text: str, source: str, image: str) -> ParsedFile:
 
 
 def parse_workbook(content: bytes, source: str, image: str) -> ParsedFile:
+    """Read the one sheet of a workbook that is a table of landmarks."""
     sheets = workbook_sheets(content, source)
     for find in (_find_headings, _find_numbers):
         starts = {title: start for title, rows in sheets.items() if (start := find(rows[:SEARCHED_ROWS]))}

@@ -68,10 +68,12 @@ Columns = Mapping[str, int]
 
 
 def plain(heading: str) -> str:
+    """Reduce a heading to its letters and digits, without any unit."""
     return re.sub(r"[\W_]", "", _UNIT.sub("", heading).casefold())
 
 
 def is_imagej_measurement(heading: str) -> bool:
+    """Tell whether ImageJ writes a column of this heading."""
     return plain(heading) in _IMAGEJ_MEASUREMENTS.split()
 
 
@@ -113,6 +115,7 @@ def find_details(headings: Sequence[str], names: Iterable[str]) -> dict[str, dic
 
 
 def unit_named(word: str) -> str | None:
+    """Give the unit that a word spells, if any."""
     return _UNITS.get(word.strip("()[]").lower())
 
 
@@ -140,7 +143,7 @@ def _group(headings: Sequence[str], pattern: re.Pattern[str]) -> dict[str, Axes]
 
 @dataclass(frozen=True)
 class TableContext:
-    """`image` names the specimen of a table that names none."""
+    """What is known while a table is read. `image` names the specimen of a table that names none."""
 
     source: str
     image: str
@@ -149,9 +152,11 @@ class TableContext:
     units: set[str | None] = field(default_factory=set)
 
     def at(self, row: Row) -> str:
+        """Say where a row is, for a message."""
         return f"{self.source}, line {row.line}"
 
     def point(self, row: Row, columns: Columns) -> Point:
+        """Read a point from these columns of a row."""
         where, cells, read = self.at(row), row.cells, self.numbers.read
         x, y = read(cells[columns["x"]], where), read(cells[columns["y"]], where)
         if len(columns) == 2:
@@ -165,6 +170,7 @@ class TableContext:
         return Point(x, y, _ORIGINS.get(origin.casefold()), confidence, radius, read_position(position))
 
     def note_units(self, header: Row, coordinates: Iterable[int]) -> None:
+        """Remember the units in the headings of these columns."""
         self.units.update(unit_in(header.cells[column]) for column in coordinates)
 
     @property
@@ -176,10 +182,12 @@ class TableContext:
 
 
 def without_padding(cells: list[str]) -> list[str]:
+    """Drop the empty cells at the end of a row."""
     return cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
 
 
 def named_columns(header: Row, context: TableContext) -> dict[str, int]:
+    """Give the column of each role, and refuse a heading that is there twice."""
     roles = find_roles(header.cells)
     for role, (first, *others) in roles.items():
         if others:
@@ -220,6 +228,7 @@ def _is_aside(row: Row, header: Row, last_needed: int) -> bool:
 
 
 def image_name(row: Row, column: int, context: TableContext) -> str:
+    """Give the image that a row names, or raise."""
     if not row.cells[column]:
         raise LandmarkFileError(f"{context.at(row)}: the row names no image.")
     return row.cells[column]
@@ -243,6 +252,7 @@ def number_column(header: Row, columns: dict[str, int], images: Sequence[str], b
 
 
 def specimen_number(row: Row, column: int | None) -> int | None:
+    """Give the number of a row's specimen, if it has one."""
     return None if column is None or not row.cells[column] else int(whole_number(row.cells[column]))
 
 
@@ -252,7 +262,10 @@ def whole_number(name: str) -> str:
 
 
 def without_namesakes(columns: dict[str, int], body: list[Row]) -> dict[str, int]:
-    """A column called origin may say where specimens were caught, and one called unit where they are kept."""
+    """Drop the columns that only share a heading with ours.
+
+    A column called origin may say where specimens were caught, and one called unit where they are kept.
+    """
 
     def is_ours(role: str, column: int) -> bool:
         cells = {row.cells[column].casefold() for row in body} - GAPS
@@ -282,5 +295,6 @@ def describe(entry: ParsedSpecimen, row: Row, columns: Columns, context: TableCo
 
 
 def other_columns(header: Row, used: Iterable[int]) -> dict[str, int]:
+    """Give the columns that have no role, by heading."""
     taken = set(used)
     return {heading: column for column, heading in enumerate(header.cells) if heading and column not in taken}

@@ -118,6 +118,7 @@ def _entry(row: Row, image: str, landmarks: Landmarks, context: TableContext) ->
 
 
 def read_deeplabcut(rows: Iterator[Row], context: TableContext) -> ParsedFile:
+    """Read DeepLabCut's table, with its rows of headings for animals, body parts and axes."""
     parts, individuals = next(rows), list[str]()
     if plain(parts.cells[0]) == "individuals":
         individuals, parts = parts.cells, next(rows, parts)
