@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 from scipy import ndimage
 
 from cytomorph.files.volumes import write_volume
-from cytomorph.jobs.knee import measure
 from cytomorph.knee.label_values import in_our_values
 from cytomorph.knee.labels import NAMES, AnatomyError, bounding_box, structure_named, without_extras
 from cytomorph.surfaces.volume import Volume
+from cytomorph.workspace.folder import knee_maps
 from drawn_knees import drawn_knee, knee, numbers_of, relabelled, rows_of
 from sample_volumes import save_segmentation
 
@@ -151,7 +151,7 @@ def test_no_kind_of_bad_map_ends_a_batch(truth, monkeypatch, capsys):
             raise np.linalg.LinAlgError("Singular matrix")
         return labels
 
-    monkeypatch.setattr(measure, "clean", fail_on_the_shifted)
+    monkeypatch.setattr(knee_maps, "clean", fail_on_the_shifted)
     write_volume(Volume(truth.values, truth.affine + np.outer([2000, 0, 0, 0], [0, 0, 0, 1])), "maps/odd.nii")
     write_volume(Volume(0 * truth.values, truth.affine), "maps/twin.mha")
     write_volume(truth, "maps/twin.nii")
