@@ -86,3 +86,14 @@ def test_refine_follows_markups(result, monkeypatch):
     (result / "F.mrk.json").write_text(markups("Fiducial", ("F-1", point)))
     assert knee("refine . --nudges F.mrk.json --surface tibial-cartilage") == 0
     assert load_knee("state.cytomorph").heights[3][column] == before.heights[3][column] - 6
+
+
+def test_a_status_that_slicer_does_not_write_is_refused_rather_than_costing_its_point(tmp_path):
+    text = markups("Curve", ("a", [1, 2, 3]), ("b", [2, 3, 4], ("positionStatus", "Defined")), name="tibia")
+    with pytest.raises(FileError, match="positionStatus"):
+        read(tmp_path, "c.mrk.json", text)
+
+
+@pytest.mark.parametrize("above", ["sep=;\n", "Knee 12, left\n\n"], ids=["Excel's hint", "a title"])
+def test_a_table_of_nudges_may_have_lines_above_its_headings(tmp_path, above):
+    assert read(tmp_path, "n.csv", above + "stroke;surface;x;y;z\na;tibia;1,5;2;3\n") == [Nudge("a", 3, [[1.5, 2, 3]])]

@@ -111,7 +111,7 @@ def test_nudge_file_dialects_give_the_same_stroke(tmp_path, content):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("", "first line must name"),
+        ("", "headings must name"),
         (HEADING + "a,fibula,1,2,3", "line 2: the surface 'fibula'"),
         (HEADING + "a,1,1,2", "line 2: has 4 cells"),
         (HEADING + "a,1,1,2,x", "must be numbers"),

@@ -12,7 +12,7 @@ from statistics import fmean, stdev
 
 from cytomorph.errors import FileError
 from cytomorph.files.disk import MEGABYTE, read_file
-from cytomorph.files.landmarks.text import as_text, read_rows
+from cytomorph.files.landmarks.text import as_text, headed_rows
 from cytomorph.files.names import natural_sorted
 from cytomorph.knee.labels import FEMORAL_CARTILAGE, NAMES, PATELLAR_CARTILAGE, TIBIAL_CARTILAGE
 from cytomorph.knee.measuring import MeasuredKnee
@@ -101,15 +101,13 @@ def _cell(value: str | float) -> str:
 
 def read_cohort(path: Path) -> dict[str, dict[str, Path]]:
     """Read the columns subject, visit and scan. Give each subject's scans by visit, in time order."""
-    rows = read_rows(path)
-    headings = [[cell.casefold() for cell in row.cells] for row in rows]
-    top = next((index for index, cells in enumerate(headings) if set(_HEADINGS) <= set(cells)), None)
-    if top is None or top == len(rows) - 1:
+    headings, rows = headed_rows(path, _HEADINGS)
+    if not rows:
         raise FileError(f"{path}: needs the headings subject, visit and scan, and below them a row for each scan.")
-    columns = [headings[top].index(heading) for heading in _HEADINGS]
+    columns = [headings.index(heading) for heading in _HEADINGS]
     cohort: dict[str, dict[str, Path]] = defaultdict(dict)
     spellings: dict[tuple[int, str], str] = {}
-    for line, cells in rows[top + 1 :]:
+    for line, cells in rows:
         values = ["".join(cells[column : column + 1]) for column in columns]
         if not all(values):
             raise FileError(f"{path}, line {line}: has no {_HEADINGS[values.index('')]}.")

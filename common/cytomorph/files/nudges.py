@@ -18,7 +18,8 @@ from pydantic.alias_generators import to_camel
 
 from cytomorph.errors import FileError
 from cytomorph.files.disk import MEGABYTE, read_file
-from cytomorph.files.landmarks.text import Row, as_text, decode_text, text_rows
+from cytomorph.files.landmarks.slicer import PositionStatus
+from cytomorph.files.landmarks.text import as_text, decode_text, headed_rows
 from cytomorph.files.volumes.scan import millimetres
 from cytomorph.knee.labels import NAMES, structure_named
 from cytomorph.knee.nudges import Nudge, NudgeError
@@ -39,22 +40,20 @@ def read_nudges(path: Path, surface: int | None = None) -> list[Nudge]:
     """Read strokes in the order in which they start. `surface` is for Slicer's markups that name none."""
     text = decode_text(read_file(path, _MAX_BYTES))
     try:
-        return _parse_markups(text, path, surface) if _is_markups(text, path) else _parse_table(text, path)
+        return _parse_markups(text, path, surface) if _is_markups(text, path) else _parse_table(path)
     except NudgeError as error:
         raise FileError(f"{path}: {error}") from error
 
 
-def _parse_table(text: str, path: Path) -> list[Nudge]:
-    """Parse CSV. The rows of one stroke are its points, in order."""
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    heading, *rows = list(text_rows(text, delimiter, str(path))) or [Row(1, [])]
-    names = [cell.casefold() for cell in heading.cells]
+def _parse_table(path: Path) -> list[Nudge]:
+    """Parse a table. The rows of one stroke are its points, in order."""
+    names, rows = headed_rows(path, COLUMNS)
     if any(names.count(column) != 1 for column in COLUMNS):
-        raise FileError(f"{path}: its first line must name each of the columns {', '.join(COLUMNS)} once.")
+        raise FileError(f"{path}: a line of headings must name each of the columns {', '.join(COLUMNS)} once.")
     strokes: dict[str, tuple[int, list[list[float]]]] = {}
     for line, cells in rows:
         try:
-            stroke, surface, point = _parsed(names, cells, delimiter)
+            stroke, surface, point = _parsed(names, cells)
             if strokes.setdefault(stroke, (surface, []))[0] != surface:
                 raise ValueError(f"stroke {stroke!r} is for two surfaces. Give each its own stroke")
         except ValueError as error:
@@ -63,9 +62,9 @@ def _parse_table(text: str, path: Path) -> list[Nudge]:
     return [Nudge(stroke, surface, np.array(points)) for stroke, (surface, points) in strokes.items()]
 
 
-def _parsed(names: list[str], cells: list[str], delimiter: str) -> tuple[str, int, list[float]]:
+def _parsed(names: list[str], cells: list[str]) -> tuple[str, int, list[float]]:
     if len(cells) != len(names):
-        raise ValueError(f"has {len(cells)} cells, but the first line has {len(names)}")
+        raise ValueError(f"has {len(cells)} cells, but the line of headings has {len(names)}")
     stroke, surface, *numbers = (cells[names.index(column)] for column in COLUMNS)
     value = _SURFACES.get(surface.casefold().replace("-", " ").replace("_", " "))
     if not stroke:
@@ -75,7 +74,7 @@ def _parsed(names: list[str], cells: list[str], delimiter: str) -> tuple[str, in
     try:
         return stroke, value, [float(number.replace(",", ".").replace("\u2212", "-")) for number in numbers]
     except ValueError:
-        raise ValueError(f"x, y and z must be numbers, not {delimiter.join(numbers)!r}") from None
+        raise ValueError(f"x, y and z must be numbers, not {', '.join(map(repr, numbers))}") from None
 
 
 def nudges_to_bytes(nudges: Sequence[Nudge]) -> bytes:
@@ -96,7 +95,7 @@ class _MarkupPoint(_SlicerRecord):
     label: str = ""
     description: str = ""
     position: tuple[float, float, float] | Literal[""] = ""
-    position_status: str = "defined"
+    position_status: PositionStatus = "defined"
 
 
 class _Markup(_SlicerRecord):

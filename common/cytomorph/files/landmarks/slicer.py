@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -18,12 +18,14 @@ from cytomorph.files.landmarks.text import NumberReader, numbered_lines
 _SIGNS = {"LPS": 1, "1": 1, "RAS": -1, "0": -1}
 _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label"
 _FLATNESS = 0.01
+# Any other word is refused, since it would silently cost a point.
+PositionStatus = Literal["defined", "undefined", "preview", "missing"]
 
 
 class _ControlPoint(Schema):
     label: str = ""
     position: tuple[Coordinate, Coordinate, Coordinate] | str = ""
-    status: str = Field(default="defined", alias="positionStatus")
+    status: PositionStatus = Field(default="defined", alias="positionStatus")
 
 
 class _FlatMarkup(Schema):

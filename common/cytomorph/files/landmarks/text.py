@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from io import BytesIO, StringIO
 from pathlib import Path
 from typing import NamedTuple
@@ -134,6 +134,15 @@ def read_rows(path: Path) -> list[Row]:
     text = decode_text(content)
     lines = text.splitlines()
     return list(text_rows(text, max("\t;,|", key=lambda mark: sum(mark in line for line in lines)), str(path)))
+
+
+def headed_rows(path: Path, wanted: Collection[str]) -> tuple[list[str], list[Row]]:
+    """Find the row with these headings, below any titles. Give its cells in lower case, and the rows below it."""
+    rows = read_rows(path)
+    for index, row in enumerate(rows):
+        if set(wanted) <= set(headings := [cell.casefold() for cell in row.cells]):
+            return headings, rows[index + 1 :]
+    return [], []
 
 
 def text_rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
