@@ -30,7 +30,7 @@ _FIRST_ROUNDS = (5.0, 5.0, 4.0, 4.0, 3.0, 3.0)
 _LAST_ROUNDS = (3.0, 2.5, 2.5, 2.0, 2.0, 1.5, 1.5, 1.2, 1.2)
 
 
-class Pose(NamedTuple):
+class BonePose(NamedTuple):
     """A model point x lies at matrix @ (x + weights . modes) + centre."""
 
     matrix: FloatArray
@@ -50,7 +50,7 @@ class BoneFit:
     shape: BoneShape
     modes: FloatArray
     probes: IntArray
-    pose: Pose
+    pose: BonePose
     support: float = 0.0
 
     @classmethod
@@ -65,7 +65,7 @@ class BoneFit:
     ) -> Self:
         """Fit roughly from several pairs of axes and centre, and finish the best."""
         modes, probes = _modes(shape), _probes(shape)
-        begun = (cls(shape, modes, probes[::3], Pose(*start, np.zeros(len(modes)))) for start in starts)
+        begun = (cls(shape, modes, probes[::3], BonePose(*start, np.zeros(len(modes)))) for start in starts)
         rough = (fit._improved(scan, costs, _FIRST_ROUNDS, size_known) for fit in begun)
         best = max(rough, key=lambda fit: fit.support)
         return replace(best, probes=probes)._improved(scan, costs, _LAST_ROUNDS, size_known)
@@ -74,7 +74,7 @@ class BoneFit:
     def near(cls, scan: PreparedScan, shape: BoneShape, costs: BoneCosts, axes: FloatArray, centre: FloatArray) -> Self:
         """Fit from a pose that is known to be close."""
         modes = _modes(shape)
-        fit = cls(shape, modes, _probes(shape), Pose(axes, centre, np.zeros(len(modes))))
+        fit = cls(shape, modes, _probes(shape), BonePose(axes, centre, np.zeros(len(modes))))
         return fit._improved(scan, costs, _LAST_ROUNDS, size_known=False)
 
     @property
@@ -117,13 +117,13 @@ def _soft_minima(profiles: Profiles, costs: FloatArray, spread: float) -> tuple[
     return shifts, precisions, float(np.sum(gains * is_seen)) / max(int(is_seen.sum()), len(gains) / 2)
 
 
-def _stepped(pose: Pose, effects: FloatArray, shifts: FloatArray, precisions: FloatArray) -> Pose:
+def _stepped(pose: BonePose, effects: FloatArray, shifts: FloatArray, precisions: FloatArray) -> BonePose:
     """Take one Gauss-Newton step. The prior damps shift, turn and scale, and draws the weights to zero."""
     prior = np.concatenate([np.full(3, 5.0**-2), np.full(3, 0.15**-2), [0.03**-2], np.ones(len(pose.weights))])
     pulls = effects.T @ (precisions * shifts) - np.concatenate([np.zeros(7), pose.weights])
     step = np.linalg.solve((effects.T * precisions) @ effects + np.diag(prior), pulls)
     change = Rotation.from_rotvec(step[3:6]).as_matrix() * np.exp(step[6])
-    return Pose(change @ pose.matrix, pose.centre + step[:3], pose.weights + step[7:])
+    return BonePose(change @ pose.matrix, pose.centre + step[:3], pose.weights + step[7:])
 
 
 def _probes(shape: BoneShape) -> IntArray:

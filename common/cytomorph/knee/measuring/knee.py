@@ -15,7 +15,7 @@ from cytomorph.knee.measuring.frames import Frame, find_frames, patellar_frame
 from cytomorph.knee.measuring.regions import (
     PATELLAR_PLATE,
     REGIONS,
-    Surface,
+    CoveredBone,
     femoral_regions,
     patellar_regions,
     tibial_regions,
@@ -146,7 +146,7 @@ def measure_visits(
         }
 
     visits = list(map_in_threads(measure_bones, range(len(maps)), n_jobs))
-    divide: dict[int, Callable[[Surface, Frame], dict[str, FloatArray]]] = {
+    divide: dict[int, Callable[[CoveredBone, Frame], dict[str, FloatArray]]] = {
         FEMUR: partial(femoral_regions, central_share=central_share),
         TIBIA: tibial_regions,
         PATELLA: patellar_regions,
@@ -154,7 +154,7 @@ def measure_visits(
     for bone, frame in axes.items():
         measured, bearing = zip(*(visit[bone] for visit in visits), strict=True)
         coverage = _ever_covered(means[bone], np.array([one.coverage for one in measured]))
-        regions = divide[bone](Surface(meshes[bone], coverage, np.any(bearing, axis=0)), frame)
+        regions = divide[bone](CoveredBone(meshes[bone], coverage, np.any(bearing, axis=0)), frame)
         for one in measured:
             one.regions.update(regions)
     return [

@@ -40,7 +40,7 @@ _DEFECT_RADII_MM = (0.5, 0.9, 1.3, 1.7, 2.1, 2.5)
 
 
 @dataclass(frozen=True)
-class Surface:
+class CoveredBone:
     """A bone's mesh and, for each vertex, the share that cartilage covers and whether the other bone bears on it."""
 
     mesh: Mesh
@@ -92,7 +92,7 @@ def femoral_chart(mesh: Mesh, frame: Frame) -> Chart:
     return Chart(flat, np.select([points[:, 2] > 35, is_hidden], [-1, np.minimum(facing, 0)], facing))
 
 
-def tibial_regions(tibia: Surface, frame: Frame) -> dict[str, FloatArray]:
+def tibial_regions(tibia: CoveredBone, frame: Frame) -> dict[str, FloatArray]:
     """Give each vertex's share, from 0 to 1, in each tibial plate's subchondral bone and in its parts."""
     chart, areas = flat_chart(tibia.mesh, frame), tibia.mesh.areas
     across = chart.points[:, 0] - _divide(chart.points, areas * chart.is_shown * ~tibia.is_covered)
@@ -120,7 +120,7 @@ def tibial_regions(tibia: Surface, frame: Frame) -> dict[str, FloatArray]:
     return regions
 
 
-def femoral_regions(femur: Surface, frame: Frame, central_share: float) -> dict[str, FloatArray]:
+def femoral_regions(femur: CoveredBone, frame: Frame, central_share: float) -> dict[str, FloatArray]:
     """Do the same for the femur. Its central plates reach from the notch `central_share` of the way to the back."""
     chart, areas = femoral_chart(femur.mesh, frame), femur.mesh.areas
     x, y, z = (points := frame.place(femur.mesh.vertices)).T
@@ -146,7 +146,7 @@ def femoral_regions(femur: Surface, frame: Frame, central_share: float) -> dict[
     return regions
 
 
-def patellar_regions(patella: Surface, frame: Frame) -> dict[str, FloatArray]:
+def patellar_regions(patella: CoveredBone, frame: Frame) -> dict[str, FloatArray]:
     """Do the same for the patella, which is one plate."""
     return {
         PATELLAR_PLATE: _subchondral(patella, flat_chart(patella.mesh, frame), np.ones(len(patella.coverage), bool))
@@ -175,7 +175,7 @@ def _divide(chart: FloatArray, bare_areas: FloatArray) -> float:
     return middle
 
 
-def _subchondral(surface: Surface, chart: Chart, is_in_half: BoolArray) -> FloatArray:
+def _subchondral(surface: CoveredBone, chart: Chart, is_in_half: BoolArray) -> FloatArray:
     """Weigh the bone that bears cartilage or once did: holes, bays, and where bone meets bone.
 
     Narrow defects and steep walls count in part, so that the area does not jump when one of them changes a little.
