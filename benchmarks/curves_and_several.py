@@ -13,7 +13,7 @@ import numpy as np
 from composites import composite
 from cytomorph import VotingCascade, load_dataset, write_landmarks
 from cytomorph.landmarks.cascade import detector
-from cytomorph.shapes.curves import even_shares, nearest_on, resample, tangents
+from cytomorph.shapes.curves import line_distance, nearest_on, tangents
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.several import match_specimens
 from landmark_sets import load_split
@@ -27,11 +27,10 @@ def distances(points, line):
 
 def curve_errors(predicted, traced):
     """Measure one predicted profile against its tracing, in four ways."""
-    dense = [resample(line, even_shares(300, closed=False), closed=False) for line in (predicted, traced)]
     return {
+        "line to line, both ways": line_distance(predicted, traced, closed=False),
         "all points, to the traced line": distances(predicted, traced).mean(),
         "points between the ends, to the traced line": distances(predicted[1:-1], traced).mean(),
-        "line to line, both ways": (distances(dense[0], traced).mean() + distances(dense[1], predicted).mean()) / 2,
         "along the normals at the traced points": np.abs(
             ((predicted - traced) / tangents(traced, closed=False)).imag
         ).mean(),

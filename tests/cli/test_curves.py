@@ -77,6 +77,8 @@ def test_evaluation_takes_the_models_points_and_measures_across(run, shells):
     outcome = run("landmarks evaluate", **options, report="report.html")
     count, mean, *_, within_radius, _ = re.search(r"curve 1, across(.*)", outcome.out)[1].split()
     assert (count, float(mean) < 0.5, float(within_radius[:-1]) > 70) == ("60", True, True)
+    assert float(re.search(r"line to line, .* was (\S+) px for curve 1", outcome.out)[1]) < 0.6
+    assert "From line to line" in Path("report.html").read_text()
     assert "semilandmarks slid" in Path("report.html").read_text()
 
 

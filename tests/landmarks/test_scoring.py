@@ -34,3 +34,15 @@ def test_a_curve_is_measured_across_and_its_ends_in_full():
     scores = score_landmarks(reference + np.array([4, 3]), reference, [f"curve_rim_{n}" for n in (1, 2, 3, 4)])
     means = {name: score.mean for name, score in scores.landmarks.items()}
     assert means == {"curve_rim_1": 5, "curve rim, across": 3, "curve_rim_4": 5}
+
+
+def test_points_on_the_traced_line_do_not_hide_a_corner_that_is_cut():
+    traced = np.array([[[0, 0], [10, 0], [20, 0], [20, 10], [20, 20]]] * 2, float)
+    predicted = traced[:, [0, 0, 1, 3, 4]]
+    traced[1, 2] = np.nan
+    names = [f"curve_rim_{n}" for n in range(1, 6)]
+    assert score_landmarks(predicted[:1], traced[:1], names).overall.worst == 0
+    # The chord is 14.1 of 34.1 long, and a mean of 2.5 away. The corner is half of its line, and 3.54 away.
+    expected = 0.1 * (2.5 * 14.14 / 34.14 + 3.54 / 2) / 2
+    scores = score_landmarks(predicted, traced, names, pixel_size=0.1)
+    assert scores.lines == {"curve rim": pytest.approx(expected, rel=0.03)}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cytomorph.arrays import FloatArray, IntArray
-from cytomorph.shapes.curves import find_curves, slid_to
+from cytomorph.arrays import Array, FloatArray, IntArray
+from cytomorph.shapes.curves import find_curves, line_distance, slid_to
 from cytomorph.shapes.pose import as_complex, as_pairs
 
 # The thresholds of the ISBI 2015 cephalometric challenge, which orthodontists expect.
@@ -43,12 +43,16 @@ class ErrorSummary:
 
 @dataclass(frozen=True)
 class Scores:
-    """Errors over all points, and for each landmark and curve that has any."""
+    """Errors over all points, and for each landmark and curve that has any.
+
+    `lines` has the mean distance from line to line, both ways, for each curve that is whole on some specimen.
+    """
 
     unit: str
     thresholds: tuple[float, ...]
     overall: ErrorSummary
     landmarks: dict[str, ErrorSummary]
+    lines: dict[str, float]
 
     @property
     def threshold_unit(self) -> str:
@@ -120,7 +124,17 @@ def score_landmarks(
         )
 
     landmarks = {name: score(columns) for name, columns in _rows(names).items() if known[:, columns].any()}
-    return Scores(unit, thresholds, score(np.arange(len(names))), landmarks)
+    lines = _line_distances(scales * as_complex(predicted), scales * as_complex(reference), names)
+    return Scores(unit, thresholds, score(np.arange(len(names))), landmarks, lines)
+
+
+def _line_distances(predicted: Array, reference: Array, names: Sequence[str]) -> dict[str, float]:
+    lines = {}
+    for curve in find_curves(names):
+        pairs = np.stack([predicted[:, curve.indices], reference[:, curve.indices]], axis=1)
+        if distances := [line_distance(*pair, closed=curve.closed) for pair in pairs if np.isfinite(pair).all()]:
+            lines[curve.label] = float(np.mean(distances))
+    return lines
 
 
 def _rows(names: Sequence[str]) -> dict[str, IntArray]:

@@ -15,6 +15,7 @@ from cytomorph.landmarks.scoring import Scores, nearest_reference, radial_errors
 from cytomorph.report import landmark_figures as figures
 from cytomorph.report.overlay import draw_overlay
 from cytomorph.report.page import figure_uri, picture_uri, render_page
+from cytomorph.report.scores import lines_sentence
 from cytomorph.shapes.curves import find_curves
 from cytomorph.shapes.pose import as_complex
 from cytomorph.shapes.procrustes import align_shapes, procrustes_distances
@@ -103,6 +104,7 @@ class LandmarkReport:
         }
         sections = {
             "scores": scores,
+            "lines": lines_sentence(scores),
             "error_spread": figure_uri(figures.error_spread(errors, scores.unit)),
             "worst": self._overlays(captions),
         }
@@ -205,7 +207,7 @@ def methods_paragraph(procedure: str, scores: Scores, validation: Validation | N
     """Word an evaluation. `procedure` says how the predictions were made."""
     overall = scores.overall
     share = "" if overall.share is None else f", or {overall.share:.2%} of specimen length"
-    across = " Semilandmarks were measured across their curve." if has_curves else ""
+    across = f" Semilandmarks were measured across their curve. {lines_sentence(scores)}".rstrip() if has_curves else ""
     sentences = [
         procedure,
         f"Predicted points lay a mean of {scores.spell(overall.mean)} {scores.unit} from the manual ones{share} "

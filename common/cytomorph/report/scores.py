@@ -16,6 +16,12 @@ def error_sentence(scores: Scores) -> str:
     return f"mean error {mean} {unit}, median {median} {unit}, over {overall.count:,} points"
 
 
+def lines_sentence(scores: Scores) -> str:
+    """Word how far the curves lie from the traced ones as a whole, if there are any."""
+    listed = ", ".join(f"{scores.spell(mean)} {scores.unit} for {label}" for label, mean in scores.lines.items())
+    return f"From line to line, both ways, the mean distance was {listed}." if listed else ""
+
+
 def score_table(scores: Scores) -> str:
     """Lay out a row for each landmark, and one for all."""
     unit = scores.unit
@@ -30,7 +36,7 @@ def score_table(scores: Scores) -> str:
         table.add_row(Text(name), *_cells(score, scores))
     table.add_row()
     table.add_row("All", *_cells(scores.overall, scores))
-    return plain_text(table)
+    return "\n\n".join(filter(None, [plain_text(table), lines_sentence(scores)]))
 
 
 def plain_text(table: Table) -> str:

@@ -15,6 +15,7 @@ from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 
 LEAST_SEMILANDMARKS = 3
 
+_SAMPLES_PER_POINT = 10
 _SEMILANDMARK = re.compile(r"(curve|outline)_(.+)_([1-9][0-9]{0,5})", re.DOTALL)
 
 
@@ -109,6 +110,17 @@ def nearest_on(line: Array, points: Array, *, closed: bool) -> Array:
     places = starts + along.clip(0, 1) * steps
     distances = np.nan_to_num(np.abs(places - points[:, None]), nan=np.inf)
     return places[np.arange(len(points)), distances.argmin(axis=1)]
+
+
+def line_distance(first: Array, second: Array, *, closed: bool) -> float:
+    """Give the mean distance from all along each line to the other. Neither can gain by cutting corners."""
+    shares = even_shares(_SAMPLES_PER_POINT * max(len(first), len(second)), closed=closed)
+
+    def one_way(line: Array, other: Array) -> float:
+        samples = resample(line, shares, closed=closed)
+        return float(np.abs(nearest_on(other, samples, closed=closed) - samples).mean())
+
+    return (one_way(first, second) + one_way(second, first)) / 2
 
 
 def slid_to(reference: Array, predicted: Array, curves: Sequence[CurveIndex]) -> Array:

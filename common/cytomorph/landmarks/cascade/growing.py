@@ -20,7 +20,6 @@ from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.template import Template, plan_poses
 from cytomorph.landmarks.cascade.voting import leaves_as_votes
 from cytomorph.parallel import map_in_threads
-from cytomorph.shapes.curves import tangents
 from cytomorph.shapes.pose import as_pairs
 
 _SCORED_SAMPLES = 64
@@ -29,7 +28,7 @@ _SCORED_SAMPLES = 64
 class _ForestTask(NamedTuple):
     """One forest. It has a random generator of its own, so that the number of workers cannot change it.
 
-    With `arms`, its samples vote for the nearest place on two lines from their target: (n_patches, 2) complex steps.
+    With `tangents`, a complex direction for each patch, samples vote for the nearest place on that line.
     """
 
     settings: VoterSettings
@@ -37,7 +36,7 @@ class _ForestTask(NamedTuple):
     plan: PatchPlan
     targets: Array
     rng: np.random.Generator
-    arms: Array | None = None
+    tangents: Array | None = None
 
 
 class _Grown(NamedTuple):
@@ -85,20 +84,20 @@ def grow_voters(
 def grow_edge_stage(
     specimens: TrainingSpecimens,
     settings: VoterSettings,
-    edges: Array,
+    points: Array,
+    tangents: Array,
     seed: int,
     n_jobs: int | None,
     progress: Callable[[float], None],
 ) -> Stage:
-    """Grow a forest for each point of (n_views, n_points, 3) stretches of edge, whose middle is that point."""
+    """Grow a forest for each of (n_views, n_points) complex points, on an edge that runs along their `tangents`."""
     rng = np.random.default_rng(seed)
     pool, tasks = patch.draw_comparisons(rng, settings, channel_count(3 if specimens.colour else 1)), []
-    for stretches, own_rng in zip(edges.swapaxes(0, 1), rng.spawn(edges.shape[1]), strict=True):
-        rows = tangents(stretches, closed=False)[:, 1]
-        plan, targets = plan_patches(specimens, stretches[:, 1], settings, own_rng, rows)
-        steps = (stretches[:, ::2] - stretches[:, 1:2])[plan.views] / plan.x_steps[:, None]
-        arms = np.where(specimens.mirrored[plan.views, None], steps.conj(), steps)
-        tasks.append(_ForestTask(settings, pool, plan, targets, own_rng, arms))
+    for places, rows, own_rng in zip(points.T, tangents.T, rng.spawn(points.shape[1]), strict=True):
+        plan, targets = plan_patches(specimens, places, settings, own_rng, rows)
+        turns = np.exp(1j * np.angle(rows[plan.views] / plan.x_steps))
+        in_patch = np.where(specimens.mirrored[plan.views], turns.conj(), turns)
+        tasks.append(_ForestTask(settings, pool, plan, targets, own_rng, in_patch))
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
     grown = _learn_from_patches(specimens, [task.plan for task in tasks], learners, n_jobs, progress)
     return Stage(settings, Forest.join([one.forest for one in grown]), pool)
@@ -137,20 +136,14 @@ def _grow_tree(task: _ForestTask, channels: ByteArray, fold: int) -> Forest:
     patches = usable[np.arange(settings.samples) * len(usable) // settings.samples]
     targets = task.targets[patches]
     pixels = np.rint(targets + rng.choice(_sample_offsets(), settings.samples))
-    if task.arms is not None:
-        targets = targets + _nearest_on_arms(pixels - targets, task.arms[patches])
+    if task.tangents is not None:
+        targets = targets + task.tangents[patches] * ((pixels - targets) / task.tangents[patches]).real
     rows, columns = (part.astype(np.int64) + patch.CENTRE for part in (pixels.imag, pixels.real))
     samples = patches * channels[0].size + rows * patch.SIDE + columns
     tree_settings = TreeSettings(settings.candidates, _SCORED_SAMPLES, settings.min_leaf)
     features = patch.features_for(task.comparisons)
     seed = int(rng.integers(2**63))
     return grow_tree(channels.reshape(-1), samples, as_pairs(targets - pixels), features, tree_settings, seed)
-
-
-def _nearest_on_arms(places: Array, arms: Array) -> Array:
-    """Give the nearest point to each place on its two arms, which start at 0."""
-    feet = arms * ((places[:, None] * arms.conj()).real / (np.abs(arms) ** 2 + 1e-9)).clip(0, 1)
-    return feet[np.arange(len(feet)), np.abs(feet - places[:, None]).argmin(axis=1)]
 
 
 @cache

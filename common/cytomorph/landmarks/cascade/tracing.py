@@ -1,7 +1,8 @@
 """Move a curve's points across it, onto the edge that people traced.
 
 The other stages take a semilandmark for a landmark, and spend most of their splits on where it lies along the curve.
-These forests see patches that are turned along the curve, and vote for its nearest place.
+These forests see patches that are turned along the curve, and vote for the nearest place on its tangent. The chords
+between traced points would not do: they cut each bend, and a line through points on them would cut it twice.
 """
 
 from collections.abc import Callable, Sequence
@@ -84,8 +85,9 @@ class Tracer:
         aligned = np.array([pose.inverse(shape) for pose, shape in zip(poses, specimens.shapes, strict=True)])
         # A neighbour that nobody marked still gives a direction.
         filled = np.array([pose.apply(shape) for pose, shape in zip(poses, _filled(aligned, mean), strict=True)])
-        edges = [_edges(specimens.shapes[:, at], filled[:, at], closed) for _, at, closed in curves]
-        stage = grow_edge_stage(specimens, _settings(settings), np.hstack(edges), seed, n_jobs, progress)
+        points = np.hstack([specimens.shapes[:, curve.indices] for curve in curves])
+        directions = np.hstack([tangents(filled[:, at], closed=closed) for _, at, closed in curves])
+        stage = grow_edge_stage(specimens, _settings(settings), points, directions, seed, n_jobs, progress)
         shares = np.full(len(mean), -1.0)
         for curve in curves:
             shares[curve.indices] = _steady_shares(aligned[~specimens.pseudo_labelled][:, curve.indices], curve.closed)
@@ -221,14 +223,6 @@ def _settings(cascade: CascadeSettings) -> VoterSettings:
 
 def _filled(aligned: Array, mean: Array) -> Array:
     return np.where(np.isnan(aligned), mean, aligned)
-
-
-def _edges(lines: Array, filled: Array, closed: bool) -> Array:
-    """Give (n_views, n_points, 3) places: one on the edge before each point, the point, and one after it."""
-    before, after = np.roll(filled, 1, axis=1) - filled, np.roll(filled, -1, axis=1) - filled
-    if not closed:
-        before[:, 0], after[:, -1] = -after[:, 0], -before[:, -1]
-    return np.stack([lines + before, lines, lines + after], axis=-1)
 
 
 def _anchors(mean: Array, curves: Sequence[CurveIndex]) -> IntArray:
