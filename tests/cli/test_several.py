@@ -106,7 +106,7 @@ def test_without_the_option_a_second_specimen_is_named(run, model):
 
 
 def test_an_ordinary_image_is_not_searched_for_a_second_specimen(model, monkeypatch):
-    monkeypatch.setattr("cytomorph.landmarks.cascade.several.all_sightings", None)
+    monkeypatch.setattr("cytomorph.landmarks.cascade.finder.Finder.screen", None)
     assert not load_model(model).predict(draw_leaf(24)[0]).has_company
 
 

@@ -12,6 +12,7 @@ from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.active_learning import labelling_order
 from cytomorph.landmarks.cascade.blending import Blend, Evidence, gather_evidence, usual_cue_slopes
 from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, Limits, calibrate, fit_placer
+from cytomorph.landmarks.cascade.finder import Finder
 from cytomorph.landmarks.cascade.framing import Framing
 from cytomorph.landmarks.cascade.growing import grow_voters
 from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
@@ -298,7 +299,7 @@ class VotingCascade(Detector):
             "match_strengths": np.array([placer.wrong_strength, placer.right_strength]),
             "match_noise": np.array(placer.match_noise),
             **nested("risk", self._risk.to_arrays()),
-            **nested("finder", placer.finder.to_arrays()),
+            **nested("finder", placer.finder.stage.to_arrays()),
             **nested("template", placer.template.to_arrays()),
             **nested("framing", placer.framing.to_arrays()),
             **nested("tracer", self._tracer.to_arrays() if self._tracer else {}),
@@ -347,7 +348,7 @@ def _folds(labelled: BoolArray, groups: Sequence[Hashable] | None) -> IntArray:
 
 def _placer_from_arrays(stored: _StoredCascade, arrays: Arrays) -> Placer:
     n_landmarks, depth = len(stored.names), 3 if stored.colour else 1
-    finder = Stage.from_arrays(stored.settings.finder, part("finder", arrays), 1, depth)
+    finder = Finder(Stage.from_arrays(stored.settings.finder, part("finder", arrays), 1, depth))
     stages = [
         Stage.from_arrays(settings, part(f"stage{number}", arrays), n_landmarks, depth)
         for number, settings in enumerate(stored.settings.stages)

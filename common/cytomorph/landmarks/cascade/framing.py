@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from cytomorph.arrays import Array, BoolArray, FloatArray
+from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.errors import ModelError
 from cytomorph.shapes.pose import Pose
 from cytomorph.shapes.procrustes import typical_pose
@@ -15,7 +15,7 @@ from cytomorph.storage import Arrays, checked
 UNFAMILIAR_ODDNESS = 5.0
 _PLACE_SPREAD = 0.15
 _ANGLES = 18
-_SCALE_STEP = 0.2
+_SCALE_STEP = 0.3
 _WIDEST_SCALE = 2.0
 
 
@@ -50,7 +50,7 @@ class Framing:
         factor, centre, _ = typical_pose([pose for pose in relative if not pose.mirrored] or relative)
         seen = np.zeros((2, _ANGLES), bool)
         for pose in poses:
-            seen[_cell(pose)] = True
+            seen[int(pose.mirrored), _angle_cells(np.array(pose.factor))] = True
         usual = np.array([np.angle(factor), abs(factor), centre.real, centre.imag])
         return cls(usual, _radius_range(poses), _radius_range(relative), seen, symmetric)
 
@@ -68,29 +68,25 @@ class Framing:
         return min(odd_scale, 3) + min(odd_place, 3) + (0 if self.is_familiar(pose) else UNFAMILIAR_ODDNESS)
 
     def is_familiar(self, pose: Pose) -> bool:
-        side, angle = _cell(pose)
-        return bool(self.seen[side].take([angle - 1, angle, angle + 1], mode="wrap").any())
+        return bool(self.are_familiar(np.array(pose.factor), np.array(pose.mirrored)))
 
-    def familiar_bearings(self, width: int, height: int) -> list[Pose]:
-        return _bearings(self.seen, self._radii(width, height))
-
-    def other_bearings(self, width: int, height: int) -> list[Pose]:
-        return _bearings(self._possible & ~self.seen, self._radii(width, height))
-
-    def all_bearings(self, radii: FloatArray) -> list[Pose]:
-        return _bearings(self._possible, radii)
+    def are_familiar(self, factors: Array, mirrored: BoolArray) -> BoolArray:
+        """Tell which poses lie on the side of a training specimen, and near its angle."""
+        sides, angles = mirrored.astype(int), _angle_cells(factors)
+        return self.seen[sides, angles - 1] | self.seen[sides, angles] | self.seen[sides, (angles + 1) % _ANGLES]
 
     @property
-    def _possible(self) -> BoolArray:
-        return np.broadcast_to(self.seen.any(axis=1, keepdims=True) | (not self.symmetric), self.seen.shape)
+    def sides(self) -> tuple[bool, ...]:
+        """Whether a specimen is mirrored, for each side that it may lie on."""
+        return tuple(side for side in (False, True) if self.seen[int(side)].any() or not self.symmetric)
 
-    def _radii(self, width: int, height: int) -> FloatArray:
+    def searched_radii(self, width: int, height: int) -> FloatArray:
         """List half to twice the usual radius, the trained radii, and their share of this image, if it was rescaled."""
-        small, large = self.radii.mean() + np.log(_WIDEST_SCALE) * np.array([-1.1, 1.1])
-        widened = [min(small, self.radii[0]), max(large, self.radii[1])]
+        usual, reach = self.radii.mean(), np.log(_WIDEST_SCALE)
+        widened = [min(usual - reach, self.radii[0]), max(usual + reach, self.radii[1])]
         rescaled = self.relative_radii + np.log(width * height) / 2
-        ranges = np.rint(np.array([widened, rescaled]) / _SCALE_STEP)
-        return np.exp(_SCALE_STEP * np.union1d(*(np.arange(low, high + 1) for low, high in ranges)))
+        ranges = np.rint((np.array([widened, rescaled]) - usual) / _SCALE_STEP)
+        return np.exp(usual + _SCALE_STEP * np.union1d(*(np.arange(low, high + 1) for low, high in ranges)))
 
     def to_arrays(self) -> dict[str, Array]:
         return {name: np.asarray(value) for name, value in vars(self).items()}
@@ -109,17 +105,9 @@ class Framing:
         )
 
 
-def _cell(pose: Pose) -> tuple[int, int]:
-    return int(pose.mirrored), round(float(np.angle(pose.factor)) / (2 * np.pi) * _ANGLES) % _ANGLES
+def _angle_cells(factors: Array) -> IntArray:
+    return np.rint(np.angle(factors) / (2 * np.pi) * _ANGLES).astype(int) % _ANGLES
 
 
 def _radius_range(poses: Sequence[Pose]) -> FloatArray:
     return np.quantile(np.log([max(abs(pose.factor), 1e-6) for pose in poses]), [0.05, 0.95])
-
-
-def _bearings(cells: BoolArray, radii: FloatArray) -> list[Pose]:
-    return [
-        Pose(complex(radius * np.exp(2j * np.pi * angle / _ANGLES)), 0j, bool(side))
-        for side, angle in np.argwhere(cells)
-        for radius in radii
-    ]

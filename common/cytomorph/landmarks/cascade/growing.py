@@ -13,6 +13,7 @@ from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.augmentation import PatchPlan, batches, cut_patches, plan_patches
 from cytomorph.landmarks.cascade.channels import channel_count, make_channels
+from cytomorph.landmarks.cascade.finder import Finder
 from cytomorph.landmarks.cascade.ridge import fit_corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings, VoterSettings
 from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
@@ -47,7 +48,7 @@ class _Grown(NamedTuple):
 class Voters(NamedTuple):
     """The finder votes for the specimen's centre, the stages for its landmarks, and the template for its pose."""
 
-    finder: Stage
+    finder: Finder
     stages: list[Stage]
     template: Template
 
@@ -78,7 +79,7 @@ def grow_voters(
         forests, correctors = zip(*(grown.pop(0) for _ in specimens.shapes.T), strict=True)
         joined = np.stack(correctors, axis=1) if stage.corrected else None
         stages.append(Stage(stage, Forest.join(forests), pools[stage], joined))
-    return Voters(finder, stages, template)
+    return Voters(Finder(finder), stages, template)
 
 
 def grow_edge_stage(

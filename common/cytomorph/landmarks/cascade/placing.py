@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cytomorph.arrays import Array, BoolArray
-from cytomorph.landmarks.cascade.finder import best_sightings
+from cytomorph.landmarks.cascade.finder import Finder, distinct
 from cytomorph.landmarks.cascade.framing import UNFAMILIAR_ODDNESS, Framing
 from cytomorph.landmarks.cascade.stage import Stage, Votes
 from cytomorph.landmarks.cascade.template import Template
@@ -16,12 +16,15 @@ from cytomorph.shapes.pose import Pose
 
 # Matches run from 0, typical of a wrong place, to 1, typical of a held-out training specimen.
 LEAST_MATCH, _CLEAR_MATCH = 0.5, 0.65
+_HOPELESS_MATCHES = 0.15, 0.3
 # A symmetric animal matches its mirror image too, so an unfamiliar pose must be this much better.
 _UNFAMILIAR_HANDICAP = 0.15
 _TEMPLATE_WEIGHT = 2.0
-_SIGHTINGS = 6
-_FINALISTS = 3
-_MOST_PASSES = 3
+# A pose is verified, and then started from, if it has these shares of the strongest one's votes.
+_SCREENED, _RIVAL = 0.4, 0.5
+_VERIFIED, _VERIFIED_FAMILIAR, _STARTS, _FINALISTS = 24, 12, 6, 3
+# The passes after the first: which stage votes, and on how many of the strongest estimates.
+_HEATS = ((0, 3), (0, 2), (1, 3), (1, 2), (1, 1))
 # In patch pixels.
 _SETTLED = 1.5
 # The covariance of a coarse vote's error, in patch pixels, is about this times the square of its spread.
@@ -31,7 +34,7 @@ _VOTE_NOISE = 0.01
 class Estimate(NamedTuple):
     """The specimen's pose and points, and the votes of the stages that led there. The `judged` ones rate it.
 
-    `runners_up` are the other estimates that a search tried.
+    `runners_up` are the other estimates that a search tried. The last votes hardly moved one that `is_settled`.
     """
 
     pose: Pose
@@ -39,6 +42,7 @@ class Estimate(NamedTuple):
     votes: tuple[Votes, ...] = ()
     judged: BoolArray | slice = slice(None)
     runners_up: tuple["Estimate", ...] = ()
+    is_settled: bool = False
 
     @property
     def strength(self) -> float:
@@ -53,7 +57,8 @@ class Placer:
     Attributes
     ----------
     wrong_strength, right_strength
-        The typical `Estimate.strength` in a wrong place, and on a held-out specimen.
+        The typical `Estimate.strength` in a wrong place, and on a held-out specimen. Until they are measured, no
+        estimate is hopeless.
     match_noise
         The standard deviation of the match on held-out specimens.
     spares_outside
@@ -61,19 +66,19 @@ class Placer:
         off loses to its mirror image on the animal's other side.
     """
 
-    finder: Stage
+    finder: Finder
     stages: list[Stage]
     template: Template
     shape: ShapeModel
     framing: Framing
-    wrong_strength: float = 0.0
-    right_strength: float = 1.0
+    wrong_strength: float = -30.0
+    right_strength: float = 0.0
     match_noise: float = 0.0
     spares_outside: bool = False
 
     def out_of_bag(self, fold: int, shape: ShapeModel) -> Self:
         stages = [stage.out_of_bag(fold) for stage in self.stages]
-        finder, template = self.finder.out_of_bag(fold), self.template.out_of_bag(fold)
+        finder, template = Finder(self.finder.stage.out_of_bag(fold)), self.template.out_of_bag(fold)
         return replace(self, finder=finder, stages=stages, template=template, shape=shape)
 
     def place(self, pyramid: Pyramid) -> Estimate:
@@ -83,47 +88,54 @@ class Placer:
         # Where matches are noisy, the usual pose can look good by luck.
         if self.match(best) >= max(_CLEAR_MATCH, 5 * self.match_noise):
             return best
-        best = self._search(pyramid, self.framing.familiar_bearings(*size), best)
+        starts = self._starts(pyramid)
+        familiar = distinct([pose for pose in starts if self.framing.is_familiar(pose)], _STARTS)
+        best = self._search(pyramid, familiar, best)
         unfamiliar_merit = 1 - _UNFAMILIAR_HANDICAP - self.match_noise**2 * UNFAMILIAR_ODDNESS
         if self._merit(best, pyramid) >= min(_CLEAR_MATCH, unfamiliar_merit):
             return best
-        return self._search(pyramid, self.framing.other_bearings(*size), best)
+        others = distinct([pose for pose in starts if not self.framing.is_familiar(pose)], _STARTS)
+        return self._search(pyramid, others, best)
 
     def match(self, estimate: Estimate) -> float:
         return (estimate.strength - self.wrong_strength) / (self.right_strength - self.wrong_strength)
 
     def settle(self, pyramid: Pyramid, poses: list[Pose]) -> list[Estimate]:
-        """Run the first stage from every pose, and go on from the best few."""
-        first, second = self.stages[:2]
-        estimates = [self._converge(pyramid, first, Estimate(pose, pose.apply(self.shape.mean))) for pose in poses]
-        finalists = sorted(estimates, key=lambda estimate: -estimate.strength)[:_FINALISTS]
-        return [self._spared(pyramid, self._converge(pyramid, second, estimate)) for estimate in finalists]
+        """Run the first two stages from these poses, each while it still moves the points. The weakest drop out."""
+        return self._raced(pyramid, [self._advance(pyramid, 0, self._start(pose)) for pose in poses])
+
+    def _start(self, pose: Pose) -> Estimate:
+        return Estimate(pose, pose.apply(self.shape.mean))
+
+    def _raced(self, pyramid: Pyramid, estimates: list[Estimate]) -> list[Estimate]:
+        """Go on from the first stage's first pass."""
+        for stage, count in _HEATS:
+            estimates = sorted(estimates, key=lambda estimate: -estimate.strength)[:_FINALISTS]
+            for rank, one in enumerate(estimates[:count]):
+                if len(one.votes) == stage or not (one.is_settled or (stage and self._is_hopeless(one))):
+                    estimates[rank] = self._advance(pyramid, stage, one)
+        return [self._spared(pyramid, estimate) for estimate in estimates]
+
+    def _is_hopeless(self, estimate: Estimate) -> bool:
+        """Tell whether a match is too poor for more passes to save. The noisier matches are, the poorer it must be."""
+        lowest, highest = _HOPELESS_MATCHES
+        return self.match(estimate) < min(max(LEAST_MATCH - 3 * self.match_noise, lowest), highest)
 
     def _spared(self, pyramid: Pyramid, estimate: Estimate) -> Estimate:
         inside = pyramid.contains(estimate.points)
         is_spared = self.spares_outside and inside.mean() >= 0.5 and self.framing.is_familiar(estimate.pose)
         return estimate._replace(judged=inside) if is_spared else estimate
 
-    def _converge(self, pyramid: Pyramid, stage: Stage, start: Estimate) -> Estimate:
-        """Repeat a stage while it still moves the points, and keep its last votes."""
-        estimate = start
-        for _ in range(_MOST_PASSES):
-            before, estimate = estimate.points, self._advance(pyramid, stage, estimate._replace(votes=start.votes))
-            if (
-                np.abs(estimate.points - before).mean()
-                < _SETTLED * abs(estimate.pose.factor) / stage.settings.resolution
-            ):
-                break
-        return estimate
-
-    def _advance(self, pyramid: Pyramid, stage: Stage, estimate: Estimate) -> Estimate:
+    def _advance(self, pyramid: Pyramid, depth: int, estimate: Estimate) -> Estimate:
         """Let a stage vote, then refit the pose and bring stray points back to the shape."""
+        stage = self.stages[depth]
         votes = stage.vote(pyramid, estimate.pose, estimate.points)
         weights = np.exp(votes.strengths)
         pose = estimate.pose.refitted_robustly(self.shape.mean, votes.points, weights, stiffness=0.01)
         noise = _VOTE_NOISE * votes.spreads @ votes.spreads / stage.settings.resolution**2
         points = pose.apply(self.shape.reconcile(pose.inverse(votes.points), noise).points)
-        return Estimate(pose, points, (*estimate.votes, votes))
+        moved = np.abs(points - estimate.points).mean() * stage.settings.resolution / abs(pose.factor)
+        return Estimate(pose, points, (*estimate.votes[:depth], votes), is_settled=bool(moved < _SETTLED))
 
     def _merit(self, estimate: Estimate, pyramid: Pyramid) -> float:
         """Weigh the match against the pose's oddness: the noisier matches are, the more the pose counts."""
@@ -136,8 +148,21 @@ class Placer:
         handicap = 0 if self.framing.seen[int(estimate.pose.mirrored)].any() else _UNFAMILIAR_HANDICAP
         return self.match(estimate) + _TEMPLATE_WEIGHT * likeness - handicap
 
-    def _search(self, pyramid: Pyramid, bearings: list[Pose], best: Estimate) -> Estimate:
-        found = self.settle(pyramid, best_sightings(self.finder, pyramid, bearings, _SIGHTINGS))
+    def _starts(self, pyramid: Pyramid) -> list[Pose]:
+        """Give the poses that the finder proposes, strongest first. Familiar ones get a hearing of their own."""
+        radii = self.framing.searched_radii(pyramid.width, pyramid.height)
+        peaks = self.finder.screen(pyramid, radii, self.framing.sides)
+        is_familiar = self.framing.are_familiar(peaks.factors, peaks.mirrored)
+        is_heard = is_familiar & (is_familiar.cumsum() <= _VERIFIED_FAMILIAR)
+        is_heard[:_VERIFIED] = True
+        is_heard &= peaks.strengths >= _SCREENED * peaks.strengths.max(initial=0)
+        verified = self.finder.verify(pyramid, [pose for _, pose in peaks.hypotheses(is_heard)])
+        return [pose for strength, pose in verified if strength >= _RIVAL * verified[0].strength]
+
+    def _search(self, pyramid: Pyramid, poses: list[Pose], best: Estimate) -> Estimate:
+        begun = (self._advance(pyramid, 0, self._start(pose)) for pose in poses)
+        if not (found := self._raced(pyramid, [one for one in begun if not self._is_hopeless(one)])):
+            return best
         winner = max(
             [best, *found],
             key=lambda one: self._merit(one, pyramid) + _TEMPLATE_WEIGHT * self.template.likeness(pyramid, one.pose),

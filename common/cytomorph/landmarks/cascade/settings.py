@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cytomorph.landmarks.parameters import Preset
 
@@ -54,6 +54,13 @@ class CascadeSettings(BaseModel):
 
     finder: VoterSettings
     stages: Annotated[tuple[VoterSettings, ...], Field(min_length=2, max_length=12)]
+
+    @field_validator("finder")
+    @classmethod
+    def _can_be_turned(cls, finder: VoterSettings) -> VoterSettings:
+        if not finder.unsigned:
+            raise ValueError("the finder must read unsigned channels, as the search turns only those")
+        return finder
 
     @property
     def n_opinions(self) -> int:

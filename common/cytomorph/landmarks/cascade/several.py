@@ -1,6 +1,6 @@
 """Find every specimen in an image, and notice a second one where only one was asked for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.landmarks.cascade.finder import Sighting, all_sightings
 from cytomorph.landmarks.cascade.placing import Estimate, Placer
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose, as_pairs
@@ -49,12 +48,12 @@ class _Search:
     detections: list[_Detection] = field(default_factory=list)
     tries: dict[complex, int] = field(default_factory=dict)
 
-    def examine(self, radii: Iterable[float]) -> bool:
+    def examine(self, radii: Sequence[float]) -> bool:
         """Try the likeliest poses of these sizes, and tell whether any was of a new specimen."""
-        before, bearings = len(self.detections), self.placer.framing.all_bearings(np.array(list(radii)))
-        area = self.pyramid.width * self.pyramid.height / min(abs(bearing.factor) for bearing in bearings) ** 2
+        before = len(self.detections)
+        area = self.pyramid.width * self.pyramid.height / min(radii) ** 2
         failures = 0
-        for _, pose in _strongest_first(self.placer, self.pyramid, bearings):
+        for _, pose in self.placer.finder.scan(self.pyramid, radii, self.placer.framing.sides).hypotheses():
             holder = next((one for one in self.detections if _holds(one.hull, pose.centre)), None)
             if holder is None:
                 failures = 0 if self._is_new(pose) else failures + 1
@@ -89,7 +88,7 @@ def find_specimens(placer: Placer, pyramid: Pyramid) -> list[Estimate]:
     diagonal, smallest = np.hypot(pyramid.width, pyramid.height), float(np.exp(placer.framing.radii[0]))
     steps = np.arange(max(np.log(diagonal / 2 / smallest) // _SCALE_STEP, 0), -1, -1)
     search = _Search(placer, pyramid)
-    search.examine(smallest * np.exp(_SCALE_STEP * steps))
+    search.examine((smallest * np.exp(_SCALE_STEP * steps)).tolist())
     radius, least = smallest * np.exp(-_SCALE_STEP), min(smallest / 2, max(_LEAST_RADIUS, _LEAST_SHARE * diagonal))
     while radius >= least and (search.examine([radius]) or not search.detections):
         radius *= np.exp(-_SCALE_STEP)
@@ -112,19 +111,14 @@ def _possible_company(placer: Placer, pyramid: Pyramid, placed: Estimate) -> Ite
     radius, area = abs(placed.pose.factor), pyramid.width * pyramid.height
     if radius**2 / area * _ROOMY > np.exp(2 * placer.framing.relative_radii[0]):
         return
-    sightings = _strongest_first(placer, pyramid, placer.framing.all_bearings(np.array([radius])))
+    hypotheses = placer.finder.screen(pyramid, [radius], placer.framing.sides).hypotheses()
     hull, tried = _hull(placed), list[complex]()
-    for strength, pose in sightings:
-        if strength < _RIVAL_PEAK * sightings[0].strength or len(tried) == _RIVAL_LOOKS:
+    for strength, pose in hypotheses:
+        if strength < _RIVAL_PEAK * hypotheses[0].strength or len(tried) == _RIVAL_LOOKS:
             return
         if not _holds(hull, pose.centre):
             tried.append(pose.centre)
             yield from placer.settle(pyramid, [pose])
-
-
-def _strongest_first(placer: Placer, pyramid: Pyramid, bearings: Iterable[Pose]) -> list[Sighting]:
-    sightings = (sighting for bearing in bearings for sighting in all_sightings(placer.finder, pyramid, bearing))
-    return sorted(sightings, key=lambda sighting: -sighting.strength)
 
 
 def _hull(estimate: Estimate) -> FloatArray:

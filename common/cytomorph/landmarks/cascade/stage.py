@@ -65,7 +65,7 @@ class Stage:
         return roots if self.fold is None else np.ascontiguousarray(roots[:, self.fold :: FOLDS])
 
     @cached_property
-    def _features(self) -> Features:
+    def features(self) -> Features:
         return patch.features_for(self.comparisons)
 
     @property
@@ -84,7 +84,7 @@ class Stage:
         points, channels = patch.channels_around(pyramid, patch_pose, points, self.settings)
         grid = patch.voter_grid(self.voter_spacing)
         displacements, strengths, spreads = vote_on_patches(
-            channels, self.forest.splits, self.roots, self.forest.leaves, self._features, grid
+            channels, self.forest.splits, self.roots, self.forest.leaves, self.features, grid
         )
         votes = Votes(points + patch_pose.turn(displacements), strengths, spreads)
         if self.correctors is None:
@@ -98,8 +98,8 @@ class Stage:
         samples, voters = (grid[:, 1] + patch.CENTRE) * patch.SIDE + grid[:, 0] + patch.CENTRE, grid + _TALLY_REACH
         tallies = np.zeros((len(channels), 2 * _TALLY_REACH + 1, 2 * _TALLY_REACH + 1), np.float32)
         for own, roots, tally in zip(channels, self.roots, tallies, strict=True):
-            reached = find_leaves(self.forest.splits, roots, own.reshape(-1), samples, self._features)
-            tally_votes(self.forest.leaves, reached, voters, tally)
+            reached = find_leaves(self.forest.splits, roots, own.reshape(-1), samples, self.features)
+            tally_votes(self.forest.leaves, reached, voters, 1 + 0j, 1j, tally)
             smooth_tally(tally)
         return tallies
 

@@ -32,13 +32,19 @@ def _add_vote(tally: FloatArray, x: float, y: float, weight: float) -> None:
 
 
 @subkernel
-def tally_votes(votes: Array, reached: IntArray, voters: IntArray, tally: FloatArray) -> None:
-    """Add the votes of the (n_trees, n_voters) leaves reached by voters at (n_voters, 2) places (x, y) in the tally."""
+def tally_votes(
+    votes: Array, reached: IntArray, voters: IntArray, x_step: complex, y_step: complex, tally: FloatArray
+) -> None:
+    """Add the votes of the (n_trees, n_voters) leaves reached by voters at (n_voters, 2) places (x, y) in the tally.
+
+    A vote's pixels along x and y are these steps in the tally.
+    """
     for tree in range(len(reached)):
         for voter in range(len(voters)):
             leaf = reached[tree, voter]
-            x = voters[voter, 0] + votes[leaf, 0] / _STEPS_PER_PIXEL
-            y = voters[voter, 1] + votes[leaf, 1] / _STEPS_PER_PIXEL
+            right, down = votes[leaf, 0] / _STEPS_PER_PIXEL, votes[leaf, 1] / _STEPS_PER_PIXEL
+            x = voters[voter, 0] + right * x_step.real + down * y_step.real
+            y = voters[voter, 1] + right * x_step.imag + down * y_step.imag
             _add_vote(tally, x, y, 1 / ((votes[leaf, 2] / _STEPS_PER_PIXEL) ** 2 + _VARIANCE_FLOOR))
 
 
@@ -105,7 +111,7 @@ def vote_on_patches(
     for patch in range(len(channels)):
         reached = find_leaves(splits, roots[patch], channels[patch].reshape(-1), samples, features)
         tally[:] = 0
-        tally_votes(votes, reached, voters, tally)
+        tally_votes(votes, reached, voters, 1 + 0j, 1j, tally)
         place, height = find_peak(smooth_tally(tally))
         _measure_spread(tally, place, spreads[patch])
         displacements[patch] = place - complex(_TALLY_REACH, _TALLY_REACH)
