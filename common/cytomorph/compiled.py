@@ -5,18 +5,25 @@ from typing import Any
 
 from numba import njit
 from numba.core import event
+from numba.extending import register_jitable
 
 # Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz", "arcp"}
+_ENTRY: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Numba's private switch for reference counts, for code that passes many arrays around and makes none. Counting them
+# takes a third of the time of the max-flow search, and most of that of the simulator's painting.
+_UNCOUNTED: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=_REORDER_SUMS)
-# For a kernel that others call. It is optimised again inside each caller, and which copy runs depends on what came from
-# the cache. Were it free to reorder its arithmetic, a first run would differ from later ones.
-subkernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=False)
-# For many small steps that pass arrays to each other and make none. Counting references would take most of their time.
-_UNCOUNTED: dict[str, Any] = {"_nrt": False}
-step = njit(forceinline=True, error_model="numpy", fastmath={"contract", "nnan", "ninf", "nsz", "arcp"}, **_UNCOUNTED)
-inlined = njit(inline="always", error_model="numpy", fastmath=_REORDER_SUMS)
+# Python calls a kernel.
+kernel = njit(fastmath=_REORDER_SUMS, **_ENTRY)
+uncounted_kernel = njit(**_ENTRY | _UNCOUNTED)
+# Both Python and kernels call a shared kernel. It is optimised again inside each caller, and which copy runs depends on
+# what came from the cache. Were it free to reorder its arithmetic, a first run would differ from later ones.
+shared_kernel = njit(fastmath=False, **_ENTRY)
+# Only kernels call a subkernel. It needs no wrapper for Python, and is not compiled anew for each constant argument.
+subkernel = register_jitable(fastmath=False, **_UNCOUNTED)
+inlined = register_jitable(forceinline=True, fastmath=False, **_UNCOUNTED)
+step = njit(forceinline=True, fastmath={"contract", "nnan", "ninf", "nsz", "arcp"}, **_UNCOUNTED)
 
 
 class _CompileNotice(event.Listener):

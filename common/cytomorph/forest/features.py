@@ -138,11 +138,37 @@ def feature_value(
     row = np.uint64(feature)
     values, sums, origin = _source(buffer, sample, row)
     if kind == DIFFERENCE:
-        first = np.float32(values[np.uint64(origin + offsets[row, 0])])
-        return first - np.float32(values[np.uint64(origin + offsets[row, 1])])  # type: ignore[return-value]
+        return _difference(values, origin + offsets[row, 0], origin + offsets[row, 1])  # type: ignore[return-value]
     if kind == VALUE:
         return np.float32(values[np.uint64(origin + offsets[row, 0])])  # type: ignore[return-value]
     total = 0.0
     for tap in range(offsets.shape[1]):
         total += np.float64(weights[row, tap]) * sums[np.uint64(origin + offsets[row, tap])]
     return np.float32(total)  # type: ignore[return-value]
+
+
+@inlined
+def read_features(
+    buffer: Buffer, samples: IntArray, features: Features, chosen: IntArray, taps: IntArray, values: FloatArray
+) -> None:
+    """Fill the first rows of an (n_samples, n_chosen) table. `taps` is room for two offsets of each chosen feature."""
+    kind, offsets, weights = features
+    if kind != DIFFERENCE:
+        for position in range(len(samples)):
+            for turn in range(len(chosen)):
+                values[position, turn] = feature_value(buffer, samples[position], kind, offsets, weights, chosen[turn])
+        return
+    # The fewer instructions a read takes, the more reads the processor can wait for at once.
+    for turn in range(len(chosen)):
+        taps[2 * turn], taps[2 * turn + 1] = offsets[chosen[turn], 0], offsets[chosen[turn], 1]
+    for position in range(len(samples)):
+        sample = samples[position]
+        for turn in range(len(chosen)):
+            source, _, origin = _source(buffer, sample, np.uint64(chosen[turn]))
+            values[position, turn] = _difference(source, origin + taps[2 * turn], origin + taps[2 * turn + 1])
+
+
+@inlined
+def _difference(values: Array, first: int, second: int) -> np.float32:
+    # The zero makes bytes signed, which is quicker than making both floats.
+    return np.float32(np.int8(0) + values[np.uint64(first)] - values[np.uint64(second)])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cytomorph.arrays import Array, IntArray
-from cytomorph.compiled import inlined, subkernel
+from cytomorph.compiled import inlined, shared_kernel
 from cytomorph.forest.features import Buffer, Features, feature_value
 
 # Sixteen bytes, so that a split never straddles two cache lines. Values above the threshold go to the second child.
@@ -11,7 +11,7 @@ SPLIT = np.dtype([("feature", np.int32), ("threshold", np.float32), ("children",
 _WALKS = 256
 
 
-@subkernel
+@shared_kernel
 def find_leaves(splits: Array, roots: IntArray, buffer: Buffer, samples: IntArray, features: Features) -> IntArray:
     """Give the leaf that each sample reaches from each root, as an (n_roots, n_samples) array.
 
@@ -19,13 +19,14 @@ def find_leaves(splits: Array, roots: IntArray, buffer: Buffer, samples: IntArra
     """
     kind, offsets, weights = features
     leaves = np.empty((len(roots), len(samples)), np.int32)
+    flat = leaves.reshape(leaves.size)
     nodes, asked = np.empty(_WALKS, np.int32), np.empty(_WALKS, np.int32)
     walking, starts = np.empty(_WALKS, np.uint32), np.empty(_WALKS, np.int64)
     # Trees go together only when all samples do, so that the leaves of one batch lie in one run.
     trees_at_once = max(_WALKS // max(len(samples), 1), 1)
     for first in range(0, len(samples), _WALKS):
         for tree in range(0, len(roots), trees_at_once):
-            reached = leaves.reshape(-1)[tree * len(samples) + first :]
+            reached = flat[tree * len(samples) + first :]
             n_walking = _set_out(
                 roots[tree : tree + trees_at_once], samples[first : first + _WALKS], nodes, starts, walking
             )

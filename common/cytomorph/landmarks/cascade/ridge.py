@@ -4,12 +4,14 @@ A tree reads a dozen pixels, and follows single training images. This weighs all
 ways, and the two together err less than either.
 """
 
+import math
+
 import numpy as np
 
 from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
-from cytomorph.compiled import inlined, kernel, subkernel
+from cytomorph.compiled import kernel, subkernel
 from cytomorph.landmarks.cascade.settings import FOLDS
-from cytomorph.shapes.pose import as_complex
+from cytomorph.shapes.pose import as_complex, as_pairs
 
 _RIDGE = 0.5
 # Cells lie closest together at the landmark.
@@ -39,7 +41,9 @@ def fit_ridge(cells: FloatArray, emphasis: FloatArray | float, targets: FloatArr
 
     def weights(seen: IntArray) -> FloatArray:
         shares = np.zeros(targets.shape, np.float32)
-        shares[seen] = cho_solve(cho_factor(products[seen][:, seen]), np.float32(targets[seen] - usual))
+        # The matrix is symmetric, so its transpose is the same one in the order that LAPACK takes without a copy.
+        factor = cho_factor(products[seen].take(seen, axis=1).T, lower=True, overwrite_a=True, check_finite=False)
+        shares[seen] = cho_solve(factor, np.float32(targets[seen] - usual), check_finite=False)
         slopes = scales.reshape(-1, 1) * (table.T @ shares)
         return np.vstack([slopes, usual - means.ravel() @ slopes])
 
@@ -54,48 +58,62 @@ def apply_ridge(weights: FloatArray, cells: FloatArray) -> FloatArray:
     return (cells.reshape(len(cells), 1, -1) @ weights[..., :-1, :])[:, 0] + weights[..., -1, :]
 
 
-@kernel
 def pool(channels: ByteArray, patches: IntArray, centres: Array, knots: FloatArray) -> FloatArray:
     """Average these patches in cells around complex centres, as (n_patches, n_channels, n_rows, n_columns).
 
     Each inner knot is a cell's distance from the centre, and the cell reaches to the knots on either side.
     """
     side, n_cells = channels.shape[-1], len(knots) - 2
-    cells, line = np.empty((len(patches), channels.shape[1], n_cells, n_cells), np.float32), np.empty(side, np.float32)
-    for turn, patch in enumerate(patches):
-        across = _tents(knots + np.float32(side // 2 + centres[turn].real), side)
-        down = _tents(knots + np.float32(side // 2 + centres[turn].imag), side)
-        for channel in range(channels.shape[1]):
-            for row in range(n_cells):
-                _add_rows(channels[patch, channel], down[row], line)
-                for column in range(n_cells):
-                    total = np.float32(0)
-                    for x in range(side):
-                        total += across[column, x] * line[x]
-                    cells[turn, channel, row, column] = total
+    cells = np.empty((len(patches), channels.shape[1], n_cells, n_cells), np.float32)
+    places = (as_pairs(centres) + side // 2).astype(np.float32)
+    _pool(channels, patches, places, knots, np.empty((3, n_cells, side), np.float32), cells)
     return cells
 
 
-@inlined
-def _add_rows(plane: ByteArray, weights: FloatArray, line: FloatArray) -> None:
-    line[:] = 0
-    for y in range(len(plane)):
-        if weights[y] > 0:
-            for x in range(len(line)):
-                line[x] += weights[y] * np.float32(plane[y, x])
+@kernel
+def _pool(
+    channels: ByteArray, patches: IntArray, places: FloatArray, knots: FloatArray, room: FloatArray, cells: FloatArray
+) -> None:
+    across, down, lines = room[0], room[1], room[2]
+    for turn in range(len(patches)):
+        _fill_tents(knots, places[turn, 0], across)
+        _fill_tents(knots, places[turn, 1], down)
+        for channel in range(channels.shape[1]):
+            _add_rows(channels[patches[turn], channel], down, lines)
+            for row in range(len(lines)):
+                for column in range(len(across)):
+                    total = np.float32(0)
+                    for x in range(across.shape[1]):
+                        total += across[column, x] * lines[row, x]
+                    cells[turn, channel, row, column] = total
 
 
 @subkernel
-def _tents(knots: FloatArray, side: int) -> FloatArray:
+def _add_rows(plane: ByteArray, weights: FloatArray, lines: FloatArray) -> None:
+    for row in range(len(lines)):
+        for x in range(plane.shape[1]):
+            lines[row, x] = 0
+        for y in range(len(plane)):
+            weight = weights[row, y]
+            if weight > 0:
+                for x in range(plane.shape[1]):
+                    lines[row, x] += weight * np.float32(plane[y, x])
+
+
+@subkernel
+def _fill_tents(knots: FloatArray, centre: float, weights: FloatArray) -> None:
     """Give each cell's weights along one axis. Beyond the patch, its edge goes on."""
-    weights = np.zeros((len(knots) - 2, side), np.float32)
+    side = weights.shape[1]
     for cell in range(len(weights)):
-        before, middle, after = knots[cell], knots[cell + 1], knots[cell + 2]
-        for place in range(int(np.ceil(before)), int(np.ceil(after))):
+        before, middle, after, total = knots[cell] + centre, knots[cell + 1] + centre, knots[cell + 2] + centre, 0.0
+        for place in range(side):
+            weights[cell, place] = 0
+        for place in range(math.ceil(before), math.ceil(after)):
             height = min((place - before) / (middle - before), (after - place) / (after - middle))
             weights[cell, min(max(place, 0), side - 1)] += height
-        weights[cell] /= weights[cell].sum()
-    return weights
+            total += height
+        for place in range(side):
+            weights[cell, place] *= np.float32(1 / total)
 
 
 def fit_corrections(channels: ByteArray, targets: Array, folds: IntArray, rng: np.random.Generator) -> FloatArray:

@@ -100,7 +100,7 @@ class Stage:
         for own, roots, tally in zip(channels, self.roots, tallies, strict=True):
             reached = find_leaves(self.forest.splits, roots, own.reshape(-1), samples, self.features)
             tally_votes(self.forest.leaves, reached, voters, 1 + 0j, 1j, tally)
-            smooth_tally(tally)
+            smooth_tally(tally.reshape(-1), len(tally), np.empty(tally.size, np.float32))
         return tallies
 
     def to_arrays(self) -> dict[str, Array]:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
-from cytomorph.compiled import inlined, kernel, subkernel
+from cytomorph.compiled import inlined, kernel, shared_kernel, subkernel
 from cytomorph.forest.features import Features
 from cytomorph.forest.walking import find_leaves
-from cytomorph.landmarks.cascade.filters import blur
+from cytomorph.landmarks.cascade.channels import blur
 
 # A vote is three signed bytes: its offset in eighths of a patch pixel, and the spread of the offsets in its leaf.
 _STEPS_PER_PIXEL = 8
@@ -31,7 +31,7 @@ def _add_vote(tally: FloatArray, x: float, y: float, weight: float) -> None:
         tally[row + 1, column + 1] += weight * right * down
 
 
-@subkernel
+@shared_kernel
 def tally_votes(
     votes: Array, reached: IntArray, voters: IntArray, x_step: complex, y_step: complex, tally: FloatArray
 ) -> None:
@@ -48,14 +48,11 @@ def tally_votes(
             _add_vote(tally, x, y, 1 / ((votes[leaf, 2] / _STEPS_PER_PIXEL) ** 2 + _VARIANCE_FLOOR))
 
 
-@subkernel
-def smooth_tally(tally: FloatArray) -> FloatArray:
-    """Blur the tally a little, in place, and give a copy that is blurred enough to have a steady peak."""
-    spare, smooth = np.empty_like(tally), np.empty_like(tally)
-    blur(tally, 1, spare, tally)
-    blur(tally, 1, spare, tally)
-    blur(tally, 2, spare, smooth)
-    return smooth
+@shared_kernel
+def smooth_tally(flat: FloatArray, width: int, spare: FloatArray) -> None:
+    """Blur a flattened tally a little, in place."""
+    for _ in range(2):
+        blur(flat, width, 1, 1, spare, flat)
 
 
 @subkernel
@@ -81,7 +78,7 @@ def _vertex(before: float, at: float, after: float) -> float:
 
 
 @subkernel
-def find_peak(tally: FloatArray) -> tuple[complex, float]:
+def _find_peak(tally: FloatArray) -> tuple[complex, float]:
     """Give the sub-pixel place, as x + iy, and the height of a tally's highest point inside its border."""
     row, column = tally.shape[0] // 2, tally.shape[1] // 2
     for y in range(1, tally.shape[0] - 1):
@@ -94,7 +91,6 @@ def find_peak(tally: FloatArray) -> tuple[complex, float]:
     return complex(column + right, row + down), height
 
 
-@kernel
 def vote_on_patches(
     channels: ByteArray, splits: Array, roots: IntArray, votes: Array, features: Features, grid: IntArray
 ) -> tuple[Array, FloatArray, FloatArray]:
@@ -102,18 +98,40 @@ def vote_on_patches(
 
     Return each peak's displacement from the centre, the logarithm of its height per vote, and its (2, 2) spread.
     """
-    side = channels.shape[-1]
+    side, count = channels.shape[-1], len(channels)
     samples = (grid[:, 1] + side // 2) * side + grid[:, 0] + side // 2
-    voters = grid + _TALLY_REACH
-    tally = np.empty((2 * _TALLY_REACH, 2 * _TALLY_REACH), np.float32)
-    displacements, strengths = np.empty(len(channels), np.complex128), np.empty(len(channels))
-    spreads = np.empty((len(channels), 2, 2))
-    for patch in range(len(channels)):
-        reached = find_leaves(splits, roots[patch], channels[patch].reshape(-1), samples, features)
-        tally[:] = 0
-        tally_votes(votes, reached, voters, 1 + 0j, 1j, tally)
-        place, height = find_peak(smooth_tally(tally))
-        _measure_spread(tally, place, spreads[patch])
+    room = np.empty((3, 2 * _TALLY_REACH, 2 * _TALLY_REACH), np.float32)
+    results = np.empty(count, complex), np.empty(count), np.empty((count, 2, 2))
+    buffers, voters = channels.reshape(count, -1), grid + _TALLY_REACH
+    _vote(buffers, splits, roots, votes, features, samples, voters, room, room.reshape(3, -1), *results)
+    return results
+
+
+@kernel
+def _vote(
+    buffers: ByteArray,
+    splits: Array,
+    roots: IntArray,
+    votes: Array,
+    features: Features,
+    samples: IntArray,
+    voters: IntArray,
+    planes: FloatArray,
+    flat_planes: FloatArray,
+    displacements: Array,
+    strengths: FloatArray,
+    spreads: FloatArray,
+) -> None:
+    tally, spare, steady, width = flat_planes[0], flat_planes[1], flat_planes[2], planes.shape[2]
+    for patch in range(len(buffers)):
+        reached = find_leaves(splits, roots[patch], buffers[patch], samples, features)
+        for index in range(len(tally)):
+            tally[index] = 0
+        tally_votes(votes, reached, voters, 1 + 0j, 1j, planes[0])
+        smooth_tally(tally, width, spare)
+        # A peak is steady only on a tally that is blurred further.
+        blur(tally, width, 2, 2, spare, steady)
+        place, height = _find_peak(planes[2])
+        _measure_spread(planes[0], place, spreads[patch])
         displacements[patch] = place - complex(_TALLY_REACH, _TALLY_REACH)
         strengths[patch] = np.log(height / reached.size + 1e-9)
-    return displacements, strengths, spreads

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cytomorph.arrays import BoolArray, IntArray
-from cytomorph.surfaces.maxflow.network import Network, arcs_of, room_on, uncounted_inline
+from cytomorph.compiled import inlined
+from cytomorph.surfaces.maxflow.network import Network, arcs_of, room_on
 
 SOURCE, SINK = 1, -1
 ROOT, ORPHAN = -1, -2
@@ -54,7 +55,7 @@ class Forests(NamedTuple):
         return cls(labels, parents, np.ones(3, np.int64), source, sink, orphans, cut_off)
 
 
-@uncounted_inline
+@inlined
 def push(queue: Queue, node: int) -> None:
     if not queue.holds[node]:
         queue.holds[node] = True
@@ -62,12 +63,12 @@ def push(queue: Queue, node: int) -> None:
         queue.ends[1] = queue.ends[1] + 1 if queue.ends[1] + 1 < len(queue.nodes) else 0
 
 
-@uncounted_inline
+@inlined
 def is_empty(queue: Queue) -> bool:
     return queue.ends[0] == queue.ends[1]
 
 
-@uncounted_inline
+@inlined
 def pop(queue: Queue) -> np.int64:
     node = np.int64(queue.nodes[queue.ends[0]])
     queue.holds[node] = False
@@ -78,7 +79,7 @@ def pop(queue: Queue) -> np.int64:
     return node
 
 
-@uncounted_inline
+@inlined
 def join_frontier(forests: Forests, node: int, side: int) -> None:
     forests.labels[node] = side * forests.frontier_levels[side]
     if side == SOURCE:
@@ -87,7 +88,7 @@ def join_frontier(forests: Forests, node: int, side: int) -> None:
         push(forests.sink_frontier, node)
 
 
-@uncounted_inline
+@inlined
 def leave_forest(network: Network, forests: Forests, node: int) -> None:
     """A debt that one forest cannot pay makes the node a root of the other."""
     forests.labels[node] = 0
@@ -96,13 +97,13 @@ def leave_forest(network: Network, forests: Forests, node: int) -> None:
         join_frontier(forests, node, np.sign(network.excess[node]))
 
 
-@uncounted_inline
+@inlined
 def make_orphan(forests: Forests, node: int) -> None:
     forests.parents[node] = ORPHAN
     push(forests.orphans, node)
 
 
-@uncounted_inline
+@inlined
 def room_to_parent(network: Network, forests: Forests, node: int, side: int) -> int:
     arc = forests.parents[node]
     return room_on(network, node, arc, (arc < arcs_of(network, node)[1]) == (side == SINK))

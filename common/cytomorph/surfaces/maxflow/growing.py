@@ -3,8 +3,9 @@
 import numpy as np
 
 from cytomorph.arrays import IntArray
+from cytomorph.compiled import inlined, subkernel, uncounted_kernel
 from cytomorph.surfaces.maxflow.forests import ROOT, SINK, SOURCE, Forests, join_frontier, leave_forest, room_to_parent
-from cytomorph.surfaces.maxflow.network import UNLIMITED, Network, arcs_of, room_on, send, uncounted, uncounted_inline
+from cytomorph.surfaces.maxflow.network import UNLIMITED, Network, arcs_of, room_on, send
 from cytomorph.surfaces.maxflow.repairing import adopt_orphans, pass_debt_up
 
 
@@ -29,7 +30,7 @@ def push_maximum_flow(network: Network, forests: Forests) -> None:
         _grow(network, forests, nodes, side)
 
 
-@uncounted
+@uncounted_kernel
 def add_excess(network: Network, forests: Forests, nodes: IntArray, amounts: IntArray) -> None:
     for turn in range(len(nodes)):
         node = nodes[turn]
@@ -44,7 +45,7 @@ def add_excess(network: Network, forests: Forests, nodes: IntArray, amounts: Int
     adopt_orphans(network, forests)
 
 
-@uncounted
+@uncounted_kernel
 def _grow(network: Network, forests: Forests, frontier: IntArray, side: int) -> None:
     labels = forests.labels
     label = side * (forests.frontier_levels[side] - 1)
@@ -65,7 +66,7 @@ def _grow(network: Network, forests: Forests, frontier: IntArray, side: int) -> 
             arc += 1
 
 
-@uncounted
+@subkernel
 def _cross(network: Network, forests: Forests, node: int, arc: int, room: int, side: int) -> None:
     """Send flow over an arc that joins the two forests."""
     other = node + network.arcs[arc].step
@@ -76,7 +77,7 @@ def _cross(network: Network, forests: Forests, node: int, arc: int, room: int, s
     adopt_orphans(network, forests)
 
 
-@uncounted_inline
+@inlined
 def _supply(network: Network, forests: Forests, node: int, side: int) -> int:
     """The most that a node can draw from its root."""
     amount = UNLIMITED

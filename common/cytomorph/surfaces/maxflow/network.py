@@ -6,21 +6,15 @@ describes them all. Each column is also linked to itself, one node down. Flow ca
 on that link is the same as a capacity upward: that is where the costs go.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from cytomorph.arrays import Array, IntArray
-from cytomorph.compiled import kernel
+from cytomorph.compiled import inlined, kernel
 from cytomorph.surfaces.graph import Links
 
 UNLIMITED = 1 << 62
-
-# The search allocates nothing. Counting references to its many arrays at each call would take a third of its time.
-_UNCOUNTED: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-uncounted = njit(cache=True, nogil=True, **_UNCOUNTED)
-uncounted_inline = njit(forceinline=True, **_UNCOUNTED)
 
 # One link as seen from one of its columns. It joins each node from `first` to `last` with node + `step`, and their flow
 # is at node + `flow`.
@@ -95,7 +89,9 @@ def load_costs(network: Network, costs: IntArray, lowest: IntArray, highest: Int
     for column in range(len(costs)):
         cost, low, high = costs[column], lowest[column], highest[column]
         start = column * network.n_nodes
-        best = low + np.argmin(cost[low : high + 1])
+        best = low
+        for node in range(low, high + 1):
+            best = node if cost[node] < cost[best] else best
         envelope = cost[low]
         for node in range(low + 1, best + 1):
             network.excess[start + node] = max(envelope - cost[node], 0)
@@ -109,19 +105,19 @@ def load_costs(network: Network, costs: IntArray, lowest: IntArray, highest: Int
             network.flows[start + node + 1] = cost[node] - envelope
 
 
-@uncounted_inline
+@inlined
 def arcs_of(network: Network, node: int) -> tuple[int, int, int]:
     """Give the node's first arc, its first incoming arc, and the end of its arcs."""
     group = 2 * (np.uint32(node) // np.uint32(network.n_nodes))
     return network.arc_starts[group], network.arc_starts[group + 1], network.arc_starts[group + 2]
 
 
-@uncounted_inline
+@inlined
 def room_on(network: Network, node: int, arc: int, is_along_arc: bool) -> int:
     return UNLIMITED if is_along_arc else network.flows[node + network.arcs[arc].flow]
 
 
-@uncounted_inline
+@inlined
 def send(network: Network, node: int, arc: int, amount: int) -> None:
     """Move excess from a node to the other end of one of its arcs."""
     record = network.arcs[arc]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cytomorph.compiled import inlined, subkernel
 from cytomorph.surfaces.maxflow.forests import (
     ORPHAN,
     ROOT,
@@ -16,13 +17,13 @@ from cytomorph.surfaces.maxflow.forests import (
     push,
     room_to_parent,
 )
-from cytomorph.surfaces.maxflow.network import Network, arcs_of, room_on, send, uncounted, uncounted_inline
+from cytomorph.surfaces.maxflow.network import Network, arcs_of, room_on, send
 
 # The level of a node that is cut off: too far for anything to hang from it.
 _FAR = 1 << 30
 
 
-@uncounted
+@subkernel
 def pass_debt_up(network: Network, forests: Forests, node: int) -> None:
     side = np.sign(forests.labels[node])
     while forests.parents[node] >= 0 and side * network.excess[node] < 0:
@@ -36,7 +37,7 @@ def pass_debt_up(network: Network, forests: Forests, node: int) -> None:
         make_orphan(forests, node)
 
 
-@uncounted
+@subkernel
 def adopt_orphans(network: Network, forests: Forests) -> None:
     """Find all that is cut off first, and only then its new levels.
 
@@ -54,7 +55,7 @@ def adopt_orphans(network: Network, forests: Forests) -> None:
             _settle(network, forests, np.int64(node))
 
 
-@uncounted_inline
+@inlined
 def _adopt_at_same_level(network: Network, forests: Forests) -> int:
     """List the orphans that cannot keep their level in `cut_off`, and give their number."""
     n_cut_off = 0
@@ -70,7 +71,7 @@ def _adopt_at_same_level(network: Network, forests: Forests) -> int:
     return n_cut_off
 
 
-@uncounted_inline
+@inlined
 def _attach(network: Network, forests: Forests, node: int, lowest_possible: int) -> bool:
     """Hang a node from its lowest neighbour that has room and lies below both the node and the frontier."""
     side = np.sign(forests.labels[node])
@@ -89,7 +90,7 @@ def _attach(network: Network, forests: Forests, node: int, lowest_possible: int)
     return best_arc != ORPHAN
 
 
-@uncounted_inline
+@inlined
 def _orphan_children(network: Network, forests: Forests, node: int) -> None:
     start, _, end = arcs_of(network, node)
     child_label = forests.labels[node] + np.sign(forests.labels[node])
@@ -101,7 +102,7 @@ def _orphan_children(network: Network, forests: Forests, node: int) -> None:
             make_orphan(forests, other)
 
 
-@uncounted_inline
+@inlined
 def _offer_to_neighbours(network: Network, forests: Forests, node: int) -> None:
     """Become the parent of each neighbour that this brings to a lower level."""
     side = np.sign(forests.labels[node])
@@ -118,7 +119,7 @@ def _offer_to_neighbours(network: Network, forests: Forests, node: int) -> None:
             push(forests.orphans, other)
 
 
-@uncounted_inline
+@inlined
 def _settle(network: Network, forests: Forests, node: int) -> None:
     side, level = np.sign(forests.labels[node]), abs(forests.labels[node])
     if level == _FAR:
