@@ -1,7 +1,6 @@
 from importlib import import_module
 from pkgutil import walk_packages
 
-import pytest
 from numba.core.dispatcher import Dispatcher
 
 
@@ -17,9 +16,8 @@ def callees(kernel):
     return [one for one in named if isinstance(one, Dispatcher)]
 
 
-@pytest.mark.parametrize("package", ["cytomorph.forest", "cytomorph.landmarks"])
-def test_a_kernel_that_others_call_keeps_its_arithmetic_so_that_a_first_run_equals_later_ones(package):
-    called = {callee for kernel in kernels_in(package) for callee in callees(kernel)}
-    separate = [kernel for kernel in called if kernel.targetoptions.get("inline") != "always"]
-    assert separate
-    assert [kernel.__name__ for kernel in separate if kernel.targetoptions["fastmath"]] == []
+def test_a_kernel_that_others_call_keeps_its_arithmetic_so_that_a_first_run_equals_later_ones():
+    kernels = kernels_in("cytomorph.forest") | kernels_in("cytomorph.landmarks")
+    called = {callee for kernel in kernels for callee in callees(kernel)}
+    assert called
+    assert [kernel.__name__ for kernel in called if kernel.targetoptions["fastmath"]] == []

@@ -110,6 +110,19 @@ def test_a_specimen_is_found_in_a_pose_that_training_never_showed(model, pose, s
     assert prediction.mirrored == pose.mirrored
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_finder_proposes_the_true_pose_at_any_angle_and_on_either_side(model, seed):
+    rng = np.random.default_rng(seed)
+    radius, centre = abs(USUAL.factor) * rng.uniform(0.9, 1.1), complex(*rng.uniform(130, [1400, 170]))
+    pose = Pose(radius * np.exp(2j * np.pi * rng.random()), centre, bool(seed % 2))
+    image, points = draw_leaf(300, pose, (1530, 300))
+    placer, pyramid = model._placer, Pyramid(image, colour=True)
+    peaks = placer.finder.screen(pyramid, [abs(USUAL.factor)], [False, True])
+    proposed = placer.finder.verify(pyramid, [one.pose for one in peaks.hypotheses(slice(8))])[:4]
+    misses = [np.abs(one.pose.apply(placer.shape.mean) - points @ [1, 1j]).mean() for one in proposed]
+    assert min(misses) < 0.3 * radius
+
+
 @pytest.mark.parametrize(
     "image",
     [np.zeros((170, 220), np.uint8), np.random.default_rng(0).random((200, 200)), np.ones((1, 1)), np.eye(2, 900)],
