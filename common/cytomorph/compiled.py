@@ -1,8 +1,10 @@
 """The Numba options that every kernel shares, and a log entry for the wait while they compile."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba import njit
 from numba.core import event
 from numba.extending import register_jitable
@@ -24,6 +26,8 @@ shared_kernel = njit(fastmath=False, **_ENTRY)
 subkernel = register_jitable(fastmath=False, **_UNCOUNTED)
 inlined = register_jitable(forceinline=True, fastmath=False, **_UNCOUNTED)
 step = njit(forceinline=True, fastmath={"contract", "nnan", "ninf", "nsz", "arcp"}, **_UNCOUNTED)
+# A subkernel is compiled anew for each width of integer that it is given, so callers widen theirs.
+wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
 class _CompileNotice(event.Listener):

@@ -22,7 +22,7 @@ from cytomorph.landmarks.cascade.channels import UNSIGNED_CHANNELS, make_channel
 from cytomorph.landmarks.cascade.stage import Stage
 from cytomorph.landmarks.cascade.voting import tally_votes, vote_on_patches
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.shapes.pose import Pose, as_complex, as_pairs
+from cytomorph.shapes.pose import Pose, as_pairs
 
 # Each angle is a multiple of half the step between two channels' directions.
 _ANGLES = 16
@@ -208,7 +208,7 @@ def _turned_features(comparisons: IntArray, turn: Pose) -> Features:
     directions = (round(np.angle(turn.factor) / (2 * np.pi) * _ANGLES) + (-1) ** turn.mirrored * _DIRECTIONS) % 8
     planes = np.concatenate([[0], 1 + directions, 9 + directions])[comparisons[..., 0] - UNSIGNED_CHANNELS.start]
     x, y = (
-        np.rint(as_pairs(turn.turn(as_complex(comparisons[..., :0:-1]))))
+        np.rint(as_pairs(turn.turn(comparisons[..., 2] + 1j * comparisons[..., 1])))
         .clip(-patch.FEATURE_REACH, patch.FEATURE_REACH)
         .T
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cytomorph.arrays import BoolArray, IntArray
-from cytomorph.compiled import inlined
+from cytomorph.compiled import inlined, wide
 from cytomorph.surfaces.maxflow.network import Network, arcs_of, room_on
 
 SOURCE, SINK = 1, -1
@@ -69,8 +69,8 @@ def is_empty(queue: Queue) -> bool:
 
 
 @inlined
-def pop(queue: Queue) -> np.int64:
-    node = np.int64(queue.nodes[queue.ends[0]])
+def pop(queue: Queue) -> int:
+    node = wide(queue.nodes[queue.ends[0]])
     queue.holds[node] = False
     queue.ends[0] = queue.ends[0] + 1 if queue.ends[0] + 1 < len(queue.nodes) else 0
     if is_empty(queue):
@@ -105,5 +105,5 @@ def make_orphan(forests: Forests, node: int) -> None:
 
 @inlined
 def room_to_parent(network: Network, forests: Forests, node: int, side: int) -> int:
-    arc = forests.parents[node]
+    arc = wide(forests.parents[node])
     return room_on(network, node, arc, (arc < arcs_of(network, node)[1]) == (side == SINK))

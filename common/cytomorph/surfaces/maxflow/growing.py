@@ -3,7 +3,7 @@
 import numpy as np
 
 from cytomorph.arrays import IntArray
-from cytomorph.compiled import inlined, subkernel, uncounted_kernel
+from cytomorph.compiled import inlined, subkernel, uncounted_kernel, wide
 from cytomorph.surfaces.maxflow.forests import ROOT, SINK, SOURCE, Forests, join_frontier, leave_forest, room_to_parent
 from cytomorph.surfaces.maxflow.network import UNLIMITED, Network, arcs_of, room_on, send
 from cytomorph.surfaces.maxflow.repairing import adopt_orphans, pass_debt_up
@@ -37,7 +37,7 @@ def add_excess(network: Network, forests: Forests, nodes: IntArray, amounts: Int
         network.excess[node] += amounts[turn]
         if forests.labels[node] == 0:
             leave_forest(network, forests, node)
-        elif np.sign(forests.labels[node]) == np.sign(network.excess[node]):
+        elif np.sign(wide(forests.labels[node])) == np.sign(network.excess[node]):
             forests.parents[node] = ROOT
     for node in nodes:
         if forests.labels[node] != 0:
@@ -50,7 +50,7 @@ def _grow(network: Network, forests: Forests, frontier: IntArray, side: int) -> 
     labels = forests.labels
     label = side * (forests.frontier_levels[side] - 1)
     for turn in range(len(frontier)):
-        node = np.int64(frontier[turn])
+        node = wide(frontier[turn])
         arc, incoming, end = arcs_of(network, node)
         while arc < end and labels[node] == label:
             record = network.arcs[arc]

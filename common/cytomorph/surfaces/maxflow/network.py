@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cytomorph.arrays import Array, IntArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, kernel, wide
 from cytomorph.surfaces.graph import Links
 
 UNLIMITED = 1 << 62
@@ -109,7 +109,8 @@ def load_costs(network: Network, costs: IntArray, lowest: IntArray, highest: Int
 def arcs_of(network: Network, node: int) -> tuple[int, int, int]:
     """Give the node's first arc, its first incoming arc, and the end of its arcs."""
     group = 2 * (np.uint32(node) // np.uint32(network.n_nodes))
-    return network.arc_starts[group], network.arc_starts[group + 1], network.arc_starts[group + 2]
+    starts = network.arc_starts
+    return wide(starts[group]), wide(starts[group + 1]), wide(starts[group + 2])
 
 
 @inlined

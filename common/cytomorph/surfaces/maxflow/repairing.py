@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cytomorph.compiled import inlined, subkernel
+from cytomorph.compiled import inlined, subkernel, wide
 from cytomorph.surfaces.maxflow.forests import (
     ORPHAN,
     ROOT,
@@ -25,9 +25,9 @@ _FAR = 1 << 30
 
 @subkernel
 def pass_debt_up(network: Network, forests: Forests, node: int) -> None:
-    side = np.sign(forests.labels[node])
+    side = np.sign(wide(forests.labels[node]))
     while forests.parents[node] >= 0 and side * network.excess[node] < 0:
-        arc, room = forests.parents[node], room_to_parent(network, forests, node, side)
+        arc, room = wide(forests.parents[node]), room_to_parent(network, forests, node, side)
         amount = min(room, -side * network.excess[node])
         send(network, node, arc, -side * amount)
         if amount == room:
@@ -47,12 +47,12 @@ def adopt_orphans(network: Network, forests: Forests) -> None:
     while not is_empty(forests.orphans):
         cut_off = forests.cut_off[: _adopt_at_same_level(network, forests)]
         for node in cut_off:
-            if _attach(network, forests, np.int64(node), 0) and len(cut_off) > 1:
-                push(forests.orphans, node)
+            if _attach(network, forests, wide(node), wide(0)) and len(cut_off) > 1:
+                push(forests.orphans, wide(node))
         while not is_empty(forests.orphans):
             _offer_to_neighbours(network, forests, pop(forests.orphans))
         for node in cut_off:
-            _settle(network, forests, np.int64(node))
+            _settle(network, forests, wide(node))
 
 
 @inlined
@@ -63,7 +63,7 @@ def _adopt_at_same_level(network: Network, forests: Forests) -> int:
         node = pop(forests.orphans)
         if not _attach(network, forests, node, abs(forests.labels[node]) - 1):
             _orphan_children(network, forests, node)
-            forests.labels[node] = np.sign(forests.labels[node]) * _FAR
+            forests.labels[node] = np.sign(wide(forests.labels[node])) * _FAR
             forests.cut_off[n_cut_off] = node
             n_cut_off += 1
         elif network.excess[node] != 0:
@@ -74,7 +74,7 @@ def _adopt_at_same_level(network: Network, forests: Forests) -> int:
 @inlined
 def _attach(network: Network, forests: Forests, node: int, lowest_possible: int) -> bool:
     """Hang a node from its lowest neighbour that has room and lies below both the node and the frontier."""
-    side = np.sign(forests.labels[node])
+    side = np.sign(wide(forests.labels[node]))
     start, incoming, end = arcs_of(network, node)
     best_arc, best_level = ORPHAN, min(side * forests.labels[node], forests.frontier_levels[side])
     for arc in range(start, end):
@@ -93,7 +93,7 @@ def _attach(network: Network, forests: Forests, node: int, lowest_possible: int)
 @inlined
 def _orphan_children(network: Network, forests: Forests, node: int) -> None:
     start, _, end = arcs_of(network, node)
-    child_label = forests.labels[node] + np.sign(forests.labels[node])
+    child_label = forests.labels[node] + np.sign(wide(forests.labels[node]))
     for arc in range(start, end):
         record = network.arcs[arc]
         other = node + record.step
@@ -105,7 +105,7 @@ def _orphan_children(network: Network, forests: Forests, node: int) -> None:
 @inlined
 def _offer_to_neighbours(network: Network, forests: Forests, node: int) -> None:
     """Become the parent of each neighbour that this brings to a lower level."""
-    side = np.sign(forests.labels[node])
+    side = np.sign(wide(forests.labels[node]))
     child_level = side * forests.labels[node] + 1
     if child_level > forests.frontier_levels[side]:
         return
@@ -121,7 +121,7 @@ def _offer_to_neighbours(network: Network, forests: Forests, node: int) -> None:
 
 @inlined
 def _settle(network: Network, forests: Forests, node: int) -> None:
-    side, level = np.sign(forests.labels[node]), abs(forests.labels[node])
+    side, level = np.sign(wide(forests.labels[node])), abs(forests.labels[node])
     if level == _FAR:
         leave_forest(network, forests, node)
         return
