@@ -18,10 +18,10 @@ from cytomorph.knee.labels import (
     PATELLAR_CARTILAGE,
     TIBIA,
     AnatomyError,
+    check_extent,
     parsed_pairs,
     structure_named,
 )
-from cytomorph.knee.sizes import check_extent
 from cytomorph.surfaces.volume import Volume
 
 _PROBES = 1500

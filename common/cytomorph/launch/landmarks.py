@@ -43,7 +43,6 @@ class PredictForm(PredictSettings):
 
     # A legacy job's id, or the name of an attached file.
     model: Model = LANDMARK_MODEL  # type: ignore[assignment]
-    report: str | None = "prediction-report.html"
     images: Images = ()
 
 
@@ -85,13 +84,13 @@ def predict_landmarks(launch: Launch, form: PredictForm) -> Outcome:
     files = launch.files(job)
     workspace, store = predicting_workspace(files, launch.progress, form.images, spares_busy=launch.is_unasked)
     workspace = replace(workspace, artefacts=launch.artefacts(files))
-    report = form.report if launch.local or files.is_writable else None
+    report = form.report if launch.local or not files.is_writable else "prediction-report.html"
     result = predict(workspace, job_settings(PredictSettings, form, model=name, report=report))
     record_failures(launch.project, ((one.image, one.message) for one in result.failures), store.newest_model)
     if result.failures and not result.predictions:
         raise CytomorphError(f"No image could be predicted. {result.failures[0].message}")
     searched = f"Searched {counted(len(result.specimens), 'image')}. {store.headline}"
-    return Outcome(store.headline, result.failures, searched)
+    return Outcome(store.headline, result.failures, searched if launch.local else "")
 
 
 TRAIN = Command("train landmarks", TrainForm, train_landmarks, hidden=frozenset({"groups", "jobs", "model", "report"}))

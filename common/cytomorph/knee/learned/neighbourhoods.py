@@ -17,7 +17,7 @@ from cytomorph.forest.features import WEIGHTED_SUM, Features, flat_offsets
 from cytomorph.forest.growing import TreeSettings
 from cytomorph.forest.trees import Forest
 from cytomorph.knee.learned.bagging import grow_bagged, mean_leaves
-from cytomorph.knee.learned.joint import Joint, blurred
+from cytomorph.knee.learned.node_features import Joint, blurred
 from cytomorph.knee.schedule import Schedule
 from cytomorph.surfaces.sampling import sample
 from cytomorph.surfaces.volume import Volume

@@ -23,12 +23,17 @@ from cytomorph.knee.graphs import LEARNED_GRAPH, KneeGraph
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.learned import neighbourhoods as naf
 from cytomorph.knee.learned import node_network
-from cytomorph.knee.learned.cartilage import CartilageForests
+from cytomorph.knee.learned.cartilage import (
+    CartilageForests,
+    ColumnExamples,
+    RegionForests,
+    node_targets,
+    padded,
+    split_into_regions,
+)
 from cytomorph.knee.learned.column_training import TrainingKnee, fit_network
-from cytomorph.knee.learned.joint import Joint
-from cytomorph.knee.learned.node_features import node_features
+from cytomorph.knee.learned.node_features import Joint, node_features
 from cytomorph.knee.learned.perceptron import Layers
-from cytomorph.knee.learned.regions import ColumnExamples, RegionForests, node_targets, padded, split_into_regions
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.schedule import Schedule

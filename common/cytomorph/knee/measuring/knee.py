@@ -10,7 +10,16 @@ from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.knee.choices import Side
-from cytomorph.knee.labels import CARTILAGE_OF, FEMUR, LONG_BONES, PATELLA, TIBIA, AnatomyError, bounding_box
+from cytomorph.knee.labels import (
+    CARTILAGE_OF,
+    FEMUR,
+    LONG_BONES,
+    PATELLA,
+    TIBIA,
+    AnatomyError,
+    bounding_box,
+    doubts_about_size,
+)
 from cytomorph.knee.measuring.frames import Frame, find_frames, patellar_frame
 from cytomorph.knee.measuring.regions import (
     PATELLAR_PLATE,
@@ -22,7 +31,6 @@ from cytomorph.knee.measuring.regions import (
 )
 from cytomorph.knee.measuring.thickness import bone_surface, thickness_and_coverage
 from cytomorph.knee.registration import register_visits
-from cytomorph.knee.sizes import doubts_about_size
 from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.registration import MeanSurface

@@ -11,8 +11,8 @@ from cytomorph.errors import ModelError
 from cytomorph.forest.trees import Forest
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.labels import CARTILAGE_OF, LONG_BONES, NAMES
-from cytomorph.knee.learned import bone_network, column_network, neighbourhoods, node_features, node_network, regions
-from cytomorph.knee.learned.cartilage import CartilageForests
+from cytomorph.knee.learned import bone_network, column_network, neighbourhoods, node_features, node_network
+from cytomorph.knee.learned.cartilage import N_REGIONS, N_TARGETS, CartilageForests, RegionForests, feature_pool
 from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.locating import haar
 from cytomorph.knee.locating.detector import BoneClassifier, KneeDetector
@@ -136,15 +136,15 @@ def _cartilage_to_arrays(forests: CartilageForests) -> dict[str, Array]:
 def _cartilage(shape: BoneShape, arrays: Arrays) -> CartilageForests:
     pool = checked_indices(arrays, "pool", (None, 2, 4), -128, 128)
     require(neighbourhoods.is_valid_pool(pool), "pool")
-    numbers = checked_indices(arrays, "regions", (int(shape.zone.sum()),), 0, regions.N_REGIONS)
+    numbers = checked_indices(arrays, "regions", (int(shape.zone.sum()),), 0, N_REGIONS)
 
-    def stage(name: str, stacked: bool) -> regions.RegionForests:
-        n_features = len(regions.feature_pool(stacked=stacked).offsets)
+    def stage(name: str, stacked: bool) -> RegionForests:
+        n_features = len(feature_pool(stacked=stacked).offsets)
         parts = (part(f"{name}/{region}", arrays) for region in range(numbers.max() + 1))
-        return regions.RegionForests([_forest(own, n_features, regions.N_TARGETS) for own in parts], stacked)
+        return RegionForests([_forest(own, n_features, N_TARGETS) for own in parts], stacked)
 
     first = _forest(part("neighbourhoods", arrays), len(pool), len(neighbourhoods.LABEL_PATCH))
-    network = _layers(arrays, node_network.layer_shapes(len(node_features.NAMES), regions.N_TARGETS))
+    network = _layers(arrays, node_network.layer_shapes(len(node_features.NAMES), N_TARGETS))
     return CartilageForests(shape, pool, first, numbers, stage("hierarchical", True), stage("alone", False), network)
 
 

@@ -24,8 +24,7 @@ from cytomorph.knee.nudges import Nudge, NudgeError
 from cytomorph.pages.knee.planes import Planes, cut, outlines, unseen_segments
 from cytomorph.pages.knee.updating import Preview, Revision, Updater, UpdateTask, has_new_edits
 from cytomorph.pages.server import ChangedElsewhereError, NotSavedError
-from cytomorph.report.knee import COLOURS
-from cytomorph.report.knee_overview import OverviewRow
+from cytomorph.report.knee import COLOURS, OverviewRow
 from cytomorph.surfaces.volume import Volume, on_grid
 from cytomorph.workspace.folder.knee_records import ResultSource, is_checked, is_pending, set_checked, set_pending
 from cytomorph.workspace.folder.knee_results import EarlierResult, store_nudges, stored_nudges

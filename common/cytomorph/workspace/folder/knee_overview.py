@@ -13,7 +13,7 @@ from cytomorph.files.knee_tables import (
     read_row,
     table_to_bytes,
 )
-from cytomorph.report.knee_overview import OverviewRow, failures_on, overview_page
+from cytomorph.report.knee import OverviewRow, failures_on, overview_page
 from cytomorph.workspace.folder.knee_records import TrackedKnees, find_visits
 from cytomorph.workspace.folder.knee_results import keep_aside
 from cytomorph.workspace.folder.knee_scans import doubles_among, results_in
