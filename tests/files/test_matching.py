@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from cytomorph.dataset import Specimen
 from cytomorph.errors import LandmarkFileError
-from cytomorph.files.landmarks import LandmarkTable, Specimen
+from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.files.landmarks.matching import match_images
 from cytomorph.files.names import natural_sorted
 

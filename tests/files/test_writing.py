@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from cytomorph.dataset import Specimen
 from cytomorph.errors import LandmarkFileError
-from cytomorph.files.landmarks import LandmarkTable, Specimen, read_landmarks, write_landmarks
+from cytomorph.files.landmarks import LandmarkTable, read_landmarks, write_landmarks
 from sample_files import LONG, TPS
 
 OUTPUTS = [("long", "csv"), ("long", "tsv"), ("wide", "csv"), ("wide", "tsv"), ("tps", "tps"), ("morphoj", "txt")]

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cytomorph.landmarks.coordinate_checks import find_upside_down, looks_both_ways, specimen_poses
+from cytomorph.landmarks.coordinate_checks import describe_both_ways, find_upside_down, specimen_poses
 from cytomorph.landmarks.label_checks import Slip, find_slips
 from cytomorph.shapes.pose import Pose, as_pairs
 from leaves import draw_leaves
@@ -41,8 +41,8 @@ def test_too_little_to_judge_gives_no_finding(part):
 def test_upside_down_points_are_told_by_their_images(turned, most):
     images, points = draw_leaves(range(12))
     points[turned, :, 1] = len(images[0]) - points[turned, :, 1]
-    looks = [looks_both_ways(*example) for example in zip(images, points, specimen_poses(points), strict=True)]
-    assert find_upside_down(looks) == (most, turned)
+    descriptors = [describe_both_ways(*example) for example in zip(images, points, specimen_poses(points), strict=True)]
+    assert find_upside_down(descriptors) == (most, turned)
 
 
 def test_slips_among_many_landmarks_are_named_in_little_memory():
@@ -62,6 +62,6 @@ def test_a_choice_of_many_landmarks_tells_that_they_are_upside_down():
     images, points = draw_leaves(range(12))
     points = np.repeat(points, 500, axis=1)
     points[..., 1] = len(images[0]) - points[..., 1]
-    looks = [looks_both_ways(*example) for example in zip(images, points, specimen_poses(points), strict=True)]
-    assert find_upside_down(looks).most
-    assert looks[0].nbytes < 250_000
+    descriptors = [describe_both_ways(*example) for example in zip(images, points, specimen_poses(points), strict=True)]
+    assert find_upside_down(descriptors).most
+    assert descriptors[0].nbytes < 250_000

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import shapely
 
+from cytomorph.dataset import Specimen
 from cytomorph.errors import CytomorphError
-from cytomorph.files.landmarks import LandmarkTable, Specimen
+from cytomorph.files.landmarks import LandmarkTable
 from cytomorph.jobs.cytomine.transfer import import_landmarks
 from cytomorph.workspace.cytomine.annotations import LEDGER_KEY, ImageAnnotations
 from cytomorph.workspace.cytomine.images import choose_images

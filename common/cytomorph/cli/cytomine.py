@@ -1,4 +1,4 @@
-"""cytomorph cytomine ..."""
+"""The `cytomorph cytomine` commands."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""cytomorph demo"""
+"""The `cytomorph demo` command."""
 
 import os
 import shlex

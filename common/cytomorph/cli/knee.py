@@ -1,4 +1,4 @@
-"""cytomorph knee ..."""
+"""The `cytomorph knee` commands."""
 
 from pathlib import Path
 from typing import Annotated, Literal

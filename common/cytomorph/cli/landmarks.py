@@ -1,4 +1,4 @@
-"""cytomorph landmarks ..."""
+"""The `cytomorph landmarks` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar

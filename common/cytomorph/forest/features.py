@@ -134,6 +134,7 @@ def _source_by_type(buffer: Any, sample: Any, row: Any) -> Callable[..., tuple[A
 def feature_value(
     buffer: Buffer, sample: int, kind: int, offsets: IntArray, weights: FloatArray, feature: int
 ) -> float:
+    """Compute one feature of one sample."""
     # Unsigned indices spare Numba its test for negative ones.
     row = np.uint64(feature)
     values, sums, origin = _source(buffer, sample, row)

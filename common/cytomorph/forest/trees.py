@@ -34,6 +34,7 @@ class Forest:
 
     @classmethod
     def from_preorder(cls, is_split: BoolArray, features: IntArray, thresholds: Array, leaves: Array) -> Self:
+        """Lay out trees whose nodes are listed in pre-order, one tree after another."""
         n_splits = int(np.count_nonzero(is_split))
         n_trees = len(leaves) - n_splits
         counts_agree = len(features) == len(thresholds) == n_splits and len(is_split) == n_splits + len(leaves)
@@ -47,6 +48,7 @@ class Forest:
 
     @classmethod
     def join(cls, forests: Sequence["Forest"]) -> Self:
+        """Put the trees of several forests into one."""
         return cls.from_preorder(
             np.concatenate([forest.is_split for forest in forests]),
             np.concatenate([forest.splits["feature"] for forest in forests]),

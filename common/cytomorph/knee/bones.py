@@ -39,10 +39,12 @@ class Placement:
 
     @property
     def support(self) -> float:
+        """The mean of the bones' `BoneFit.support`."""
         return float(np.mean([fit.support for fit in self.fits]))
 
     @property
     def is_left(self) -> bool:
+        """Whether the mean shapes had to be mirrored, as for a left knee."""
         return bool(np.linalg.det(self.fits[0].pose.matrix) < 0)
 
 
@@ -83,11 +85,12 @@ def place_patella(scan: PreparedScan, model: KneeModel, femur: BoneFit) -> BoneF
 
 
 def either_side(axes: FloatArray) -> list[FloatArray]:
+    """List the axes as they are, and mirrored."""
     return [axes, axes @ MIRROR]
 
 
 def every_orientation() -> list[FloatArray]:
-    """The 48 ways in which a stack's axes can be swapped and flipped."""
+    """List the 48 ways in which a stack's axes can be swapped and flipped."""
     return [axes for turn in Rotation.create_group("O").as_matrix().round() for axes in either_side(turn)]
 
 

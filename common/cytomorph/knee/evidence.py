@@ -53,10 +53,12 @@ class Gaps:
 
     @classmethod
     def joined(cls, parts: Sequence[Self] = ()) -> Self:
+        """Put several sets of gaps together, or make an empty one."""
         empty = cls(np.empty((0, 3)), np.empty(0), np.empty(0, int), np.empty(0, int))
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in (empty, *parts)), strict=True)))
 
     def only(self, chosen: BoolArray) -> Self:
+        """Keep the chosen gaps."""
         return type(self)(*(values[chosen] for values in vars(self).values()))
 
 

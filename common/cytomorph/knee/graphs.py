@@ -85,6 +85,7 @@ class KneeGraph:
 
     @classmethod
     def around(cls, bones: Sequence[Mesh], shapes: Sequence[BoneShape], size: GraphSize, n_jobs: int | None) -> Self:
+        """Trace columns through the bones' meshes, and link them into one graph."""
         facing = [Mesh.joined(bones[1:]), *[bones[0]] * len(bones[1:])]
         columns = tuple(
             trace_columns(bone, size.n_nodes, size.base, size.spacing, facing=other, n_jobs=n_jobs)

@@ -25,6 +25,7 @@ _WIDEST_PATELLAR_JOINT, _DEEPEST_OVERLAP = 16.0, 2.5
 
 
 def fits_poorly(placement: Placement) -> bool:
+    """Tell whether any bone has weak support in the scan."""
     return min(fit.support for fit in placement.fits) < _WEAK_SUPPORT
 
 

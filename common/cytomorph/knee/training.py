@@ -34,7 +34,7 @@ BoneRows = tuple[FloatArray, BoolArray]
 
 
 class BoneStudy(NamedTuple):
-    """What one scan teaches about the bones: where they lie in its coarse copy, and examples of each one's surface."""
+    """One scan's training data for the bones: their places in its coarse copy, and examples of their surfaces."""
 
     coarse: Volume
     truth: Detection
@@ -43,18 +43,18 @@ class BoneStudy(NamedTuple):
     @classmethod
     def of(
         cls,
-        looks: Sequence[tuple[PreparedScan, int]],
+        variants: Sequence[tuple[PreparedScan, int]],
         shapes: Sequence[BoneShape],
         meshes: Sequence[Mesh],
         poses: Sequence[Similarity],
         random: np.random.Generator,
     ) -> Self:
-        """Read so many columns of each bone from each look of the scan."""
+        """Read so many columns of each bone from each variant of the scan."""
         rows = [
-            [bone_examples(look, shape, mesh, count, random) for look, count in looks]
+            [bone_examples(variant, shape, mesh, count, random) for variant, count in variants]
             for shape, mesh in zip(shapes, meshes, strict=False)
         ]
-        return cls(looks[0][0].coarse, Detection(1.0, np.array([centre for _, centre in poses]), poses[0][0]), rows)
+        return cls(variants[0][0].coarse, Detection(1.0, np.array([centre for _, centre in poses]), poses[0][0]), rows)
 
 
 def train_model(
@@ -114,9 +114,9 @@ def _bone_model(
     def study(example: Example, random: np.random.Generator) -> BoneStudy:
         scan, pairs = example.scan(), zip(shapes, example.outlines, strict=False)
         meshes, poses = zip(*(lay_on(shape.mean, outline, example.is_left) for shape, outline in pairs), strict=True)
-        looks = [(scan, n_columns // 2)]
-        looks += [(with_thick_slices(scan, random), n_columns // (2 * _VARIANTS)) for _ in range(_VARIANTS)]
-        return BoneStudy.of(looks, shapes, meshes, poses, random)
+        variants = [(scan, n_columns // 2)]
+        variants += [(with_thick_slices(scan, random), n_columns // (2 * _VARIANTS)) for _ in range(_VARIANTS)]
+        return BoneStudy.of(variants, shapes, meshes, poses, random)
 
     studies = schedule.part("studies", 0.0, 0.5).each("Reading the bones", study, examples)
     return fit_bones(studies, shapes, sizes, schedule.part("fitting", 0.5, 1.0))

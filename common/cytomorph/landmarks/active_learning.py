@@ -36,10 +36,10 @@ def labelling_order(predictions: Sequence[Prediction]) -> list[int]:
     shapes = np.nan_to_num(shapes - np.nan_to_num(shapes).mean(axis=1, keepdims=True))
     shapes /= np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-9
     order: list[int] = []
-    likeness = np.zeros(len(shapes))
+    similarity = np.zeros(len(shapes))
     for _ in predictions:
-        order.append(int(np.argmax(worth * (1 - _REDUNDANCY * likeness))))
+        order.append(int(np.argmax(worth * (1 - _REDUNDANCY * similarity))))
         worth[order[-1]] = -1
         squared_distances = (1 - np.abs(shapes @ np.conj(shapes[order[-1]])) ** 2).clip(0, None)
-        likeness = np.maximum(likeness, np.exp(-2 * squared_distances / (np.median(squared_distances) + 1e-12)))
+        similarity = np.maximum(similarity, np.exp(-2 * squared_distances / (np.median(squared_distances) + 1e-12)))
     return order

@@ -18,14 +18,14 @@ from cytomorph.shapes.procrustes import align_shapes
 
 _SIDE, _RESOLUTION = 16, 50
 _MOST_LANDMARKS = 100
-_LEAST_LIKENESS = 0.05
+_LEAST_SIMILARITY = 0.05
 MOST_IMAGES = 16
 _LEAST_IMAGES, _LEAST_LANDMARKS = 5, 4
 _MOST_SAMPLED_LANDMARKS = 16
 _LONGEST_SIDE = 1024
 _SCALE_STEP, _LEAST_SCALE, _SCALE_RANGE = 1.03, 1.05, 3.0
 # Points whose surroundings agree this well are on their landmarks.
-_GOOD_LIKENESS = 0.45
+_GOOD_SIMILARITY = 0.45
 # How far chance takes the best of many readings, for one point. It falls with the root of their number.
 _CHANCE = 1.2
 
@@ -49,7 +49,7 @@ def specimen_poses(points: FloatArray) -> list[Pose | None]:
     return [poses.get(index) for index in range(len(shapes))]
 
 
-def looks_both_ways(image: Image, points: FloatArray, pose: Pose | None) -> FloatArray:
+def describe_both_ways(image: Image, points: FloatArray, pose: Pose | None) -> FloatArray:
     """Describe the image around each point, as given and with y turned: (2, n_landmarks, n_values), 0 for a gap.
 
     Of very many landmarks, an evenly spread choice is described: more would tell no more.
@@ -62,38 +62,38 @@ def looks_both_ways(image: Image, points: FloatArray, pose: Pose | None) -> Floa
     return np.array([describe_places(pyramid, places, pose), describe_places(pyramid, *turned)])
 
 
-def find_upside_down(looks: Sequence[FloatArray]) -> UpsideDown:
-    """Judge from every image's `looks_both_ways`."""
-    if len(looks) < _LEAST_IMAGES:
+def find_upside_down(descriptors: Sequence[FloatArray]) -> UpsideDown:
+    """Judge from every image's `describe_both_ways`."""
+    if len(descriptors) < _LEAST_IMAGES:
         return UpsideDown(False, [])
-    both = np.array(looks)
-    as_given, turned = likeness_to_others(both[:, 0], both[:, 0]), likeness_to_others(both[:, 1], both[:, 1])
-    if np.median(turned) > 2 * max(float(np.median(as_given)), _LEAST_LIKENESS / 2):
-        wrong = turned > likeness_to_others(both[:, 0], both[:, 1])
+    both = np.array(descriptors)
+    as_given, turned = similarity_to_others(both[:, 0], both[:, 0]), similarity_to_others(both[:, 1], both[:, 1])
+    if np.median(turned) > 2 * max(float(np.median(as_given)), _LEAST_SIMILARITY / 2):
+        wrong = turned > similarity_to_others(both[:, 0], both[:, 1])
         if wrong.mean() > 0.8:
             return UpsideDown(True, np.flatnonzero(wrong).tolist())
-    usual, turned = float(np.quantile(as_given, 0.75)), likeness_to_others(both[:, 1], both[:, 0])
-    wrong = (usual > 3 * _LEAST_LIKENESS) & (turned > 0.5 * usual) & (as_given < 0.5 * turned)
+    usual, turned = float(np.quantile(as_given, 0.75)), similarity_to_others(both[:, 1], both[:, 0])
+    wrong = (usual > 3 * _LEAST_SIMILARITY) & (turned > 0.5 * usual) & (as_given < 0.5 * turned)
     return UpsideDown(False, np.flatnonzero(wrong).tolist())
 
 
 def describe_places(pyramid: Pyramid, places: Array, pose: Pose | None) -> FloatArray:
     """Describe the image around a specimen's complex points: (n_landmarks, n_values), 0 for a gap."""
-    looks, marked = np.zeros((len(places), _SIDE**2), np.float32), ~np.isnan(places)
+    descriptors, marked = np.zeros((len(places), _SIDE**2), np.float32), ~np.isnan(places)
     if pose is not None and marked.any():
         axes = Pose(pose.factor / _RESOLUTION, 0j, pose.mirrored).axes()
         patches = pyramid.cut(places[marked], *axes, (_SIDE, _SIDE))[..., 0].astype(np.float32)
         # Smooth shading and flat background would look alike anywhere.
         details = np.array([patch - cv2.GaussianBlur(patch, (0, 0), 2) for patch in patches]).reshape(len(patches), -1)
-        looks[marked] = details / (np.linalg.norm(details, axis=1, keepdims=True) + _SIDE)
-    return looks
+        descriptors[marked] = details / (np.linalg.norm(details, axis=1, keepdims=True) + _SIDE)
+    return descriptors
 
 
-def likeness_to_others(looks: FloatArray, references: FloatArray) -> FloatArray:
-    """Correlate each image's (n_landmarks, n_values) look with the mean of the other images' references."""
+def similarity_to_others(descriptors: FloatArray, references: FloatArray) -> FloatArray:
+    """Correlate each image's (n_landmarks, n_values) descriptors with the mean of the other images' references."""
     others = references.sum(axis=0) - references
     others /= np.linalg.norm(others, axis=2, keepdims=True) + 1e-6
-    return (looks * others).sum(axis=(1, 2)) / np.maximum(np.count_nonzero(looks.any(axis=2), axis=1), 1)
+    return (descriptors * others).sum(axis=(1, 2)) / np.maximum(np.count_nonzero(descriptors.any(axis=2), axis=1), 1)
 
 
 class Sample(NamedTuple):
@@ -140,10 +140,10 @@ def spread_over(count: int, most: int = MOST_IMAGES) -> list[int]:
     return np.unique(np.linspace(0, count - 1, most).astype(int)).tolist() if count else []
 
 
-def likeness(samples: Sequence[Sample], references: Sequence[Sample]) -> FloatArray:
+def similarity(samples: Sequence[Sample], references: Sequence[Sample]) -> FloatArray:
     """Correlate the surroundings of each sample's points with those of the references of all other images."""
     both = [*samples, *references]
-    return likeness_to_others(*np.split(_looks(both, _poses(both), CoordinateFrame()), 2))
+    return similarity_to_others(*np.split(_describe_samples(both, _poses(both), CoordinateFrame()), 2))
 
 
 def better_frame(samples: Sequence[Sample]) -> CoordinateFrame | None:
@@ -152,7 +152,7 @@ def better_frame(samples: Sequence[Sample]) -> CoordinateFrame | None:
     if len(samples) < _LEAST_IMAGES or len(samples[0].points) < _LEAST_LANDMARKS or not n_points:
         return None
     poses = _poses(samples)
-    if (as_given := _agreement(samples, poses, CoordinateFrame())) > _GOOD_LIKENESS:
+    if (as_given := _agreement(samples, poses, CoordinateFrame())) > _GOOD_SIMILARITY:
         return None
     scores = {frame: _agreement(samples, poses, frame) for frame in _other_frames(samples)}
     best = max(scores, key=scores.__getitem__)
@@ -188,15 +188,15 @@ def _reach(sample: Sample, from_bottom: bool) -> float:
 
 
 def _agreement(samples: Sequence[Sample], poses: Sequence[Pose | None], frame: CoordinateFrame) -> float:
-    looks = _looks(samples, poses, frame)
-    return float(np.median(likeness_to_others(looks, looks)))
+    descriptors = _describe_samples(samples, poses, frame)
+    return float(np.median(similarity_to_others(descriptors, descriptors)))
 
 
-def _looks(samples: Sequence[Sample], poses: Sequence[Pose | None], frame: CoordinateFrame) -> FloatArray:
-    looks = []
+def _describe_samples(samples: Sequence[Sample], poses: Sequence[Pose | None], frame: CoordinateFrame) -> FloatArray:
+    descriptors = []
     for (pyramid, points), pose in zip(samples, poses, strict=True):
         change = frame.pose(pyramid.width, pyramid.height)
         if pose is not None:
             pose = Pose(complex(change.turn(np.array(pose.factor))), 0j, pose.mirrored != change.mirrored)
-        looks.append(describe_places(pyramid, change.apply(points), pose))
-    return np.array(looks)
+        descriptors.append(describe_places(pyramid, change.apply(points), pose))
+    return np.array(descriptors)

@@ -172,7 +172,11 @@ class Follower:
         return ending
 
     def _look(self, project: Project, *, stacks: bool) -> list[ImageState]:
-        return [state for state in self._home.look(project, project.metadata.properties()) if state.is_stack == stacks]
+        return [
+            state
+            for state in self._home.read_states(project, project.metadata.properties())
+            if state.is_stack == stacks
+        ]
 
 
 STANDING_REQUESTS: Mapping[str, Callable[[Follower, StandingRequest, float | None], None]] = {

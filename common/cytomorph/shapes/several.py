@@ -81,7 +81,10 @@ def number_specimens(shapes: Sequence[Array], earlier: Mapping[int, Array], take
 
 
 def _are_near(shape: Array, other: Array) -> bool:
-    """A quick test, which spares most pairs on a full tray the exact one."""
+    """Tell whether two shapes lie near enough to be one specimen.
+
+    A quick test, which spares most pairs on a full tray the exact one.
+    """
     shape, other = shape[shape == shape], other[other == other]
     if not len(shape) or not len(other):
         return False
@@ -90,7 +93,10 @@ def _are_near(shape: Array, other: Array) -> bool:
 
 
 def _distance_or_overlap(shape: Array, other: Array) -> float:
-    """A specimen that was predicted back to front is still that specimen."""
+    """Measure how far apart two shapes are, by their points or else by their centres.
+
+    A specimen that was predicted back to front is still that specimen.
+    """
     centres = np.abs(np.nanmean(shape) - np.nanmean(other)) / max(radius_of(shape), radius_of(other))
     return min(distance_between(shape, other), SAME_SPECIMEN / 2 + float(centres))
 
@@ -145,7 +151,7 @@ def _reassigned(groups: list[Group], table: Array, slots: IntArray) -> list[Grou
 
 
 def _possible_templates(table: Array) -> list[Array]:
-    """The most compact come first."""
+    """List the sets of points that may be one specimen. The most compact come first."""
     rows, templates = np.arange(len(table)), list(table.T[:_TURNS])
     every = table[np.isfinite(table)]
     # A specimen at the rim of the crowd has fewest neighbours to be mixed up with.

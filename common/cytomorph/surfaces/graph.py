@@ -21,7 +21,10 @@ class InfeasibleError(CytomorphError):
 
 
 class Links(NamedTuple):
-    """Each link demands height[tail] - height[head] <= slack, with the columns of all surfaces numbered together."""
+    """Constraints between pairs of columns.
+
+    Each link demands height[tail] - height[head] <= slack, with the columns of all surfaces numbered together.
+    """
 
     tails: IntArray
     heads: IntArray
@@ -30,12 +33,15 @@ class Links(NamedTuple):
 
 @dataclass(frozen=True)
 class Surface:
+    """One surface's run of columns in a graph."""
+
     start: int
     n_columns: int
     reverse: bool
 
     @property
     def columns(self) -> IntArray:
+        """The numbers of its columns in the graph."""
         return np.arange(self.start, self.start + self.n_columns)
 
 
@@ -49,10 +55,12 @@ class SurfaceGraph:
 
     @property
     def n_columns(self) -> int:
+        """The number of columns of all surfaces together."""
         return sum(surface.n_columns for surface in self.surfaces)
 
     @property
     def links(self) -> Links:
+        """All the constraints added so far."""
         return Links(*np.concatenate(self._links, axis=1))
 
     def add_surface(self, n_columns: int, edges: IntArray, smoothness: int | IntArray, *, reverse: bool = False) -> int:

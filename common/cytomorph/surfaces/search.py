@@ -12,7 +12,8 @@ from cytomorph.surfaces.maxflow.network import build_network, load_costs
 
 
 class SurfaceSearch:
-    """
+    """A minimum-cut solver for a graph's surfaces, which keeps its flow from one solution to the next.
+
     Parameters
     ----------
     graph

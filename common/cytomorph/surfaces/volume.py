@@ -14,7 +14,8 @@ CANONICAL_AXES = np.array([[-1.0, 0.0, 0.0], [0.0, 0.0, 1.0], [0.0, -1.0, 0.0]])
 
 @dataclass(frozen=True)
 class Volume:
-    """
+    """A 3D array, with the affine map from its indices to millimetres.
+
     Attributes
     ----------
     values : 3D array
@@ -28,12 +29,15 @@ class Volume:
 
     @property
     def spacing(self) -> FloatArray:
+        """The voxel's size along each of the array's axes, in millimetres."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     def to_points(self, indices: Array) -> FloatArray:
+        """Turn voxel indices into points in patient space."""
         return indices @ self.affine[:3, :3].T + self.affine[:3, 3]
 
     def to_indices(self, points: FloatArray) -> FloatArray:
+        """Turn points in patient space into fractional voxel indices."""
         return (points - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
     def nearest(self, points: FloatArray) -> Array:

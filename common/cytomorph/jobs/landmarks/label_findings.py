@@ -52,11 +52,11 @@ def _upside_down(source: str, images: str) -> TrainingDataError:
     )
 
 
-def label_findings(dataset: Dataset, looks: Sequence[FloatArray], samples: Sequence[Sample]) -> list[str]:
+def label_findings(dataset: Dataset, descriptors: Sequence[FloatArray], samples: Sequence[Sample]) -> list[str]:
     """List likely slips. A file that is out of place as a whole is refused, as it could only teach a wrong model."""
     names, images = dataset.names, [specimen.label for specimen in dataset.specimens]
     _check_frame(dataset.source, images, samples)
-    upside_down = find_upside_down(looks)
+    upside_down = find_upside_down(descriptors)
     turned = [images[index] for index in upside_down.images]
     if upside_down.most:
         raise _upside_down(dataset.source, some_of(turned))

@@ -22,7 +22,7 @@ from cytomorph.jobs.batch import Failure, WorkerPool, attempt
 from cytomorph.jobs.landmarks.label_findings import label_findings
 from cytomorph.jobs.landmarks.settings import EvaluateSettings, TrainSettings, split_pairs
 from cytomorph.landmarks.cascade.settings import MOST_UNLABELLED
-from cytomorph.landmarks.coordinate_checks import Sample, looks_both_ways, specimen_poses, spread_over
+from cytomorph.landmarks.coordinate_checks import Sample, describe_both_ways, specimen_poses, spread_over
 from cytomorph.landmarks.cropping import Crop, plan_crops
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice, parse_choice
@@ -146,7 +146,7 @@ def check_images(
         pixels = read_annotated_image(workspace, dataset, image, colour=False)
         return {
             one: (
-                looks_both_ways(pixels, one.points, poses.get(one)),
+                describe_both_ways(pixels, one.points, poses.get(one)),
                 Sample.of(pixels, one.points) if one in sampled else None,
             )
             for one in dataset.on(image)
@@ -156,8 +156,8 @@ def check_images(
     if not seen:
         raise TrainingDataError(f"{dataset.source}: none of the annotated images can be used.")
     usable = dataset.select([image in seen for image in dataset.images])
-    looks, samples = zip(*(seen[one.ref][one] for one in usable.specimens), strict=True)
-    findings = label_findings(usable, looks, [sample for sample in samples if sample]) if checks else []
+    descriptors, samples = zip(*(seen[one.ref][one] for one in usable.specimens), strict=True)
+    findings = label_findings(usable, descriptors, [sample for sample in samples if sample]) if checks else []
     for finding in findings:
         workspace.progress.note(finding)
     return usable.with_notes(*findings), failures

@@ -24,7 +24,7 @@ class Neighbours(Protocol):
         """Give each unit's state and its neighbours', side by side along the last axis."""
 
     def scatter(self, layer: int, deltas: FloatArray) -> FloatArray:
-        """The transpose of `gather`: pass deltas back to the units that were read."""
+        """Pass deltas back to the units that were read: the transpose of `gather`."""
 
 
 class Batch(NamedTuple):

@@ -16,7 +16,10 @@ _VERDICT = re.compile(rf"(?:{_LEFT_EMPTY}|{_KEPT}): ([\w, ]+?), since (.+?)\.(?:
 
 @dataclass(frozen=True)
 class Assessment:
-    """`knee` is None if the map could not be measured, and NaN wherever a number is left empty."""
+    """A knee's measurements, with the warnings about them.
+
+    `knee` is None if the map could not be measured, and NaN wherever a number is left empty.
+    """
 
     labels: Volume
     knee: MeasuredKnee | None
@@ -47,10 +50,10 @@ def assess(
     """Measure one or more visits of a knee, and add to the warnings of each what is doubtful and why."""
     maps, sides, names = zip(*((visit.labels, visit.lies_as, visit.name) for visit in visits), strict=True)
     knees = measure_visits(maps, sides, names, central_share=central_share, n_jobs=n_jobs)
-    return [_judged(visit, knee, keep_doubtful) for visit, knee in zip(visits, knees, strict=True)]
+    return [_assess_visit(visit, knee, keep_doubtful) for visit, knee in zip(visits, knees, strict=True)]
 
 
-def _judged(visit: KneeMap, knee: MeasuredKnee, keep_doubtful: bool) -> Assessment:
+def _assess_visit(visit: KneeMap, knee: MeasuredKnee, keep_doubtful: bool) -> Assessment:
     labels, warnings, gaps = visit.labels, visit.warnings, visit.gaps or Gaps.joined()
     doubts = {**visit.doubts, **find_doubts(knee, gaps)}
     knee = shaded(knee, gaps)

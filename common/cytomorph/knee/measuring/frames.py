@@ -21,12 +21,15 @@ class Frame:
     axes: FloatArray
 
     def place(self, points: FloatArray) -> FloatArray:
+        """Give the points' coordinates in this frame."""
         return (points - self.origin) @ self.axes.T
 
     def turn(self, vectors: FloatArray) -> FloatArray:
+        """Give the vectors' components along this frame's axes."""
         return vectors @ self.axes.T
 
     def moved(self, offset: tuple[float, float, float]) -> "Frame":
+        """Move the origin by an offset along the frame's own axes."""
         return Frame(self.origin + np.array(offset) @ self.axes, self.axes)
 
     def transformed(self, pose: FloatArray) -> "Frame":
@@ -40,6 +43,7 @@ class Frame:
         return turn
 
     def mirrored(self) -> "Frame":
+        """Reverse the first axis."""
         return Frame(self.origin, self.axes * [[-1], [1], [1]])
 
 
@@ -60,6 +64,7 @@ class KneeFrames:
 
     @property
     def side(self) -> Side:
+        """Whether the knee is a left or a right one."""
         # Lateral, back and up are the axes of LPS in a left knee.
         return "left" if np.linalg.det(self.femur.axes) > 0 else "right"
 
@@ -97,6 +102,7 @@ def ramp(values: FloatArray, start: float, end: float) -> FloatArray:
 
 
 def mean_of(values: FloatArray, weights: FloatArray, part: str) -> FloatArray:
+    """Take a weighted mean, or say that `part` is missing if no weight is left."""
     if not weights.sum() > 0:
         raise AnatomyError(f"{part} cannot be found in the label map. Does it show a whole knee, with femur and tibia?")
     return weights @ values / weights.sum()

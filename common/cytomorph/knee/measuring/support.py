@@ -108,7 +108,10 @@ def _parts_of(knee: MeasuredKnee) -> list[str]:
 
 
 def _unplaced(knee: MeasuredKnee) -> tuple[str, ...]:
-    """A deep cut shifts whole regions: the axes run through both condyles, and the plates end by their backs."""
+    """Name the parts that a cut has displaced.
+
+    A deep cut shifts whole regions: the axes run through both condyles, and the plates end by their backs.
+    """
     labels, femur = knee.labels, knee.bones[FEMUR]
     cuts = _cuts(knee, FEMUR)
     if not _cause(cuts, float(femur.mesh.areas @ femur.coverage) / 2):

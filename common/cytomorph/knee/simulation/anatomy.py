@@ -18,7 +18,8 @@ _MARGIN_MM = 10.0
 
 @dataclass(frozen=True)
 class Anatomy:
-    """
+    """One knee's bones and soft tissues, as distance fields.
+
     Attributes
     ----------
     labels
@@ -40,6 +41,7 @@ class Anatomy:
 
     @classmethod
     def of(cls, labels: Volume, rng: np.random.Generator) -> Self:
+        """Turn a label map upright, and add the tissues that it leaves out."""
         known = np.where(labels.values <= label.PATELLAR_LESION, labels.values, 0)
         frames = frames_of(Volume(label.without_extras(known), labels.affine))
         is_right, turn = frames.side == "right", frames.femur.upright()

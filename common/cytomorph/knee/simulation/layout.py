@@ -109,7 +109,7 @@ def _rod_distance(points: FloatArray, rod: FloatArray) -> FloatArray:
 
 
 def _extensor_tendons(points: FloatArray, kneecap: FloatArray) -> FloatArray:
-    """The flat band from the quadriceps over the patella to the tibial tuberosity."""
+    """Give the distance to the flat band from the quadriceps over the patella to the tibial tuberosity."""
     side, back, up = kneecap
     course = [(-24, -38, 2.5), (back - 4, up - 20, 2.7), (back - 2, up + 18, 3.5), (-32, 130, 3.5)]
     flattened = points.copy()

@@ -27,6 +27,7 @@ _CURVATURE_FLOOR = 0.3
 
 
 def channel_count(depth: int) -> int:
+    """Count the channels that are made of a grey (1) or colour (3) patch."""
     return GREY_CHANNELS + (len(_CHROMA) if depth == 3 else 0)
 
 

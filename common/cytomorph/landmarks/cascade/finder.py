@@ -76,6 +76,7 @@ class Peaks(NamedTuple):
     mirrored: BoolArray
 
     def hypotheses(self, chosen: BoolArray | slice = slice(None)) -> list[Hypothesis]:
+        """Turn the chosen peaks into pose hypotheses."""
         rows = zip(*(field[chosen].tolist() for field in self), strict=True)
         return [Hypothesis(strength, Pose(*pose)) for strength, *pose in rows]
 

@@ -21,7 +21,8 @@ _WIDEST_SCALE = 2.0
 
 @dataclass(frozen=True)
 class Framing:
-    """
+    """The usual pose of the training specimens, and the range around it.
+
     Attributes
     ----------
     usual : (4,) array
@@ -55,6 +56,7 @@ class Framing:
         return cls(usual, _radius_range(poses), _radius_range(relative), seen, symmetric)
 
     def usual_pose(self, width: int, height: int) -> Pose:
+        """Give the typical specimen's pose in an image of this size."""
         angle, radius, x, y = self.usual
         return Pose(complex(radius * np.sqrt(width * height) * np.exp(1j * angle)), complex(x * width, y * height))
 
@@ -68,6 +70,7 @@ class Framing:
         return min(odd_scale, 3) + min(odd_place, 3) + (0 if self.is_familiar(pose) else UNFAMILIAR_ODDNESS)
 
     def is_familiar(self, pose: Pose) -> bool:
+        """Tell whether a pose is like those seen in training."""
         return bool(self.are_familiar(np.array(pose.factor), np.array(pose.mirrored)))
 
     def are_familiar(self, factors: Array, mirrored: BoolArray) -> BoolArray:
@@ -89,10 +92,12 @@ class Framing:
         return np.exp(usual + _SCALE_STEP * np.union1d(*(np.arange(low, high + 1) for low, high in ranges)))
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the arrays to store."""
         return {name: np.asarray(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
+        """Check stored arrays, and rebuild the framing from them."""
         usual = checked(arrays, "usual", (4,), -100, 100)
         if usual[1] < 1e-6:
             raise ModelError("its usual specimen has no size")

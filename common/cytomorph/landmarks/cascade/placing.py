@@ -53,7 +53,8 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Placer:
-    """
+    """The finder, the coarse stages and the template, which together place a whole shape.
+
     Attributes
     ----------
     wrong_strength, right_strength
@@ -77,6 +78,7 @@ class Placer:
     spares_outside: bool = False
 
     def out_of_bag(self, fold: int, shape: ShapeModel) -> Self:
+        """Keep only what was fitted without one fold's images."""
         stages = [stage.out_of_bag(fold) for stage in self.stages]
         finder, template = Finder(self.finder.stage.out_of_bag(fold)), self.template.out_of_bag(fold)
         return replace(self, finder=finder, stages=stages, template=template, shape=shape)
@@ -98,6 +100,7 @@ class Placer:
         return self._search(pyramid, others, best)
 
     def match(self, estimate: Estimate) -> float:
+        """Scale an estimate's strength so that 0 is typical of a wrong place, and 1 of a specimen."""
         return (estimate.strength - self.wrong_strength) / (self.right_strength - self.wrong_strength)
 
     def settle(self, pyramid: Pyramid, poses: list[Pose]) -> list[Estimate]:

@@ -64,7 +64,10 @@ class _Search:
         return len(self.detections) > before
 
     def _may_be_better(self, pose: Pose, found: Pose) -> bool:
-        """A specimen may at first have been taken back to front, or for its mirror image."""
+        """Tell whether to try another pose on a specimen that is already found.
+
+        A specimen may at first have been taken back to front, or for its mirror image.
+        """
         if pose.mirrored == found.mirrored and abs(np.log(pose.factor / found.factor)) < 2 * _SCALE_STEP:
             return False
         self.tries[found.centre] = self.tries.get(found.centre, 0) + 1

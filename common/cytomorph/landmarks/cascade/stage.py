@@ -66,6 +66,7 @@ class Stage:
 
     @cached_property
     def features(self) -> Features:
+        """The pixel comparisons, laid out for reading from patches."""
         return patch.features_for(self.comparisons)
 
     @property

@@ -42,15 +42,20 @@ def plan_poses(specimens: TrainingSpecimens, count: int, rng: np.random.Generato
 
 @dataclass(frozen=True)
 class Template:
-    """`weights` are those of `fit_ridge`. Only the first matrix is used, and stored."""
+    """A ridge regression from the patch at a pose to how right that pose is.
+
+    `weights` are those of `fit_ridge`. Only the first matrix is used, and stored.
+    """
 
     weights: FloatArray
 
     @classmethod
     def fit(cls, plan: PatchPlan, likenesses: FloatArray, patches: ByteArray) -> Self:
+        """Fit the weights on patches cut at the planned poses."""
         return cls(fit_ridge(_cells(patches), 1.0, likenesses[:, None], plan.folds))
 
     def out_of_bag(self, fold: int) -> Self:
+        """Use the weights that were fitted without one fold's images."""
         return replace(self, weights=self.weights[1 + fold :])
 
     def likeness(self, pyramid: Pyramid, pose: Pose) -> float:
@@ -59,10 +64,12 @@ class Template:
         return apply_ridge(self.weights[0], _cells(pyramid.cut(np.array([pose.centre]), *axes, patch.SHAPE))).item()
 
     def to_arrays(self) -> dict[str, Array]:
+        """Give the arrays to store."""
         return {"weights": self.weights[:1]}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
+        """Check stored arrays, and rebuild the template from them."""
         return cls(checked(arrays, "weights", (1, _N_WEIGHTS, 1), -1e4, 1e4).astype(np.float32))
 
 

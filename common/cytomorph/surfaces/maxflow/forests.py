@@ -21,11 +21,13 @@ class Queue(NamedTuple):
 
     @classmethod
     def empty(cls, n_nodes: int) -> Self:
+        """Make an empty queue with room for every node."""
         return cls(np.empty(n_nodes + 1, np.int32), np.zeros(2, np.int64), np.zeros(n_nodes, bool))
 
 
 class Forests(NamedTuple):
-    """
+    """The two search forests, which grow from the source and from the sink.
+
     Attributes
     ----------
     labels
@@ -50,6 +52,7 @@ class Forests(NamedTuple):
 
     @classmethod
     def empty(cls, n_nodes: int) -> Self:
+        """Start with every node outside both forests."""
         labels, parents, cut_off = (np.zeros(n_nodes, np.int32) for _ in range(3))
         source, sink, orphans = (Queue.empty(n_nodes) for _ in range(3))
         return cls(labels, parents, np.ones(3, np.int64), source, sink, orphans, cut_off)
@@ -57,6 +60,7 @@ class Forests(NamedTuple):
 
 @inlined
 def push(queue: Queue, node: int) -> None:
+    """Add a node to the queue, unless it is in it."""
     if not queue.holds[node]:
         queue.holds[node] = True
         queue.nodes[queue.ends[1]] = node
@@ -65,11 +69,13 @@ def push(queue: Queue, node: int) -> None:
 
 @inlined
 def is_empty(queue: Queue) -> bool:
+    """Tell whether the queue holds no node."""
     return queue.ends[0] == queue.ends[1]
 
 
 @inlined
 def pop(queue: Queue) -> int:
+    """Take the first node from the queue."""
     node = wide(queue.nodes[queue.ends[0]])
     queue.holds[node] = False
     queue.ends[0] = queue.ends[0] + 1 if queue.ends[0] + 1 < len(queue.nodes) else 0
@@ -81,6 +87,7 @@ def pop(queue: Queue) -> int:
 
 @inlined
 def join_frontier(forests: Forests, node: int, side: int) -> None:
+    """Put a node on the outermost level of one forest."""
     forests.labels[node] = side * forests.frontier_levels[side]
     if side == SOURCE:
         push(forests.source_frontier, node)
@@ -90,7 +97,7 @@ def join_frontier(forests: Forests, node: int, side: int) -> None:
 
 @inlined
 def leave_forest(network: Network, forests: Forests, node: int) -> None:
-    """A debt that one forest cannot pay makes the node a root of the other."""
+    """Take a node out of its forest. A debt that one forest cannot pay makes the node a root of the other."""
     forests.labels[node] = 0
     if network.excess[node] != 0:
         forests.parents[node] = ROOT
@@ -99,11 +106,13 @@ def leave_forest(network: Network, forests: Forests, node: int) -> None:
 
 @inlined
 def make_orphan(forests: Forests, node: int) -> None:
+    """Cut a node from its parent, and queue it for adoption."""
     forests.parents[node] = ORPHAN
     push(forests.orphans, node)
 
 
 @inlined
 def room_to_parent(network: Network, forests: Forests, node: int, side: int) -> int:
+    """Give the residual capacity of the arc between a node and its parent."""
     arc = wide(forests.parents[node])
     return room_on(network, node, arc, (arc < arcs_of(network, node)[1]) == (side == SINK))

@@ -18,7 +18,10 @@ def plant_forests(network: Network) -> Forests:
 
 
 def push_maximum_flow(network: Network, forests: Forests) -> None:
-    """Afterwards the source's forest is the smallest source side of any minimum cut."""
+    """Grow both forests until no more flow can pass between them.
+
+    Afterwards the source's forest is the smallest source side of any minimum cut.
+    """
     frontiers = {SOURCE: forests.source_frontier, SINK: forests.sink_frontier}
     while sizes := {side: queue.ends[1] for side, queue in frontiers.items() if queue.ends[1]}:
         side = min(sizes, key=sizes.__getitem__)
@@ -32,6 +35,7 @@ def push_maximum_flow(network: Network, forests: Forests) -> None:
 
 @uncounted_kernel
 def add_excess(network: Network, forests: Forests, nodes: IntArray, amounts: IntArray) -> None:
+    """Change the nodes' excess by the amounts, and mend the forests."""
     for turn in range(len(nodes)):
         node = nodes[turn]
         network.excess[node] += amounts[turn]
@@ -79,7 +83,7 @@ def _cross(network: Network, forests: Forests, node: int, arc: int, room: int, s
 
 @inlined
 def _supply(network: Network, forests: Forests, node: int, side: int) -> int:
-    """The most that a node can draw from its root."""
+    """Give the most that a node can draw from its root."""
     amount = UNLIMITED
     while forests.parents[node] != ROOT:
         amount = min(amount, room_to_parent(network, forests, node, side))

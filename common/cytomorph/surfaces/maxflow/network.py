@@ -22,7 +22,8 @@ ARC = np.dtype((np.record, [("first", np.int32), ("last", np.int32), ("step", np
 
 
 class Network(NamedTuple):
-    """
+    """The arcs between columns, with the flow on them and each node's excess.
+
     Attributes
     ----------
     arcs, arc_starts
@@ -115,6 +116,7 @@ def arcs_of(network: Network, node: int) -> tuple[int, int, int]:
 
 @inlined
 def room_on(network: Network, node: int, arc: int, is_along_arc: bool) -> int:
+    """Give an arc's residual capacity: unlimited along it, and its flow against it."""
     return UNLIMITED if is_along_arc else network.flows[node + network.arcs[arc].flow]
 
 

@@ -25,6 +25,7 @@ _FAR = 1 << 30
 
 @subkernel
 def pass_debt_up(network: Network, forests: Forests, node: int) -> None:
+    """Move a node's debt towards its root, as far as the arcs have room."""
     side = np.sign(wide(forests.labels[node]))
     while forests.parents[node] >= 0 and side * network.excess[node] < 0:
         arc, room = wide(forests.parents[node]), room_to_parent(network, forests, node, side)

@@ -65,20 +65,20 @@ class HomeKeeper:
                 self._last_job = status
             self.refresh(Project(project.connection, project.id))
 
-    def look(self, project: Project, properties: Sequence[Json]) -> list[ImageState]:
+    def read_states(self, project: Project, properties: Sequence[Json]) -> list[ImageState]:
         """Give each image's state, reading only what has changed."""
         last_job = next((row["value"] for row in properties if row["key"] == LAST_JOB_KEY), None)
         if keep_blind(project, properties) or last_job != self._last_job:
             self.overview.forget()
         self._last_job = last_job
-        return self.overview.look(project)
+        return self.overview.read_states(project)
 
     def refresh(self, project: Project) -> None:
         """Bring the section up to date. A project in which no job has run has no home."""
         properties = project.metadata.properties()
         if not any(row["key"] == LAST_JOB_KEY for row in properties) or not project.is_manager:
             return
-        states = self.look(project, properties)
+        states = self.read_states(project, properties)
         properties = project.metadata.properties()
         if (basis := (states, properties, project.metadata.files())) != self._shown[0]:
             self._shown = basis, self._home(project, states, properties).html()

@@ -81,7 +81,7 @@ class Overview:
         """Call this after a job, which changes more than annotations."""
         self._known.clear()
 
-    def look(self, project: Project) -> list[ImageState]:
+    def read_states(self, project: Project) -> list[ImageState]:
         """Give each image's state."""
         self._list_annotations(project)
 

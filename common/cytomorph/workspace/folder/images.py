@@ -31,9 +31,9 @@ if TYPE_CHECKING:
 
 _SIDEWAYS = (5, 6, 7, 8)
 
-# The likeness that the right reading must have, and how many times that of the wrong one.
-_LEAST_LIKENESS, _LEAD = 0.15, 1.5
-_FAIR_LIKENESS = 0.3
+# The similarity that the right reading must have, and how many times that of the wrong one.
+_LEAST_SIMILARITY, _LEAD = 0.15, 1.5
+_FAIR_SIMILARITY = 0.3
 _MOST_COMPARED = 60
 
 
@@ -211,16 +211,16 @@ def _evident(tables: Sequence[LandmarkTable], images: FolderImages, tagged: set[
 
 
 def _by_looks(stored: Dataset, displayed: Dataset, images: FolderImages, tagged: set[ImageRef]) -> set[bool | None]:
-    from cytomorph.landmarks.coordinate_checks import likeness
+    from cytomorph.landmarks.coordinate_checks import similarity
 
     samples, is_tagged = _samples(stored, displayed, images, tagged)
     for reading in (False, True) if len(is_tagged) > 1 and any(is_tagged) else ():
         right, wrong = samples[reading], samples[not reading]
-        fit, other_fit = likeness(right, right)[is_tagged], likeness(wrong, wrong)[is_tagged]
-        if np.median(fit) > max(_LEAD * float(np.median(other_fit)), _LEAST_LIKENESS):
+        fit, other_fit = similarity(right, right)[is_tagged], similarity(wrong, wrong)[is_tagged]
+        if np.median(fit) > max(_LEAD * float(np.median(other_fit)), _LEAST_SIMILARITY):
             # An image that clearly takes the other side was marked in another program.
-            dissent = likeness(wrong, right)[is_tagged] > np.maximum(
-                2 * fit, max(0.75 * float(np.median(fit)), _FAIR_LIKENESS)
+            dissent = similarity(wrong, right)[is_tagged] > np.maximum(
+                2 * fit, max(0.75 * float(np.median(fit)), _FAIR_SIMILARITY)
             )
             return {False, True} if dissent.any() else {reading}
     return {False, True}
