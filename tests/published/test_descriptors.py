@@ -22,7 +22,7 @@ def noise(seed):
     return Pyramid(gaussian_filter(np.random.default_rng(seed).random((110, 150)), 1), colour=False)
 
 
-def read_features(windows, buffer):
+def feature_table(windows, buffer):
     kind, offsets, weights = windows.features
     places = buffer.anchors[buffer.anchor_of_feature].T[:, :, None] + offsets.astype(int)
     if kind == VALUE:
@@ -97,7 +97,7 @@ def test_features_equal_a_direct_computation(name, describe, window, length):
     checked = slice(None, None, 5 if name == "surf" else 1)
     samples = [(pyramid, pixel) for pyramid, own in zip(pyramids, pixels, strict=True) for pixel in own]
 
-    table = read_features(windows, windows.buffer(store))
+    table = feature_table(windows, windows.buffer(store))
 
     assert table.shape == (len(samples), 3 * length)
     expected = [described_slowly(describe, descriptor, *sample) for sample in samples[checked]]
@@ -108,8 +108,8 @@ def test_a_rotated_view_reads_what_the_rotated_image_holds():
     descriptor = Descriptor.draw(Parameters(descriptor="raw", resolutions=1), np.random.default_rng(0))
     pyramid, windows = noise(1), Windows(descriptor, [PIXELS])
     turned = Pyramid(np.rot90(pyramid.level(0), -1).copy(), colour=False)
-    in_view = read_features(windows, windows.read(turned, Pose(1j, pyramid.height - 1 + 0j)))
-    assert np.abs(in_view - read_features(windows, windows.read(pyramid)).astype(int)).max() <= 1
+    in_view = feature_table(windows, windows.read(turned, Pose(1j, pyramid.height - 1 + 0j)))
+    assert np.abs(in_view - feature_table(windows, windows.read(pyramid)).astype(int)).max() <= 1
 
 
 def test_random_features_follow_their_parameters():

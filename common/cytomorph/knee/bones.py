@@ -22,6 +22,8 @@ from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.search import SurfaceSearch
 
 _ORIENTATIONS_FITTED = 4
+# A femur with less than this share of the best one's support is given up.
+_HOPEFUL = 0.7
 # The single-surface search: nodes on either side of the fitted shape, their spacing, and the surface's greatest slope.
 _REACH, _SPACING, _STEEPEST = 16, 0.3, 0.5
 _STRAYING_COST = 0.03
@@ -51,23 +53,27 @@ class Placement:
 def place(scan: PreparedScan, model: KneeModel, axes: Sequence[FloatArray], n_jobs: int | None) -> list[Placement]:
     """Fit the mean shapes under the likeliest of these orientations. The best placement comes first."""
 
-    def detect(along: FloatArray) -> Detection:
-        return model.detector.find(scan.coarse, along)
-
     def rough_score(along: FloatArray) -> float:
         return model.detector.find(scan.coarse, along, [1.0]).score
 
-    def fit(along: FloatArray) -> Placement:
-        detection = detect(along)
-        (femur, tibia), (femur_costs, tibia_costs) = model.shapes[:2], model.bone_costs[:2]
-        first = BoneFit.of(scan, femur, femur_costs, _starts(FEMUR, detection.axes, detection.centres[0]))
-        starts = _starts(TIBIA, first.pose.matrix, detection.centres[1])
-        return Placement((first, BoneFit.of(scan, tibia, tibia_costs, starts, size_known=True)))
+    def fit_femur(along: FloatArray) -> tuple[BoneFit, Detection]:
+        found = model.detector.find(scan.coarse, along)
+        return BoneFit.of(
+            scan, model.shapes[0], model.bone_costs[0], _starts(FEMUR, found.axes, found.centres[0])
+        ), found
+
+    def add_tibia(begun: tuple[BoneFit, Detection]) -> Placement:
+        femur, found = begun
+        starts = _starts(TIBIA, femur.pose.matrix, found.centres[1])
+        return Placement((femur, BoneFit.of(scan, model.shapes[1], model.bone_costs[1], starts, size_known=True)))
 
     if len(axes) > _ORIENTATIONS_FITTED:
         scores = np.array(list(map_in_threads(rough_score, axes, n_jobs)))
         axes = [axes[index] for index in np.argsort(-scores)[:_ORIENTATIONS_FITTED]]
-    return sorted(map_in_threads(fit, axes, n_jobs), key=lambda placement: -placement.support)
+    femora = list(map_in_threads(fit_femur, axes, n_jobs))
+    best = max(femur.support for femur, _ in femora)
+    hopeful = [begun for begun in femora if begun[0].support >= min(_HOPEFUL * best, best)]
+    return sorted(map_in_threads(add_tibia, hopeful, n_jobs), key=lambda placement: -placement.support)
 
 
 def _starts(bone: int, axes: FloatArray, centre: FloatArray) -> list[tuple[FloatArray, FloatArray]]:

@@ -27,6 +27,8 @@ _FREEDOM = 1.5
 SHAFT_START, _SHAFT_SPAN = 25.0, 60.0
 # The standard deviation, in millimetres, of the distance within which each round looks for the surface.
 _FIRST_ROUNDS = (5.0, 5.0, 4.0, 4.0, 3.0, 3.0)
+# In millimetres: the mean distance of the probes at which two fits count as one.
+_MET = 2.5
 _LAST_ROUNDS = (3.0, 2.5, 2.5, 2.0, 2.0, 1.5, 1.5, 1.2, 1.2)
 
 
@@ -65,9 +67,10 @@ class BoneFit:
     ) -> Self:
         """Fit roughly from several pairs of axes and centre, and finish the best."""
         modes, probes = _modes(shape), _probes(shape)
-        begun = (cls(shape, modes, probes[::3], BonePose(*start, np.zeros(len(modes)))) for start in starts)
-        rough = (fit._improved(scan, costs, _FIRST_ROUNDS, size_known) for fit in begun)
-        best = max(rough, key=lambda fit: fit.support)
+        fits = [cls(shape, modes, probes[::3], BonePose(*start, np.zeros(len(modes)))) for start in starts]
+        for spread in _FIRST_ROUNDS:
+            fits = _distinct(fit._improved(scan, costs, [spread], size_known) for fit in fits)
+        best = fits[0]
         return replace(best, probes=probes)._improved(scan, costs, _LAST_ROUNDS, size_known)
 
     @classmethod
@@ -102,6 +105,17 @@ class BoneFit:
             effects = np.column_stack([normals, np.cross(arms, normals), growth, bending])
             pose = _stepped(pose, effects, shifts, precisions * _INDEPENDENT_PROBES / len(shifts))
         return replace(self, pose=pose, support=support)
+
+
+def _distinct(fits: Iterable[BoneFit]) -> list[BoneFit]:
+    """Rank fits by their support, and leave out those that have met a better one, as they would end alike."""
+    kept: list[tuple[BoneFit, FloatArray]] = []
+    for fit in sorted(fits, key=lambda fit: -fit.support):
+        matrix, centre, weights = fit.pose
+        points = (fit.shape.mean.vertices[fit.probes] + np.tensordot(weights, fit.modes[:, fit.probes], 1)) @ matrix.T
+        if all(np.linalg.norm(points + centre - other, axis=1).mean() > _MET for _, other in kept):
+            kept.append((fit, points + centre))
+    return [fit for fit, _ in kept]
 
 
 def _soft_minima(profiles: Profiles, costs: FloatArray, spread: float) -> tuple[FloatArray, FloatArray, float]:

@@ -40,7 +40,7 @@ class PreparedScan:
         if extent.min() < _SMALLEST_VIEW or extent.max() > _LARGEST_VIEW:
             size = " x ".join(f"{length:.3g}" for length in extent)
             raise NoKneeError(f"measures {size} mm, which is not the size of a knee scan. Check its voxel size.")
-        values = np.ascontiguousarray(scan.values, np.float32) - np.float32(scan.values.min())
+        values = np.subtract(scan.values, np.float32(scan.values.min()), dtype=np.float32, order="C")
         if not values.any():
             raise NoKneeError("is blank: all its voxels have the same value.")
         coarse = _coarsened(Volume(values, scan.affine)).values
@@ -75,18 +75,13 @@ def block_means(volume: Volume, factors: IntArray) -> Volume:
     return Volume(np.ascontiguousarray(values, np.float32), volume.affine @ to_fine)
 
 
-def resampled(volume: Volume, affine: FloatArray, shape: IntArray) -> FloatArray:
-    """Interpolate a volume on another grid. Beyond its own, its edge values go on."""
-    plane = np.mgrid[:1, : shape[1], : shape[2]].reshape(3, -1).T @ affine[:3, :3].T + affine[:3, 3]
-    plane, step = plane.astype(np.float32), affine[:3, 0].astype(np.float32)
-    return np.array([sample(volume, plane + index * step) for index in range(shape[0])]).reshape(shape)
-
-
 def _between_signals(has_signal: BoolArray) -> BoolArray:
     """Fill each line of voxels from its first signal to its last, as black marrow is data and black padding is not."""
     filled = has_signal.copy()
     for axis, length in enumerate(has_signal.shape):
-        places = np.arange(length).reshape([-1 if other == axis else 1 for other in range(3)])
-        first = np.where(has_signal.any(axis, keepdims=True), has_signal.argmax(axis, keepdims=True), length)
-        filled |= (places >= first) & (places < length - np.flip(has_signal, axis).argmax(axis, keepdims=True))
+        places = np.arange(1, length + 1, dtype=np.min_scalar_type(length))
+        places = places.reshape([-1 if other == axis else 1 for other in range(3)])
+        # Maxima vectorise along any axis, which argmax does not.
+        ahead, behind = ((has_signal * way).max(axis, keepdims=True) for way in (places, np.flip(places)))
+        filled |= (places <= ahead) & (np.flip(places) <= behind)
     return filled

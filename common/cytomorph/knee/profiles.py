@@ -1,5 +1,6 @@
 """Intensities along columns."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,7 @@ from scipy import ndimage
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.surfaces.columns import Columns
-from cytomorph.surfaces.sampling import sample
+from cytomorph.surfaces.sampling import sample_beside
 
 # Columns lie further apart than voxels do, so each is read on a small ring. That lowers noise and keeps edges.
 _RING_RADIUS = 0.5
@@ -84,11 +85,14 @@ class Profiles:
 
     def ring(self, radius: float) -> FloatArray:
         """Read four lines around each column, as a (4, n_columns, n_nodes) array."""
+        return sample_beside(self.scan.volume, self.columns.points, radius * self._around)
+
+    @cached_property
+    def _around(self) -> FloatArray:
         across = np.cross(self.directions, np.eye(3, dtype=np.float32)[np.abs(self.directions).argmin(axis=1)])
-        across *= radius / np.linalg.norm(across, axis=1, keepdims=True)
+        across /= np.linalg.norm(across, axis=1, keepdims=True)
         sideways = np.cross(self.directions, across)
-        shifts = (across, sideways, -across, -sideways)
-        return np.array([sample(self.scan.volume, self.columns.points + shift[:, None]) for shift in shifts])
+        return np.array([across, sideways, -across, -sideways])
 
     def smoothed(self, width: float, order: int = 0) -> FloatArray:
         """Blur along the columns by `width` millimetres, and take the derivative of this order per millimetre."""
@@ -98,11 +102,17 @@ class Profiles:
 
     def where_seen(self, costs: FloatArray) -> FloatArray:
         """Give nodes outside the scan a cost that neither draws nor repels a surface."""
-        return np.where(self.is_seen, costs, np.median(costs, axis=1, keepdims=True))
+        costs, cut = costs.copy(), ~self.is_seen.all(axis=1)
+        costs[cut] = np.where(self.is_seen[cut], costs[cut], np.median(costs[cut], axis=1, keepdims=True))
+        return costs
 
 
 def between_nodes(values: FloatArray, heights: FloatArray) -> FloatArray:
     """Interpolate (n_columns, n_nodes, ...) values at heights that all columns share. Past the ends, lines go on."""
-    below = np.floor(heights).astype(int).clip(0, values.shape[1] - 2)
-    shares = (heights - below).astype(np.float32).reshape(-1, *[1] * (values.ndim - 2))
-    return values.take(below, axis=1) * (1 - shares) + values.take(below + 1, axis=1) * shares
+    n_columns, n_nodes = values.shape[:2]
+    below = np.floor(heights).astype(int).clip(0, n_nodes - 2)
+    lower, upper = (values.take(nodes, axis=1) for nodes in (below, below + 1))
+    # With a share for every number of a column, NumPy's loops are long.
+    shares = (heights - below).astype(np.float32).repeat(math.prod(values.shape[2:]))
+    rows = (n_columns, len(shares))
+    return (lower.reshape(rows) * (1 - shares) + upper.reshape(rows) * shares).reshape(lower.shape)

@@ -13,7 +13,7 @@ from cytomorph.knee.graphs import KneeGraph
 from cytomorph.knee.labels import CARTILAGE_OF, NAMES
 from cytomorph.knee.nudges import Nudge, NudgeError, held_nodes
 from cytomorph.knee.preparing import PreparedScan
-from cytomorph.surfaces.filling import fill_mesh
+from cytomorph.surfaces.filling import fill_box
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.search import SurfaceSearch
 from cytomorph.surfaces.volume import Volume
@@ -223,7 +223,8 @@ class Segmentation:
         has_data, affine = self.has_data.values, self.has_data.affine
         values, meshes = np.zeros(has_data.shape, np.uint8), self.meshes()
         for surface in (*(CARTILAGE_OF[bone] for bone in self.graph.bones), *self.graph.bones):
-            values[fill_mesh(meshes[surface], values.shape, affine)] = surface
+            box, inside = fill_box(meshes[surface], values.shape, affine)
+            values[box][inside] = surface
         return Volume(values * has_data, affine)
 
     def _is_covered(self, bone: int) -> BoolArray:

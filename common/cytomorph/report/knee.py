@@ -26,7 +26,7 @@ from cytomorph.knee.labels import (
 )
 from cytomorph.knee.measuring import SUB_REGIONS, MeasuredKnee
 from cytomorph.report.knee_maps import change_figure, thickness_figure
-from cytomorph.report.page import figure_uri, picture_uri, render_page
+from cytomorph.report.page import picture_uri, render_page
 from cytomorph.surfaces.volume import Volume, to_canonical
 
 _PLATE_NAMES = {
@@ -90,7 +90,7 @@ def knee_report(
             for value in (bone, CARTILAGE_OF[bone])
         },
         planes={} if scan is None else _planes(scan, labels, knee),
-        maps=knee and figure_uri(thickness_figure(knee)),
+        maps=knee and thickness_figure(knee),
         rows=knee and region_rows(knee),
         knee=knee,
     )
@@ -150,7 +150,7 @@ def change_report(rows: tuple[KneeRow, KneeRow, KneeRow], knees: Sequence[Measur
         "knee-change.html",
         title=f"Change from {first['knee']} to {later['knee']}",
         warnings=change["warnings"],
-        maps=knees and figure_uri(change_figure(*knees)),
+        maps=knees and change_figure(*knees),
         rows=[(region, meaning, is_plate, cells(region)) for region, meaning, is_plate in region_names()],
     )
 

@@ -2,31 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import cv2
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, ListedColormap
-from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
-from matplotlib.patheffects import withStroke
-from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 from scipy.spatial import KDTree
+from skimage.measure import find_contours
 
-from cytomorph.arrays import BoolArray, FloatArray
+from cytomorph.arrays import BoolArray, ByteArray, FloatArray
 from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA
 from cytomorph.knee.measuring import SUB_REGIONS, MeasuredBone, MeasuredKnee
 from cytomorph.knee.measuring.regions import Chart, femoral_chart, flat_chart
+from cytomorph.report.page import data_uri, render_page
 
 _PIXEL_MM = 0.35
 _TITLES = {FEMUR: "Femur, unrolled", TIBIA: "Tibia", PATELLA: "Patella"}
+_CHANGE_BLUR_MM = 1.0
+DOUBTFUL_COLOUR = (138, 147, 156)
+_DENUDED_COLOUR = (215, 48, 31)
+# In the figure's pixels.
+_MAPS_WIDTH, _MAPS_HEIGHT, _GAP = 930, 460, 20
+
+
+class ColourScale(NamedTuple):
+    """Evenly spaced RGB `colours` for the values from `low` to `high`, and colours for no value and for borders."""
+
+    label: str
+    low: float
+    high: float
+    colours: ByteArray
+    empty: tuple[int, int, int]
+    border: str
+
+    def paint(self, values: FloatArray) -> ByteArray:
+        """Give the RGB of each value. On a scale from 0, a negative one is denuded bone."""
+        knots = np.linspace(self.low, self.high, len(self.colours))
+        picture = np.stack([np.interp(values, knots, channel) for channel in self.colours.T], axis=-1)
+        picture[np.isnan(values)] = self.empty
+        picture[(values < 0) & (self.low == 0)] = _DENUDED_COLOUR
+        return picture.round().astype(np.uint8)
+
+
 # One scale for every knee, so that reports can be laid side by side.
-THICKEST_MM = 4.0
-THICKNESS_COLOURS = colormaps["viridis"].with_extremes(under="#d7301f", bad="#eceff2")
-_LARGEST_CHANGE_MM, _CHANGE_BLUR_MM = 1.0, 1.0
-_CHANGE_COLOURS = colormaps["RdBu"].with_extremes(bad="#e2e6ea")
-DOUBTFUL_COLOUR = "#8a939c"
+_VIRIDIS = np.asarray(cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_VIRIDIS), np.uint8)
+THICKNESS_SCALE = ColourScale("Thickness (mm)", 0, 4, _VIRIDIS[:, 0, ::-1], (236, 239, 242), "white")
+_RED_TO_BLUE = np.array([(110, 0, 30), (225, 125, 100), (247, 247, 247), (105, 170, 205), (5, 50, 100)], np.uint8)
+_CHANGE_SCALE = ColourScale("Change in thickness (mm)", -1, 1, _RED_TO_BLUE, (226, 230, 234), "#55626f")
 
 
 @dataclass(frozen=True)
@@ -65,12 +87,12 @@ def thickness_maps(knee: MeasuredKnee) -> list[ThicknessMap]:
     ]
 
 
-def thickness_figure(knee: MeasuredKnee) -> Figure:
-    """Draw the maps side by side."""
-    return _figure(thickness_maps(knee), THICKNESS_COLOURS, 0, THICKEST_MM, "Thickness (mm)")
+def thickness_figure(knee: MeasuredKnee) -> str:
+    """Draw the maps side by side, as the `src` of an image."""
+    return _figure(thickness_maps(knee), THICKNESS_SCALE)
 
 
-def change_figure(first: MeasuredKnee, later: MeasuredKnee) -> Figure:
+def change_figure(first: MeasuredKnee, later: MeasuredKnee) -> str:
     """Draw the later thickness minus the first, of two visits that were measured together."""
     bones = {}
     for value, before in first.bones.items():
@@ -83,25 +105,52 @@ def change_figure(first: MeasuredKnee, later: MeasuredKnee) -> Figure:
             before, thickness=blurred, coverage=is_shown, is_unseen=before.is_unseen | after.is_unseen
         )
     maps = thickness_maps(replace(first, bones=bones))
-    return _figure(maps, _CHANGE_COLOURS, -_LARGEST_CHANGE_MM, _LARGEST_CHANGE_MM, "Change in thickness (mm)")
+    return _figure(maps, _CHANGE_SCALE)
 
 
-def _figure(maps: Sequence[ThicknessMap], colours: Colormap, low: float, high: float, label: str) -> Figure:
-    figure = Figure(figsize=(9.4, 4.9))
+def outlines(shares: FloatArray) -> list[FloatArray]:
+    """Give the (x, y) corners, in pixels, of the lines at which a map's shares cross one half."""
+    lines = (np.array(line[:, ::-1] - 1, np.float32) for line in find_contours(np.pad(shares, 1), 0.5))
+    corners = (cv2.approxPolyDP(line, 0.3, closed=True)[:, 0].astype(float) for line in lines)
+    return [np.vstack([ring, ring[:1]]) for ring in corners]
+
+
+def _figure(maps: Sequence[ThicknessMap], scale: ColourScale) -> str:
+    """Draw an SVG. Matplotlib's import and drawing would be a tenth of a knee's time."""
     widths = np.array([len(flat.across) for flat in maps])
-    widths = 0.9 * widths / widths.sum()
-    for flat, width, end in zip(maps, widths, widths.cumsum(), strict=True):
-        axes = figure.add_axes((0.01 + end - width, 0.07, width - 0.02, 0.86))
-        image = _draw(axes, flat, colours, low, high)
-        axes.set(title=flat.title, xlabel="medial  \u2194  lateral", xticks=[], yticks=[], frame_on=False)
-    figure.colorbar(
-        image,
-        figure.add_axes((0.905, 0.2, 0.018, 0.6)),
-        label=label,
-        extend="both" if low else "max",
-        ticks=MaxNLocator(4),
+    zoom = min((_MAPS_WIDTH - _GAP * len(maps)) / widths.sum(), _MAPS_HEIGHT / max(len(flat.down) for flat in maps))
+    lefts = np.cumsum([_GAP / 2, *(zoom * widths + _GAP)])
+    figure = render_page(
+        "knee-maps.svg",
+        panels=[_panel(flat, scale) | {"left": left} for flat, left in zip(maps, lefts, strict=False)],
+        zoom=zoom,
+        width=lefts[-1],
+        height=max(zoom * max(len(flat.down) for flat in maps), _MAPS_HEIGHT / 2),
+        scale=scale,
+        bar=_png(scale.paint(np.linspace(scale.high, scale.low, 256)[:, None])),
+        ticks=np.linspace(scale.high, scale.low, 5),
     )
-    return figure
+    return data_uri("image/svg+xml", figure)
+
+
+def _panel(flat: ThicknessMap, scale: ColourScale) -> dict[str, object]:
+    def path(shares: FloatArray) -> str:
+        return " ".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in line + 0.5) for line in outlines(shares))
+
+    picture, corner = scale.paint(flat.thickness), (flat.across[0], flat.down[0])
+    picture[flat.is_doubtful] = DOUBTFUL_COLOUR
+    return {
+        "title": flat.title,
+        "size": picture.shape[1::-1],
+        "picture": _png(picture),
+        "borders": " ".join(path(shares) for shares, _ in flat.regions.values()),
+        "unseen": path(flat.is_unseen * 1.0),
+        "names": {name: (centre - corner) / _PIXEL_MM + 0.5 for name, (_, centre) in flat.regions.items()},
+    }
+
+
+def _png(picture: ByteArray) -> str:
+    return data_uri("image/png", cv2.imencode(".png", picture[..., ::-1])[1].tobytes())
 
 
 def _flattened(title: str, bone: MeasuredBone, flat: Chart) -> ThicknessMap:
@@ -127,15 +176,3 @@ def _flattened(title: str, bone: MeasuredBone, flat: Chart) -> ThicknessMap:
     points = np.dstack([flattened(axis, np.nan) for axis in bone.mesh.vertices.T])
     doubtful, unseen = (flattened(mask * 1.0, 0) > 0 for mask in (is_doubtful, bone.is_unseen))
     return ThicknessMap(title, across, down, flattened(values, np.nan), doubtful, unseen, points, regions)
-
-
-def _draw(axes: Axes, flat: ThicknessMap, colours: Colormap, low: float, high: float) -> AxesImage:
-    outline = [withStroke(linewidth=2, foreground="#1d2630")]
-    for name, (shares, (x, y)) in flat.regions.items():
-        axes.contour(flat.across, flat.down, shares, [0.5], colors="#55626f" if low else "white", linewidths=0.7)
-        axes.text(x, y, name, color="white", fontsize=7, ha="center", va="center", path_effects=outline)
-    if flat.is_unseen.any():
-        axes.contourf(flat.across, flat.down, flat.is_unseen * 1.0, [0.5, 1.5], colors="none", hatches=["//////"])
-    extent = (flat.across[0], flat.across[-1], flat.down[-1], flat.down[0])
-    axes.imshow(np.where(flat.is_doubtful, 0, np.nan), ListedColormap([DOUBTFUL_COLOUR]), extent=extent, zorder=1)
-    return axes.imshow(flat.thickness, colours, vmin=low, vmax=high, extent=extent)

@@ -22,18 +22,23 @@ _TEMPLATES = Environment(
 
 
 def render_page(template: str, **values: object) -> bytes:
-    """Fill a template that extends page.html, which needs a `title`."""
+    """Fill a template. One that extends page.html needs a `title`."""
     return _TEMPLATES.get_template(template).render(values).encode(errors="replace")
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    """Embed a file, as the `src` of an image."""
+    return f"data:{media_type};base64,{b64encode(content).decode()}"
 
 
 def picture_uri(picture: ByteArray) -> str:
     """Embed a grey or RGB picture, as the `src` of an image."""
     _, content = cv2.imencode(".jpg", picture if picture.ndim == 2 else picture[..., ::-1])
-    return f"data:image/jpeg;base64,{b64encode(content.tobytes()).decode()}"
+    return data_uri("image/jpeg", content.tobytes())
 
 
 def figure_uri(figure: "Figure") -> str:
     """Embed a Matplotlib figure, as the `src` of an image."""
     stream = BytesIO()
     figure.savefig(stream, format="png", dpi=110, metadata={"Software": None})
-    return f"data:image/png;base64,{b64encode(stream.getvalue()).decode()}"
+    return data_uri("image/png", stream.getvalue())

@@ -6,16 +6,18 @@ as 1/r^4, which keeps it local. The charges sit one edge length behind the surfa
 sheet and not as points.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from cytomorph.arrays import Array, FloatArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, kernel, subkernel
 from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.mesh import Mesh
 
-_COLUMNS_PER_TASK = 1024
+_COLUMNS_PER_TASK, _COLUMNS_PER_GROUP = 256, 8
 _DEPTH_SMOOTHING = 8
 # A step along a line, as a share of the distance to the charges, over which the field changes.
 _STEP = 0.4
@@ -84,48 +86,70 @@ def _trace(
     depth: float,
     n_jobs: int | None,
 ) -> FloatArray:
+    # In this order, neighbouring lines come together, and share the search for the charges near them.
+    order = KDTree(starts, _COLUMNS_PER_GROUP).indices
     lines = np.empty((len(starts), n_steps + 1, 3), np.float32)
-    lines[:, 0] = starts
-    headings = np.ascontiguousarray(headings, float)
+    lines[:, 0] = starts[order]
+    headings, length = headings[order].astype(float), n_steps * spacing
+    reach = float(length + 4 * np.sqrt(np.abs(charges[3]).max()))
 
     def trace_some(first: int) -> None:
         some = slice(first, first + _COLUMNS_PER_TASK)
-        _follow_field(lines[some], headings[some], charges, float(spacing), depth)
+        low, high = lines[some, 0].min(axis=0) - reach - length, lines[some, 0].max(axis=0) + reach + length
+        around = charges.compress(((charges[:3] > low[:, None]) & (charges[:3] < high[:, None])).all(axis=0), axis=1)
+        _follow_field(lines[some], headings[some], around, float(spacing), depth, reach, np.empty_like(around))
 
     list(map_in_threads(trace_some, range(0, len(starts), _COLUMNS_PER_TASK), n_jobs))
-    return lines
+    return lines[np.argsort(order)]
 
 
 @kernel
-def _follow_field(lines: FloatArray, headings: FloatArray, charges: FloatArray, spacing: float, depth: float) -> None:
-    """Continue each line from its first point, by the midpoint rule."""
-    length = (lines.shape[1] - 1) * spacing
-    reach = length + 4 * np.sqrt(np.abs(charges[3]).max())
-    near = np.empty_like(charges)
-    for column in range(len(lines)):
-        line, heading, next_turn = lines[column], headings[column].copy(), 0
-        n_near = _gather(charges, line[0], reach + length, near)
-        for node in range(len(line) - 1):
-            if node == next_turn:
-                room = _steer(near, n_near, line[node], 0.0, heading, reach)
-                nodes_ahead = max(int(_STEP * max(room, depth) / spacing), 1)
-                if room > 0 and _steer(near, n_near, line[node], nodes_ahead * spacing / 2, heading, reach) > 0:
-                    next_turn += nodes_ahead
-            for axis in range(3):
-                line[node + 1, axis] = line[node, axis] + spacing * heading[axis]
+def _follow_field(
+    lines: FloatArray,
+    headings: FloatArray,
+    charges: FloatArray,
+    spacing: float,
+    depth: float,
+    reach: float,
+    near: FloatArray,
+) -> None:
+    """Continue each line from its first point, by the midpoint rule. `near` is room for some of the charges."""
+    for first in range(0, len(lines), _COLUMNS_PER_GROUP):
+        group = lines[first : first + _COLUMNS_PER_GROUP]
+        n_near = _gather(charges, group, headings[first:], (lines.shape[1] - 1) * spacing / 2, reach, near)
+        for column in range(len(group)):
+            line, heading, next_turn = group[column], headings[first + column], 0
+            for node in range(len(line) - 1):
+                if node == next_turn:
+                    room = _steer(near, n_near, line[node], 0.0, heading, reach)
+                    nodes_ahead = max(int(_STEP * max(room, depth) / spacing), 1)
+                    if room > 0 and _steer(near, n_near, line[node], nodes_ahead * spacing / 2, heading, reach) > 0:
+                        next_turn += nodes_ahead
+                for axis in range(3):
+                    line[node + 1, axis] = line[node, axis] + spacing * heading[axis]
 
 
-@kernel
-def _gather(charges: FloatArray, centre: FloatArray, radius: float, near: FloatArray) -> int:
-    x, y, z, limit = centre[0], centre[1], centre[2], np.float32(radius**2)
-    is_near = np.empty(charges.shape[1], np.bool_)
-    for charge in range(len(is_near)):
-        is_near[charge] = _squared_distance(charges, charge, x, y, z) < limit
-    chosen = np.flatnonzero(is_near)
-    for row in range(4):
-        for turn in range(len(chosen)):
-            near[row, turn] = charges[row, np.uint64(chosen[turn])]
-    return len(chosen)
+@subkernel
+def _gather(
+    charges: FloatArray, lines: FloatArray, headings: FloatArray, ahead: float, reach: float, near: FloatArray
+) -> int:
+    """Copy the charges within reach of the places `ahead` of these lines' starts, and count them.
+
+    That misses a few that the lines' ends would feel, but only where the field has all but faded.
+    """
+    x, y, z = _ahead_of(lines[len(lines) // 2, 0], headings[len(lines) // 2], ahead)
+    radius = reach
+    for line in range(len(lines)):
+        own_x, own_y, own_z = _ahead_of(lines[line, 0], headings[line], ahead)
+        dx, dy, dz = own_x - x, own_y - y, own_z - z
+        radius = max(radius, reach + math.sqrt(dx * dx + dy * dy + dz * dz))
+    limit, count = np.float32(radius * radius), 0
+    for charge in range(charges.shape[1]):
+        if _squared_distance(charges, charge, x, y, z) < limit:
+            for row in range(4):
+                near[row, np.uint64(count)] = charges[row, charge]
+            count += 1
+    return count
 
 
 @kernel
@@ -133,11 +157,9 @@ def _steer(
     charges: FloatArray, count: int, point: FloatArray, ahead: float, heading: FloatArray, reach: float
 ) -> float:
     """Turn `heading` along the field a little ahead of a point. Give the distance to the charges, or 0 at the end."""
-    x = np.float32(point[0] + ahead * heading[0])
-    y = np.float32(point[1] + ahead * heading[1])
-    z = np.float32(point[2] + ahead * heading[2])
+    x, y, z = _ahead_of(point, heading, ahead)
     zero, one = np.float32(0), np.float32(1)
-    fading, arrival = np.float32(reach**-2), np.float32(_ARRIVAL**2)
+    fading, arrival = np.float32(1 / (reach * reach)), np.float32(_ARRIVAL * _ARRIVAL)
     along_x, along_y, along_z, nearness, arrivals = zero, zero, zero, zero, zero
     for charge in range(count):
         squared = _squared_distance(charges, charge, x, y, z)
@@ -155,6 +177,12 @@ def _steer(
     heading[0], heading[1], heading[2] = along_x / size, along_y / size, along_z / size
     # Over a plane at a distance h, the sum of charge / r^3 is 2 pi / h. The fading makes ours less, so take half.
     return min(np.pi / float(nearness), reach / 4)
+
+
+@inlined
+def _ahead_of(point: FloatArray, heading: FloatArray, distance: float) -> tuple[np.floating, np.floating, np.floating]:
+    x, y, z = point[0] + distance * heading[0], point[1] + distance * heading[1], point[2] + distance * heading[2]
+    return np.float32(x), np.float32(y), np.float32(z)
 
 
 @inlined

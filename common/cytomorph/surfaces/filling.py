@@ -3,7 +3,7 @@
 import numpy as np
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
-from cytomorph.compiled import inlined, kernel
+from cytomorph.compiled import inlined, uncounted_kernel
 from cytomorph.surfaces.mesh import Mesh
 
 # Corners are rounded to this many steps a voxel, so that whole numbers decide exactly which face a ray meets.
@@ -12,18 +12,28 @@ _STEPS = 4096
 
 def fill_mesh(mesh: Mesh, shape: tuple[int, ...], affine: FloatArray) -> BoolArray:
     """Mark the voxel centres that a closed mesh winds around. It may reach beyond the grid, and overlap itself."""
+    box, inside = fill_box(mesh, shape, affine)
+    mask = np.zeros(shape, bool)
+    mask[box] = inside
+    return mask
+
+
+def fill_box(mesh: Mesh, shape: tuple[int, ...], affine: FloatArray) -> tuple[tuple[slice, ...], BoolArray]:
+    """Fill a mesh as `fill_mesh` does, but give only the box of voxels around it, and the mask within that."""
     on_grid = mesh.transformed(np.linalg.inv(affine))
-    corners = np.rint(on_grid.vertices * _STEPS).astype(np.int64)[on_grid.faces]
-    windings = np.zeros(shape, np.int8)
-    _mark_crossings(np.ascontiguousarray(corners), windings)
-    return np.cumsum(windings, axis=2, out=windings) > 0
+    vertices = np.rint(on_grid.vertices * _STEPS).astype(np.int64)
+    low = (vertices.min(axis=0, initial=max(shape) * _STEPS) // _STEPS).clip(0, shape)
+    high = (vertices.max(axis=0, initial=0) // _STEPS + 1).clip(low, shape)
+    windings = np.zeros(high - low, np.int8)
+    _mark_crossings(np.ascontiguousarray((vertices - low * _STEPS)[on_grid.faces]), windings)
+    return tuple(map(slice, low, high)), np.cumsum(windings, axis=2, out=windings) > 0
 
 
-@kernel
+@uncounted_kernel
 def _mark_crossings(triangles: IntArray, windings: Array) -> None:
     """Along each row of the last axis, add 1 at the first voxel past a way in, and -1 past a way out."""
-    for triangle in triangles:
-        a, b, c = triangle[0], triangle[1], triangle[2]
+    for face in range(len(triangles)):
+        a, b, c = triangles[face, 0], triangles[face, 1], triangles[face, 2]
         area = _turn(a, b, c[0], c[1])
         if area == 0:
             continue

@@ -38,8 +38,9 @@ class Mesh:
     def edges(self) -> IntArray:
         """Each pair of neighbouring vertices once, as an (n_edges, 2) array."""
         starts, ends = self.faces.astype(np.int64), np.roll(self.faces, 1, axis=1).astype(np.int64)
-        keys = np.unique(np.minimum(starts, ends) * len(self.vertices) + np.maximum(starts, ends))
-        return np.column_stack(np.divmod(keys, len(self.vertices)))
+        keys = np.sort(np.minimum(starts, ends) * len(self.vertices) + np.maximum(starts, ends), axis=None)
+        # This is several times as fast as np.unique, which hashes.
+        return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], len(self.vertices)))
 
     @cached_property
     def adjacency(self) -> sparse.csr_array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
+from cytomorph.compiled import uncounted_kernel
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.learned.perceptron import Layers, fit_layers, forward
 from cytomorph.knee.preparing import PreparedScan
@@ -20,10 +21,12 @@ _TAPS = np.array([-24, -19, -15, -12, -9, -7, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4,
 _WIDE_TAPS = np.array([-12, -6, -3, 0, 3, 6, 12])
 _WIDE_RADIUS = 2.0
 _MARGIN = 24
+# So many nodes at either end are beyond the wide taps.
+_WIDE_INSET = 12
 N_INPUTS = len(_TAPS) + 2 * len(_WIDE_TAPS) + 13
 _HIDDEN = (96, 48)
 _LEARNING_RATES = ((3e-3, 6), (6e-4, 2), (1e-4, 2))
-_COLUMNS_AT_ONCE = 256
+_COLUMNS_AT_ONCE = 32
 _TRAINING_REACH = 9.0
 
 
@@ -63,7 +66,9 @@ class _Reading:
     @classmethod
     def of(cls, profiles: Profiles, shape: BoneShape) -> Self:
         fine = profiles.respaced(_STEP, _MARGIN)
-        own, wide = _compressed(fine.values), _compressed(fine.ring(_WIDE_RADIUS))
+        is_read = np.ones(len(fine.offsets), bool)
+        is_read[:_WIDE_INSET] = is_read[-_WIDE_INSET:] = False
+        own, wide = _compressed(fine.values), _compressed(fine.trimmed(is_read).ring(_WIDE_RADIUS))
         vertices, base = profiles.vertices, fine.columns.base
         is_seen = profiles.is_seen[:, profiles.columns.base]
         usual = own[is_seen] if is_seen.any() else own
@@ -81,12 +86,39 @@ class _Reading:
 
     def inputs(self, columns: IntArray, nodes: IntArray) -> FloatArray:
         """Give one row for each of these nodes, which are the same on every column or have a row for each."""
-        rows, nodes = columns[:, None, None], nodes[..., None]
-        own = self.own[rows, nodes + _TAPS]
-        level = own.mean(axis=-1, keepdims=True)
-        context = np.broadcast_to(self.context[columns, None], (*own.shape[:2], self.context.shape[1]))
-        wide = [2 * (self.wide_mean[rows, nodes + _WIDE_TAPS] - level), self.wide_spread[rows, nodes + _WIDE_TAPS]]
-        return np.concatenate([2 * (own - level), level, *wide, context], axis=-1).reshape(-1, N_INPUTS)
+        nodes = np.array(np.broadcast_to(nodes, (len(columns), nodes.shape[-1])), order="C")
+        rows = np.empty((*nodes.shape, N_INPUTS), np.float32)
+        _fill_inputs(self.own, self.wide_mean, self.wide_spread, self.context, columns, nodes, rows)
+        return rows.reshape(-1, N_INPUTS)
+
+
+@uncounted_kernel
+def _fill_inputs(
+    own: FloatArray,
+    wide_mean: FloatArray,
+    wide_spread: FloatArray,
+    context: FloatArray,
+    columns: IntArray,
+    nodes: IntArray,
+    rows: FloatArray,
+) -> None:
+    """A row has the taps less their mean, that mean, the wide ring's means and spreads, and the column's context."""
+    n_own, n_wide = len(_TAPS), len(_WIDE_TAPS)
+    for turn in range(len(columns)):
+        column = np.uint64(columns[turn])
+        for place in range(nodes.shape[1]):
+            node, row, level = nodes[turn, place], rows[turn, place], np.float32(0)
+            for tap in range(n_own):
+                level += own[column, np.uint64(node + _TAPS[tap])]
+            row[n_own] = level = level / np.float32(n_own)
+            for tap in range(n_own):
+                row[tap] = np.float32(2) * (own[column, np.uint64(node + _TAPS[tap])] - level)
+            for tap in range(n_wide):
+                at = np.uint64(node + _WIDE_TAPS[tap] - _WIDE_INSET)
+                row[n_own + 1 + tap] = np.float32(2) * (wide_mean[column, at] - level)
+                row[n_own + 1 + n_wide + tap] = wide_spread[column, at]
+            for index in range(context.shape[1]):
+                row[n_own + 1 + 2 * n_wide + index] = context[column, index]
 
 
 def _compressed(values: FloatArray) -> FloatArray:

@@ -17,10 +17,9 @@ from scipy.spatial import KDTree
 from cytomorph.arrays import Array, BoolArray, FloatArray
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.gradients import cartilage_level
-from cytomorph.knee.preparing import resampled
 from cytomorph.knee.profiles import Profiles, between_nodes
 from cytomorph.surfaces.mesh import Mesh
-from cytomorph.surfaces.sampling import sample
+from cytomorph.surfaces.sampling import resampled, sample
 from cytomorph.surfaces.volume import Volume
 
 VOXEL = 0.5

@@ -23,5 +23,7 @@ def fit_layers(estimator: Any, inputs: FloatArray, answers: Array, rates: Sequen
 def forward(layers: Layers, inputs: FloatArray) -> FloatArray:
     """Give the last layer's values, before its activation."""
     for layer in layers[:-1]:
-        inputs = np.maximum(inputs @ layer[:-1] + layer[-1], 0)
+        inputs = inputs @ layer[:-1]
+        inputs += layer[-1]
+        np.maximum(inputs, 0, out=inputs)
     return inputs @ layers[-1][:-1] + layers[-1][-1]

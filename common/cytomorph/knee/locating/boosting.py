@@ -58,7 +58,7 @@ def _best_stump(bins: ByteArray, tried: IntArray, weights: FloatArray, signed: F
 
 
 @kernel
-def read_features(buffer: Array, samples: IntArray, features: Features) -> FloatArray:
+def feature_table(buffer: Array, samples: IntArray, features: Features) -> FloatArray:
     """Give every feature of every sample, as an (n_features, n_samples) table."""
     kind, offsets, weights = features
     table = np.empty((len(offsets), len(samples)), np.float32)

@@ -9,7 +9,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from cytomorph.arrays import FloatArray, IntArray
-from cytomorph.knee.locating.boosting import boost, read_features
+from cytomorph.knee.locating.boosting import boost, feature_table
 from cytomorph.knee.locating.haar import CELL, Cells, HaarFeatures
 from cytomorph.surfaces.volume import Volume
 
@@ -41,7 +41,7 @@ class BoneClassifier:
 
     def scores(self, cells: Cells, where: IntArray, n_stumps: int | None = None) -> FloatArray:
         """Rate windows from -1 to 1."""
-        table = read_features(cells.integrals.ravel(), cells.samples(where), self.features[:n_stumps].on(cells))
+        table = feature_table(cells.integrals.ravel(), cells.samples(where), self.features[:n_stumps].on(cells))
         below, above = self.votes[:n_stumps].T
         total = (above - below) @ (table > self.thresholds[:n_stumps, None]) + below.sum()
         return total / max(np.abs(self.votes[:n_stumps]).max(axis=1).sum(), 1e-9)
@@ -91,7 +91,7 @@ class KneeDetector:
                 cells = _varied_view(coarse, truth, random)
                 for bone, centre in enumerate(cells.grid.to_indices(truth.centres[:2])):
                     where, is_positive = _draw_windows(centre, cells.grid.values.shape, random)
-                    tables[bone].append(read_features(cells.integrals.ravel(), cells.samples(where), pool.on(cells)))
+                    tables[bone].append(feature_table(cells.integrals.ravel(), cells.samples(where), pool.on(cells)))
                     answers[bone].append(is_positive)
         fitted = (boost(np.hstack(tables[bone]), np.hstack(answers[bone]), n_stumps, random) for bone in range(2))
         bones = tuple(BoneClassifier(pool[stumps.features], stumps.thresholds, stumps.votes) for stumps in fitted)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cytomorph.arrays import FloatArray, IntArray
 from cytomorph.forest.features import Features, box_sums, flat_offsets
-from cytomorph.knee.preparing import resampled
+from cytomorph.surfaces.sampling import resampled
 from cytomorph.surfaces.volume import Volume
 
 # The edge of a cell in millimetres, for a knee of average size, and how many cells a window reaches from its centre.

@@ -137,7 +137,7 @@ def measure_visits(
     ------
     AnatomyError, DifferentKneesError
     """
-    means = register_visits(list(map_in_threads(_bone_surfaces, maps, n_jobs)), sides, names)
+    means = register_visits([_bone_surfaces(labels, n_jobs) for labels in maps], sides, names)
     meshes = {bone: mean.mesh for bone, mean in means.items()}
     frames = find_frames(meshes[FEMUR], meshes[TIBIA], next((side for side in sides if side != "unknown"), "unknown"))
     axes = {FEMUR: frames.femur, TIBIA: frames.tibia}
@@ -148,12 +148,14 @@ def measure_visits(
     def measure_bones(visit: int) -> dict[int, tuple[MeasuredBone, BoolArray]]:
         posed = {bone: mean.mesh.transformed(mean.poses[visit]) for bone, mean in means.items()}
         own_axes = {bone: frame.transformed(means[bone].poses[visit]) for bone, frame in axes.items()}
-        return {
-            bone: (_measure_bone(maps[visit], bone, posed[bone], frame), _is_bearing(bone, posed, frame))
-            for bone, frame in own_axes.items()
-        }
 
-    visits = list(map_in_threads(measure_bones, range(len(maps)), n_jobs))
+        def measure(bone: int) -> tuple[MeasuredBone, BoolArray]:
+            frame = own_axes[bone]
+            return _measure_bone(maps[visit], bone, posed[bone], frame), _is_bearing(bone, posed, frame)
+
+        return dict(zip(own_axes, map_in_threads(measure, own_axes, n_jobs), strict=True))
+
+    visits = [measure_bones(visit) for visit in range(len(maps))]
     divide: dict[int, Callable[[CoveredBone, Frame], dict[str, FloatArray]]] = {
         FEMUR: partial(femoral_regions, central_share=central_share),
         TIBIA: tibial_regions,
@@ -171,11 +173,12 @@ def measure_visits(
     ]
 
 
-def _bone_surfaces(labels: Volume) -> dict[int, Mesh]:
-    meshes = {bone: bone_surface(labels, bone) for bone in LONG_BONES}
+def _bone_surfaces(labels: Volume, n_jobs: int) -> dict[int, Mesh]:
+    surfaces = map_in_threads(partial(bone_surface, labels), (*LONG_BONES, PATELLA), n_jobs)
+    meshes = {bone: next(surfaces) for bone in LONG_BONES}
     # A speck with the patella's value is no patella.
     with suppress(AnatomyError):
-        meshes[PATELLA] = bone_surface(labels, PATELLA)
+        meshes[PATELLA] = next(surfaces)
     return meshes
 
 

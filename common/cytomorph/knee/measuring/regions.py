@@ -1,10 +1,10 @@
 """The cartilage plates and their sub-regions, after Eckstein et al. (2006) and Wirth and Eckstein (2008)."""
 
+from bisect import bisect
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.optimize import brentq
 from scipy.spatial import KDTree
 
 from cytomorph.arrays import BoolArray, FloatArray
@@ -161,7 +161,9 @@ def _past(millimetres: FloatArray) -> FloatArray:
 def _beyond(millimetres: FloatArray, areas: FloatArray, share: float) -> FloatArray:
     """Place a border so that `share` of the area lies before it, and weigh what lies past it."""
     values, weights = millimetres[areas > 0], areas[areas > 0] / areas.sum()
-    border = brentq(lambda at: 1 - weights @ _past(values - at) - share, values.min() - 1, values.max() + 1)
+    # To a nanometre. Importing SciPy's root finders would take longer than measuring a knee's regions.
+    places = range(int(1e6 * (values.min() - 1)), int(1e6 * (values.max() + 1)))
+    border = (places.start + bisect(places, share, key=lambda at: 1 - weights @ _past(values - at / 1e6))) / 1e6
     return _past(millimetres - border)
 
 

@@ -8,7 +8,7 @@ from skimage.measure import marching_cubes
 from cytomorph.arrays import FloatArray
 from cytomorph.knee.labels import NAMES, AnatomyError, bounding_box
 from cytomorph.surfaces.mesh import Mesh
-from cytomorph.surfaces.sampling import sample
+from cytomorph.surfaces.sampling import resampled, sample
 from cytomorph.surfaces.volume import Volume
 
 _SMALLEST_BONE_MM3 = 5000.0
@@ -49,7 +49,9 @@ def surface_of(mask: Volume, name: str, spacing: float = _MESH_SPACING_MM) -> Me
     shape = np.ceil(np.abs(np.linalg.inv(to_voxels)) @ extent).astype(int) + 8
     mapping = np.eye(4)
     mapping[:3] = np.column_stack([to_voxels, (extent - 1) / 2 - to_voxels @ (shape - 1) / 2])
-    even = ndimage.affine_transform(shares, mapping, 0, shape, order=1, mode="grid-constant")
+    padded = np.eye(4)
+    padded[:3, 3] = -1
+    even = resampled(Volume(np.pad(shares, 1), padded), mapping, shape)
     even = ndimage.gaussian_filter(even, max(0.9, 0.45 * mask.spacing.max() / spacing), mode="constant")
     if even.max() <= 0.5:
         raise AnatomyError(f"{name} is too scattered to have a surface.")

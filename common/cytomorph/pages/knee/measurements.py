@@ -6,22 +6,20 @@ from io import BytesIO
 from typing import Any, Self
 
 import numpy as np
-from matplotlib.colors import to_rgba_array
 from PIL import Image
-from skimage.measure import approximate_polygon, find_contours
 
 from cytomorph.arrays import FloatArray
 from cytomorph.knee.labels import NAMES
 from cytomorph.knee.measuring import MeasuredKnee
 from cytomorph.knee.measuring.assessment import Assessment, split_warnings
 from cytomorph.report.knee import region_rows
-from cytomorph.report.knee_maps import DOUBTFUL_COLOUR, THICKEST_MM, THICKNESS_COLOURS, ThicknessMap, thickness_maps
+from cytomorph.report.knee_maps import DOUBTFUL_COLOUR, THICKNESS_SCALE, ThicknessMap, outlines, thickness_maps
 from cytomorph.surfaces.volume import Volume
 
 # Every so many pixels of a map, the page learns the thickness and the place in the scan.
 _SAMPLING = 3
 _STRIPE_PERIOD = 4
-_BARE_BONE = "#39424d"
+_BARE_BONE = (57, 66, 77)
 _COLUMNS = {"thickness": 2, "volume": 0, "denuded_percent": 1}
 
 
@@ -38,21 +36,18 @@ class MapPicture:
     def of(cls, flat: ThicknessMap) -> Self:
         """Paint a map, with stripes where the scan does not show the cartilage clearly."""
         is_bone = np.isfinite(flat.points[..., 0])
-        colours = THICKNESS_COLOURS(flat.thickness / THICKEST_MM)
-        colours[np.isnan(flat.thickness)] = to_rgba_array(_BARE_BONE)
-        colours[flat.is_doubtful] = to_rgba_array(DOUBTFUL_COLOUR)
+        colours = THICKNESS_SCALE.paint(flat.thickness)
+        colours[np.isnan(flat.thickness)] = _BARE_BONE
+        colours[flat.is_doubtful] = DOUBTFUL_COLOUR
         stripes = np.indices(is_bone.shape).sum(axis=0) % _STRIPE_PERIOD == 0
-        colours[flat.is_unseen & stripes] = to_rgba_array("black")
-        colours[~is_bone] = 0
-        Image.fromarray((255 * colours).astype(np.uint8)).save(png := BytesIO(), "png")
+        colours[flat.is_unseen & stripes | ~is_bone] = 0
+        Image.fromarray(np.dstack([colours, np.uint8(255) * is_bone])).save(png := BytesIO(), "png")
         rows, columns = _SAMPLING * np.argwhere(is_bone[::_SAMPLING, ::_SAMPLING]).T
         samples = np.column_stack([columns, rows, flat.thickness[rows, columns], flat.points[rows, columns]])
         regions = [
             {
                 "name": name,
-                "borders": [
-                    approximate_polygon(line, 0.4)[:, ::-1].round(1).tolist() for line in find_contours(shares, 0.5)
-                ],
+                "borders": [line.round(1).tolist() for line in outlines(shares)],
             }
             for name, (shares, _) in flat.regions.items()
         ]
@@ -96,8 +91,8 @@ class Measurements:
             "warnings": self.warnings,
             "rows": self.rows,
             "maps": [picture.describe(grid) for picture in self.maps],
-            "thickest": THICKEST_MM,
-            "scale": THICKNESS_COLOURS(np.linspace(0, 1, 9), bytes=True)[:, :3].tolist(),
+            "thickest": THICKNESS_SCALE.high,
+            "scale": THICKNESS_SCALE.paint(np.linspace(0, THICKNESS_SCALE.high, 9)).tolist(),
         }
 
 
