@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import shapely
@@ -18,6 +19,7 @@ from cytomorph.files.volumes import read_scan, volume_to_bytes
 from cytomorph.knee.labels import FEMUR, NAMES
 from cytomorph.knee.scoring import dice
 from cytomorph.launch.watch import serve
+from cytomorph.workspace.cytomine.annotations import Publisher
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from knee_lab import Viewer
@@ -42,9 +44,19 @@ def open_lab():
 def run(viewer, command):
     study, before = viewer.study, viewer.annotations()
     request(study, command)
-    start = time.perf_counter()
-    serve(study.lab.connect(), [study.id], lambda message: None)
-    print(f"{time.perf_counter() - start:.1f} s, {status(study)} {viewer.verdict}")
+    start, publish, shown = time.perf_counter(), Publisher.publish, []
+
+    def timed_publish(*arguments):
+        publish(*arguments)
+        shown.append(time.perf_counter() - start)
+
+    with patch.object(Publisher, "publish", timed_publish):
+        serve(study.lab.connect(), [study.id], lambda message: None)
+    print(
+        f"Outlines after {shown[0]:.1f} s, all after {time.perf_counter() - start:.1f} s.",
+        status(study),
+        viewer.verdict,
+    )
     after, filled, labels = viewer.annotations(), viewer.filled(), viewer.labels()
     print(f"  {len(after)} annotations, {sum(rows != before.get(slot) for slot, rows in after.items())} of them new")
     scores = (f"{name} {dice(filled == value, labels.values == value):.4f}" for value, name in NAMES.items())

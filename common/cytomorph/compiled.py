@@ -1,13 +1,19 @@
-"""The Numba options that every kernel shares, and a log entry for the wait while they compile."""
+"""The Numba options that every kernel shares, and what happens while a first run compiles them."""
 
+import atexit
 import logging
+import subprocess
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numba import njit
 from numba.core import event
 from numba.extending import register_jitable
+
+from cytomorph.parallel import worker_count
 
 # Sums may be reordered so that loops vectorise. NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz", "arcp"}
@@ -30,17 +36,45 @@ step = njit(forceinline=True, fastmath={"contract", "nnan", "ninf", "nsz", "arcp
 wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
-class _CompileNotice(event.Listener):
-    given = False
+# Numba compiles on one core. When a job begins with the kernels of one of these modules, other processes put those that
+# it needs later into the cache. The values name warm-ups in `launch.kernels`, in the order in which they are needed.
+COMPILED_AHEAD = {
+    "cytomorph.landmarks.cascade.channels": ("growing", "voting"),
+    "cytomorph.forest.trees": ("voting",),
+    "cytomorph.surfaces.sampling": ("solving", "filling"),
+}
 
-    def on_start(self, _: event.Event) -> None:
-        if not self.given:
-            self.given = True
+
+class _FirstRun(event.Listener):
+    """Says once that there is a wait, and shortens it. Nothing waits for the helpers, so they may fail or come late."""
+
+    def __init__(self) -> None:
+        self._has_begun = False
+        self._asked: set[str] = set()
+
+    def on_start(self, compiling: event.Event) -> None:
+        module = compiling.data["dispatcher"].py_func.__module__
+        if module.startswith("cytomorph.") and not self._has_begun:
+            self._has_begun = True
             logging.getLogger("cytomorph").info("Compiling for this computer. Only the first run has this wait.")
+        if names := [name for name in COMPILED_AHEAD.get(module, ()) if name not in self._asked]:
+            self._asked.update(names)
+            n_helpers = min(worker_count(None) - 1, len(names))
+            for first in range(n_helpers):
+                _start_helper(names[first::n_helpers])
 
     def on_end(self, _: event.Event) -> None:
         pass
 
 
+def _start_helper(warm_ups: list[str]) -> None:
+    # With -P, no module in the user's working folder can take the place of ours.
+    command, nowhere = [sys.executable, "-P", "-m", "cytomorph.launch.kernels", *warm_ups], subprocess.DEVNULL
+    with suppress(OSError):
+        helper = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+        atexit.register(helper.wait)
+        atexit.register(helper.kill)
+
+
 # Loading a kernel from the cache raises no such event.
-event.register("numba:run_pass", _CompileNotice())
+event.register("numba:compile", _FirstRun())

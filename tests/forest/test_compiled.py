@@ -1,7 +1,17 @@
 from importlib import import_module
+from itertools import chain
 from pkgutil import walk_packages
+from types import SimpleNamespace
 
 from numba.core.dispatcher import Dispatcher
+
+from cytomorph import VotingCascade, compiled
+from cytomorph.forest import growing, trees
+from cytomorph.landmarks.cascade import channels, voting
+from cytomorph.launch.kernels import WARM_UPS
+from cytomorph.surfaces import filling
+from cytomorph.surfaces.maxflow import growing as maxflow
+from leaves import draw_leaves
 
 
 def kernels_in(package):
@@ -21,3 +31,24 @@ def test_a_kernel_that_others_call_keeps_its_arithmetic_so_that_a_first_run_equa
     called = {callee for kernel in kernels for callee in callees(kernel)}
     assert called
     assert [kernel.__name__ for kernel in called if kernel.targetoptions["fastmath"]] == []
+
+
+def test_helpers_start_once_and_share_the_warm_ups_among_the_spare_cores(monkeypatch):
+    started, listener = [], compiled._FirstRun()
+    monkeypatch.setattr(compiled, "_start_helper", started.append)
+    monkeypatch.setattr(compiled, "worker_count", lambda _: 8)
+    for kernel in (channels._fill_channels, trees._link_children, channels._fill_channels):
+        listener.on_start(SimpleNamespace(data={"dispatcher": kernel}))
+    assert started == [["growing"], ["voting"]]
+
+
+def test_the_warm_ups_compile_what_jobs_need_and_nothing_else():
+    assert set(chain(*compiled.COMPILED_AHEAD.values())) == set(WARM_UPS)
+    VotingCascade("fast").fit(*draw_leaves(range(2)))
+    wanted = [list(kernel.signatures) for kernel in (growing._grow, voting._vote)]
+    for warm_up in WARM_UPS.values():
+        warm_up()
+    assert [kernel.signatures for kernel in (growing._grow, voting._vote)] == wanted
+    assert [len(kernel.signatures) for kernel in (maxflow._grow, maxflow.add_excess, filling._mark_crossings)] == [
+        1
+    ] * 3

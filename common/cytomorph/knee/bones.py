@@ -58,9 +58,8 @@ def place(scan: PreparedScan, model: KneeModel, axes: Sequence[FloatArray], n_jo
 
     def fit_femur(along: FloatArray) -> tuple[BoneFit, Detection]:
         found = model.detector.find(scan.coarse, along)
-        return BoneFit.of(
-            scan, model.shapes[0], model.bone_costs[0], _starts(FEMUR, found.axes, found.centres[0])
-        ), found
+        starts = _starts(FEMUR, found.axes, found.centres[0])
+        return BoneFit.of(scan, model.shapes[0], model.bone_costs[0], starts), found
 
     def add_tibia(begun: tuple[BoneFit, Detection]) -> Placement:
         femur, found = begun

@@ -1,8 +1,12 @@
-"""A place for Numba's compiled kernels in a container whose file system and home are read-only."""
+"""Numba's cache: a place for it in a read-only container, and warm-ups that fill it ahead of a job.
+
+`python -m cytomorph.launch.kernels NAME...` runs warm-ups. Each calls kernels on a tiny input with a job's types.
+"""
 
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -32,3 +36,56 @@ def _has_avx2() -> bool:
     from llvmlite import binding  # type: ignore[import-untyped]
 
     return bool(binding.get_host_cpu_features().get("avx2"))
+
+
+def _growing() -> None:
+    import numpy as np
+
+    from cytomorph.forest.features import pixel_differences
+    from cytomorph.forest.growing import TreeSettings, grow_tree
+
+    features = pixel_differences(np.zeros((1, 2, 1), int), (1,))
+    grow_tree(np.zeros(1, np.uint8), np.zeros(1, int), np.zeros((1, 2)), features, TreeSettings(1), 0)
+
+
+def _voting() -> None:
+    import numpy as np
+
+    from cytomorph.forest.walking import SPLIT
+    from cytomorph.landmarks.cascade import patch
+    from cytomorph.landmarks.cascade.voting import vote_on_patches
+
+    channels, features = np.zeros((1, 1, *patch.SHAPE), np.uint8), patch.features_for(np.zeros((1, 2, 3), int))
+    roots, votes = np.full((1, 1), -1, np.int32), np.zeros((1, 3), np.int8)
+    vote_on_patches(channels, np.zeros(0, SPLIT), roots, votes, features, patch.voter_grid(3))
+
+
+def _solving() -> None:
+    import numpy as np
+
+    from cytomorph.surfaces.graph import SurfaceGraph
+    from cytomorph.surfaces.search import SurfaceSearch
+
+    graph = SurfaceGraph(3)
+    graph.add_surface(2, np.array([[0, 1]]), 1)
+    SurfaceSearch(graph, [np.array([[0, 5, 9], [9, 5, 0]])]).solve()
+
+
+def _filling() -> None:
+    import numpy as np
+
+    from cytomorph.surfaces.filling import fill_mesh
+    from cytomorph.surfaces.mesh import Mesh
+
+    fill_mesh(Mesh(np.eye(3), np.array([[0, 1, 2]])), (2, 2, 2), np.eye(4))
+
+
+WARM_UPS = {"growing": _growing, "voting": _voting, "solving": _solving, "filling": _filling}
+
+if __name__ == "__main__":
+    from cytomorph.compiled import COMPILED_AHEAD
+
+    # A helper starts none of its own.
+    COMPILED_AHEAD.clear()
+    for name in sys.argv[1:]:
+        WARM_UPS[name]()

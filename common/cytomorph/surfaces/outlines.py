@@ -1,8 +1,8 @@
 """Between a slice's mask and its outline. Points are (x, y), y down, with the first pixel's centre at (0, 0)."""
 
+import cv2
 import numpy as np
 import shapely
-from scipy import ndimage
 from skimage.measure import find_contours
 
 from cytomorph.arrays import BoolArray
@@ -13,12 +13,11 @@ _STRAIGHTENING = 0.34
 
 def trace_outline(mask: BoolArray) -> shapely.Geometry:
     """Give a valid polygon, or several as one, through the middles of the mask's outer pixel edges."""
-    boxes = ndimage.find_objects(mask.view(np.uint8))
-    if not boxes:
+    left, top, width, height = cv2.boundingRect(np.ascontiguousarray(mask).view(np.uint8))
+    if not width:
         return shapely.Polygon()
-    rows, columns = boxes[0]
-    corner = (columns.start - 1, rows.start - 1)
-    rings = [shapely.LineString(ring[:, ::-1] + corner) for ring in find_contours(np.pad(mask[rows, columns], 1), 0.5)]
+    padded, corner = np.pad(mask[top : top + height, left : left + width], 1), (left - 1, top - 1)
+    rings = [shapely.LineString(ring[:, ::-1] + corner) for ring in find_contours(padded, 0.5)]
     return shapely.build_area(shapely.GeometryCollection([ring.simplify(_STRAIGHTENING) for ring in rings]))
 
 

@@ -113,6 +113,10 @@ class KneeStore(ScanSource, Protocol):
         """Lay what people drew by hand over a solved label map. Gives `labels` itself if there is nothing."""
         return labels
 
+    def show_outlines(self, image: ImageRef, labels: Volume) -> None:
+        """Show the label map that the next `save` will get, if that can be done before the knee is measured."""
+        return
+
     def preview(self, image: ImageRef, knee: Segmentation, assessed: Assessment) -> None:
         """Take note of the measurements as soon as they are known, before the files are made."""
         return

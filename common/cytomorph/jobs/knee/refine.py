@@ -1,6 +1,7 @@
 """Correct segmented knees by their nudges and edits."""
 
 from dataclasses import replace
+from functools import cache, partial
 from threading import Lock
 
 from cytomorph.dataset import ImageRef
@@ -10,7 +11,10 @@ from cytomorph.jobs.knee.batch import KneeResults, Summaries, for_each_knee, joi
 from cytomorph.jobs.knee.results import SolvedVisit, apply_nudges, store, were_tracked_together
 from cytomorph.jobs.knee.settings import RefineSettings
 from cytomorph.knee.nudges import NudgeError
+from cytomorph.knee.segmentation import Segmentation
+from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.knees import STATE_FILE, KneeStore, KneeSummary, KneeWorkspace, Visit
+from cytomorph.workspace.protocols import Progress
 
 
 def refine(workspace: KneeWorkspace[KneeStore], settings: RefineSettings, *, strict: bool = False) -> KneeResults:
@@ -28,17 +32,13 @@ def refine(workspace: KneeWorkspace[KneeStore], settings: RefineSettings, *, str
             warnings = apply_nudges(knee, visit.store.read_nudges(image), strict=strict)
         except NudgeError as error:
             raise NudgeError(f"{image.name}: {error}") from error
-        try:
-            scan = replace(visit.store.read_scan(image).volume, affine=knee.has_data.affine)
-        except FileError as error:
-            progress.note(f"{error} The report is made without slices.")
-            scan = None
-        if scan and knee.gaps is None:
+        read_scan = cache(partial(_scan_or_note, visit, knee, progress))
+        if knee.gaps is None and (scan := read_scan()):
             knee.look_for_gaps(scan)
         summary = KneeSummary(
             knee.findings.side, tuple(warnings), len(knee.nudges), keep_doubtful=settings.keep_doubtful
         )
-        return SolvedVisit(visit, scan, knee, summary)
+        return SolvedVisit(visit, read_scan, knee, summary)
 
     def refine_one(image: ImageRef, n_jobs: int) -> Summaries:
         if image in refined:
@@ -62,3 +62,11 @@ def refine(workspace: KneeWorkspace[KneeStore], settings: RefineSettings, *, str
 
     stored, failures = for_each_knee(workspace, workspace.knees.list(), refine_one, "Refining", settings.jobs)
     return KneeResults("Refined", joined(stored), failures)
+
+
+def _scan_or_note(visit: Visit, knee: Segmentation, progress: Progress) -> Volume | None:
+    try:
+        return replace(visit.store.read_scan(visit.image).volume, affine=knee.has_data.affine)
+    except FileError as error:
+        progress.note(f"{error} The report is made without slices.")
+        return None

@@ -1,6 +1,6 @@
 """What segmenting, tracking and refining share: applying nudges, making a knee's files, and storing them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import call, is_not
 
@@ -58,10 +58,10 @@ def apply_nudges(knee: Segmentation, nudges: Sequence[Nudge], *, strict: bool = 
 
 @dataclass(frozen=True)
 class SolvedVisit:
-    """A visit's surfaces under its nudges. `scan` is None if it could not be read."""
+    """A visit's surfaces under its nudges. `read_scan` is called only for the report, and may give None."""
 
     visit: Visit
-    scan: Volume | None
+    read_scan: Callable[[], Volume | None]
     knee: Segmentation
     summary: KneeSummary
 
@@ -72,6 +72,9 @@ def store(solved: Sequence[SolvedVisit], n_jobs: int, *, last: ImageRef | None =
     The `last` one is stored last, so that its corrections stay due until all visits follow them.
     """
     maps, are_edited = _corrected_maps(solved, n_jobs)
+    if len(solved) == 1 and solved[0].summary.n_nudges:
+        # Somebody is waiting to see what their nudge did.
+        solved[0].visit.store.show_outlines(solved[0].visit.image, maps[0].labels)
     keep_doubtful = solved[0].summary.keep_doubtful
     try:
         assessments = assess(maps, keep_doubtful=keep_doubtful, n_jobs=n_jobs)
@@ -83,8 +86,9 @@ def store(solved: Sequence[SolvedVisit], n_jobs: int, *, last: ImageRef | None =
 
     def files_of(index: int) -> dict[str, bytes]:
         one, assessed, labels = solved[index], assessments[index], maps[index].labels
+        name = one.visit.image.name
         makers = [
-            lambda: report_files(one.visit.image.name, one.scan, labels, one.summary.side, assessed, one.summary.notes),
+            lambda: report_files(name, one.read_scan(), labels, one.summary.side, assessed, one.summary.notes),
             lambda: mesh_files(assessed, None if are_edited[index] else one.knee.meshes()),
             lambda: {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(one.knee)},
         ]
@@ -92,7 +96,7 @@ def store(solved: Sequence[SolvedVisit], n_jobs: int, *, last: ImageRef | None =
             names = [earlier.visit.image.name for earlier in solved[: index + 1]]
             so_far = assessments[: index + 1], names, tracking.visits[: index + 1]
             makers.append(lambda: change_files(*so_far, one.summary.side, tracking.doubt, keep_doubtful=keep_doubtful))
-        return {name: content for made in map_in_threads(call, makers, n_jobs) for name, content in made.items()}
+        return {file: content for made in map_in_threads(call, makers, n_jobs) for file, content in made.items()}
 
     summaries = {}
     for index in sorted(range(len(solved)), key=lambda index: solved[index].visit.image == last):

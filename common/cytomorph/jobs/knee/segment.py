@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 from cytomorph.dataset import ImageRef
@@ -55,7 +56,7 @@ class Segmenter:
                 summary = KneeSummary(
                     knee.findings.side, warnings, len(knee.nudges), scan.notes, self.recipe, self.recipe.keep_doubtful
                 )
-                solved.append(SolvedVisit(visit, scan.volume, knee, summary))
+                solved.append(SolvedVisit(visit, partial(getattr, scan, "volume"), knee, summary))
             return store(solved, n_jobs)
 
     def _surfaces(self, visits: Sequence[Visit], scans: Sequence[Scan], n_jobs: int) -> list[Segmentation]:

@@ -108,6 +108,8 @@ class CytomineKnees(KneeStore):
         self._terms = dict(zip(NAMES, project.ensure_terms([*NAMES.values()], COLOURS), strict=True))
         self._nudge_terms = dict(zip(NUDGE_NAMES, project.ensure_terms([*NUDGE_NAMES.values()]), strict=True))
         self._followed: dict[ImageRef, StackCorrections] = {}
+        # For the stacks whose new outlines are up but not yet their files: the legacy job that has them.
+        self._shown: dict[ImageRef, int | None] = {}
         self.n_validated = 0
         project.show_our_layer()
 
@@ -143,13 +145,18 @@ class CytomineKnees(KneeStore):
         beneath = np.zeros_like(labels.values) if is_validated else labels.values
         return replace(labels, values=lay_outlines(beneath, decided, self._stacks.slice_ids(image), self._terms))
 
+    def show_outlines(self, image: ImageRef, labels: Volume) -> None:
+        """Publish the outlines, unless the stack is validated. The result is unfinished until `save`."""
+        if not self._is_validated(image):
+            self._shown[image] = self._replace_outlines(image, labels)
+
     def save(self, image: ImageRef, labels: Volume, files: Mapping[str, bytes], summary: KneeSummary) -> None:
         """Publish the outlines, unless the stack is validated, and attach the files."""
         followed, earlier = self._followed.pop(image), self._record(image)
         if earlier and self._is_validated(image):
             record = earlier.model_copy(update={"edits": followed.edit_digest})
         else:
-            job = self._replace_outlines(image, labels)
+            job = self._shown.pop(image) if image in self._shown else self._replace_outlines(image, labels)
             record = ResultRecord(job=job, nudges=followed.nudge_digest, edits=followed.edit_digest)
         verdict = _verdict(summary, len(followed.edits), follows_nudges=record.nudges == followed.nudge_digest)
         with working_on(self._project, image) as row:
