@@ -113,6 +113,17 @@ def test_a_stray_nudge_is_flagged_and_a_persons_file_stays(current, ask, scans_s
     assert [file["id"] == theirs["id"] for file in viewer.metadata.files("labels.nii.gz")] == [True, False]
 
 
+def test_a_nudge_shows_before_the_knee_is_measured(current, ask, scans_seen, monkeypatch):
+    study = current.new_study({"knee.ome.tif": stack()})
+    viewer = Viewer(study, "knee.ome.tif")
+    ask(study, "segment knees")
+    viewer.draw("nudge femur", MIDDLE, NUDGE)
+    monkeypatch.setattr("cytomorph.jobs.knee.results.assess", Mock(side_effect=CytomineError("Stopped.")))
+    ask(study, "refine knees")
+    assert np.flatnonzero(viewer.filled()[MIDDLE, 20] == 1)[-1] == 43
+    assert viewer.verdict.startswith("Unfinished")
+
+
 def test_a_refinement_that_was_cut_short_is_finished_by_the_next(current, ask, scans_seen, monkeypatch):
     study = current.new_study({"knee.ome.tif": stack()})
     viewer = Viewer(study, "knee.ome.tif")

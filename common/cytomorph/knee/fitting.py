@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -15,6 +15,7 @@ from cytomorph.knee.profiles import Profiles
 from cytomorph.surfaces.mesh import Mesh
 
 BoneCosts = Callable[[Profiles], FloatArray]
+Fit = TypeVar("Fit", bound="BoneFit")
 
 _PROBES, _PATELLAR_PROBES = 700, 260
 _STEP = 0.6
@@ -107,9 +108,9 @@ class BoneFit:
         return replace(self, pose=pose, support=support)
 
 
-def _distinct(fits: Iterable[BoneFit]) -> list[BoneFit]:
+def _distinct(fits: Iterable[Fit]) -> list[Fit]:
     """Rank fits by their support, and leave out those that have met a better one, as they would end alike."""
-    kept: list[tuple[BoneFit, FloatArray]] = []
+    kept: list[tuple[Fit, FloatArray]] = []
     for fit in sorted(fits, key=lambda fit: -fit.support):
         matrix, centre, weights = fit.pose
         points = (fit.shape.mean.vertices[fit.probes] + np.tensordot(weights, fit.modes[:, fit.probes], 1)) @ matrix.T

@@ -14,7 +14,7 @@ from cytomorph.knee.nudges import NudgeError
 from cytomorph.knee.segmentation import Segmentation
 from cytomorph.surfaces.volume import Volume
 from cytomorph.workspace.knees import STATE_FILE, KneeStore, KneeSummary, KneeWorkspace, Visit
-from cytomorph.workspace.protocols import Progress
+from cytomorph.workspace.progress import Progress
 
 
 def refine(workspace: KneeWorkspace[KneeStore], settings: RefineSettings, *, strict: bool = False) -> KneeResults:
