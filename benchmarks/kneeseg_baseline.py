@@ -6,14 +6,21 @@ It reads positions as shares of the array, so it is given every knee in one orie
 from pathlib import Path
 
 import numpy as np
-from cytomorph.knee.simulation.resampling import SmoothLabels
 from kneeseg.bone_rf import BoneClassifier
 from kneeseg.rf_seg import CartilageClassifier
 from scipy import ndimage
 
 from cytomorph.knee.labels import FEMUR, TIBIA
-from cytomorph.knee.simulation.fields import Grid
 from cytomorph.surfaces.volume import Volume, to_canonical
+
+
+def labels_on(labels: Volume, grid: Volume):
+    """Resample a label map without its steps: each voxel takes the label with most weight under a cubic B-spline."""
+    mapping = np.linalg.inv(labels.affine) @ grid.affine
+    spline = {"output_shape": grid.values.shape, "output": np.float32, "mode": "nearest", "prefilter": False}
+    present = np.unique(labels.values)
+    shares = [ndimage.affine_transform(labels.values == label, mapping, **spline) for label in present]
+    return present[np.argmax(shares, axis=0)].astype(np.uint8)
 
 
 class Kneeseg:
@@ -32,7 +39,7 @@ class Kneeseg:
         for scan, truth, side in examples:
             given = self._prepared(scan, side)
             images.append(given.values)
-            labels.append(SmoothLabels(truth).winners(given.affine, given.values.shape))
+            labels.append(labels_on(truth, given))
             spacings.append(tuple(given.spacing))
         cases = list(zip(images, spacings, strict=True))
         self.bones[0].train(images, labels, spacings=spacings)
@@ -54,9 +61,7 @@ class Kneeseg:
         cartilage, _ = self.cartilages[1].predict(image, masks, proximity_mm=20.0, prob_map=first, spacing=spacing)
         labels = np.where(cartilage > 0, cartilage, FEMUR * masks["femur"] + TIBIA * masks["tibia"]).astype(np.uint8)
         if not np.allclose(given.spacing, to_canonical(scan).spacing):
-            return Volume(
-                SmoothLabels(Volume(labels, given.affine)).winners(scan.affine, scan.values.shape), scan.affine
-            )
+            return Volume(labels_on(Volume(labels, given.affine), scan), scan.affine)
         to_given = np.linalg.inv(given.affine) @ scan.affine
         return Volume(
             ndimage.affine_transform(labels, to_given.round(), output_shape=scan.values.shape, order=0), scan.affine
@@ -79,8 +84,10 @@ class Kneeseg:
         scan = to_canonical(scan)
         if side == "left":
             scan = scan.crop((slice(None, None, -1), slice(None), slice(None)))
-        grid = Grid(scan.values.shape, scan.affine).with_spacing(np.maximum(scan.spacing, self.voxel))
-        shrink = grid.spacing / scan.spacing
+        shape = np.rint(scan.values.shape * scan.spacing / np.maximum(scan.spacing, self.voxel)).astype(int)
+        shrink = scan.values.shape / shape
+        to_scan = np.diag([*shrink, 1.0])
+        to_scan[:3, 3] = (shrink - 1) / 2
         blurred = ndimage.gaussian_filter(scan.values, np.sqrt((shrink**2 - 1) / 12), output=np.float32)
-        values = ndimage.affine_transform(blurred, shrink, (shrink - 1) / 2, grid.shape, order=1, mode="nearest")
-        return Volume(values, grid.affine)
+        values = ndimage.affine_transform(blurred, shrink, (shrink - 1) / 2, tuple(shape), order=1, mode="nearest")
+        return Volume(values, scan.affine @ to_scan)
