@@ -30,7 +30,7 @@ from cytomorph.knee.stored.model import model_from_arrays, model_to_arrays
 from cytomorph.knee.stored.state import state_from_arrays, state_to_arrays
 from cytomorph.landmarks.detectors import detector_class
 from cytomorph.surfaces.columns import Columns
-from cytomorph.surfaces.contact import pair_columns
+from cytomorph.surfaces.graph import pair_columns
 from cytomorph.surfaces.volume import Volume
 from damaging import damage_archive, damage_array, damage_bytes, damage_json, damage_text
 from leaves import draw_leaf, draw_leaves

@@ -122,7 +122,7 @@ def test_the_compact_form_predicts_the_same(digits, whole_valued):
 
 
 def test_a_feature_outside_the_pool_is_refused(digits):
-    with pytest.raises(ModelError, match="features outside"):
+    with pytest.raises(ModelError, match="'features' holds values outside"):
         Forest.from_arrays(digits[1].to_arrays(), 10)
 
 

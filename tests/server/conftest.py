@@ -16,7 +16,7 @@ from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.landmarks.cascade import VotingCascade
 from cytomorph.launch import legacy as entry
 from cytomorph.surfaces.columns import trace_columns
-from cytomorph.surfaces.contact import pair_columns
+from cytomorph.surfaces.graph import pair_columns
 from cytomorph.surfaces.volume import Volume
 from lab import REAL_SERVER, StandInLab, png, status
 from lab import request as make_request

@@ -5,9 +5,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from cytomorph.surfaces.columns import trace_columns
-from cytomorph.surfaces.contact import pair_columns
 from cytomorph.surfaces.filling import fill_mesh
-from cytomorph.surfaces.graph import SurfaceGraph
+from cytomorph.surfaces.graph import SurfaceGraph, pair_columns
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.sampling import is_inside, sample
 from cytomorph.surfaces.search import SurfaceSearch

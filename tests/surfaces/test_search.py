@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import maxflow_baseline
-from cytomorph.surfaces.contact import Contact
-from cytomorph.surfaces.graph import InfeasibleError, SurfaceGraph
+from cytomorph.surfaces.graph import Contact, InfeasibleError, SurfaceGraph
 from cytomorph.surfaces.search import SurfaceSearch
 from maxflow_baseline import total_cost
 

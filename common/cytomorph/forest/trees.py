@@ -1,6 +1,6 @@
 """Grown trees: their layout for walking, and their compact form for storage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +11,9 @@ from cytomorph.compiled import kernel
 from cytomorph.errors import ModelError
 from cytomorph.forest.features import Buffer, Features, check_reach
 from cytomorph.forest.walking import SPLIT, find_leaves
+from cytomorph.storage import Arrays, checked, checked_indices, require
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,11 @@ class Forest:
         n_trees = len(leaves) - n_splits
         counts_agree = len(features) == len(thresholds) == n_splits and len(is_split) == n_splits + len(leaves)
         if not counts_agree or n_trees < 1:
-            raise ModelError("its trees do not have as many splits and leaves as their shapes need")
+            raise ModelError("is damaged: its trees do not have as many splits and leaves as their shapes need.")
         splits, roots = np.empty(n_splits, SPLIT), np.empty(n_trees, np.int32)
         splits["feature"], splits["threshold"] = features, thresholds
         if not _link_children(is_split, splits, roots):
-            raise ModelError("one of its trees is incomplete")
+            raise ModelError("is damaged: one of its trees is incomplete.")
         return cls(is_split, splits, np.ascontiguousarray(leaves), roots)
 
     @classmethod
@@ -72,20 +75,13 @@ class Forest:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], n_features: int) -> Self:
+    def from_arrays(cls, arrays: Arrays, n_features: int) -> Self:
         """Rebuild a forest, checking every index, as the kernels do not."""
-        shape, features, thresholds, leaves = (arrays[name] for name in ("shape", "features", "thresholds", "leaves"))
-        well_formed = (
-            (shape.ndim, features.ndim, thresholds.ndim, leaves.ndim) == (1, 1, 1, 2)
-            and shape.dtype == np.uint8
-            and features.dtype.kind in "iu"
-            and np.isfinite(thresholds).all()
-            and len(shape) * 8 >= len(features) + leaves.shape[1]
-        )
-        if not well_formed:
-            raise ModelError("its trees are stored in arrays of the wrong type or size")
-        if len(features) and not 0 <= features.min() <= features.max() < n_features:
-            raise ModelError(f"its trees use features outside the {n_features} that it defines")
+        shape = checked(arrays, "shape", (None,), 0, 255, kinds="u")
+        features = checked_indices(arrays, "features", (None,), 0, n_features)
+        thresholds = checked(arrays, "thresholds", (len(features),), -_LARGEST, _LARGEST, allow_empty=True)
+        leaves = checked(arrays, "leaves", (None, None), -_LARGEST, _LARGEST)
+        require(shape.dtype == np.uint8 and len(shape) * 8 >= len(features) + leaves.shape[1], "shape")
         is_split = np.unpackbits(shape, count=len(features) + leaves.shape[1]).view(np.bool_)
         return cls.from_preorder(is_split, features, thresholds, leaves.T)
 

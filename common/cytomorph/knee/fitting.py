@@ -43,7 +43,8 @@ class BonePose(NamedTuple):
 
 @dataclass(frozen=True)
 class BoneFit:
-    """
+    """A bone's shape model, placed on a scan.
+
     Attributes
     ----------
     support
@@ -83,6 +84,7 @@ class BoneFit:
 
     @property
     def mesh(self) -> Mesh:
+        """The fitted surface, in the scan's millimetres."""
         matrix, centre, weights = self.pose
         vertices = self.shape.mean.vertices + np.tensordot(weights, self.modes, 1)
         return self.shape.mean.moved(vertices).transformed(np.column_stack([matrix, centre]))

@@ -14,8 +14,7 @@ from cytomorph.knee.labels import CARTILAGE_OF
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
 from cytomorph.surfaces.columns import Columns, trace_columns
-from cytomorph.surfaces.contact import Contact, pair_columns
-from cytomorph.surfaces.graph import SurfaceGraph
+from cytomorph.surfaces.graph import Contact, SurfaceGraph, pair_columns
 from cytomorph.surfaces.mesh import Mesh
 
 

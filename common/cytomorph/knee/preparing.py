@@ -22,7 +22,8 @@ class NoKneeError(CytomorphError):
 
 @dataclass(frozen=True)
 class PreparedScan:
-    """
+    """A scan with normalised intensities, and a mask of where it has data.
+
     Attributes
     ----------
     volume
@@ -36,6 +37,7 @@ class PreparedScan:
 
     @classmethod
     def of(cls, scan: Volume) -> Self:
+        """Normalise a scan, or refuse one that is not the size of a knee scan."""
         extent = scan.spacing * scan.values.shape
         if extent.min() < _SMALLEST_VIEW or extent.max() > _LARGEST_VIEW:
             size = " x ".join(f"{length:.3g}" for length in extent)
@@ -50,10 +52,12 @@ class PreparedScan:
 
     @cached_property
     def coarse(self) -> Volume:
+        """A copy at low resolution, for the detector."""
         blocks = _coarsened(self.volume)
         return Volume(np.sqrt(blocks.values.clip(0, _BRIGHTEST)), blocks.affine)
 
     def sees(self, points: FloatArray) -> BoolArray:
+        """Tell for each point whether the scan has data there."""
         weights = sample(Volume(self.has_data.values.view(np.uint8), self.has_data.affine), points)
         return is_inside(self.volume, points) & (weights > 0.9)
 
@@ -63,6 +67,7 @@ def _coarsened(volume: Volume) -> Volume:
 
 
 def block_means(volume: Volume, factors: IntArray) -> Volume:
+    """Downsample a volume by averaging blocks of `factors` voxels."""
     values: Array = volume.values
     starts = np.array(values.shape) % factors // 2
     for axis, (factor, start) in enumerate(zip(factors, starts, strict=True)):

@@ -19,7 +19,8 @@ _RING_RADIUS = 0.5
 
 @dataclass(frozen=True)
 class Profiles:
-    """
+    """A scan's intensities along columns.
+
     Attributes
     ----------
     columns
@@ -36,6 +37,7 @@ class Profiles:
     def straight(
         cls, scan: PreparedScan, starts: FloatArray, normals: FloatArray, vertices: IntArray, reach: float, step: float
     ) -> Self:
+        """Make straight columns that run `reach` millimetres to either side of `starts`."""
         base = round(reach / step)
         points = starts[:, None] + step * np.arange(-base, base + 1)[:, None] * normals[:, None]
         return cls(scan, Columns(points.astype(np.float32), base, step), vertices)
@@ -51,6 +53,7 @@ class Profiles:
         return replace(self, columns=Columns(points, int(np.abs(depths).argmin()), float(depths[1] - depths[0])))
 
     def only(self, chosen: Array) -> Self:
+        """Keep the chosen columns."""
         columns = replace(self.columns, points=self.columns.points[chosen])
         return replace(self, columns=columns, vertices=self.vertices[chosen])
 
@@ -71,10 +74,12 @@ class Profiles:
 
     @cached_property
     def is_seen(self) -> BoolArray:
+        """Whether the scan has data at each node."""
         return self.scan.sees(self.columns.points)
 
     @cached_property
     def directions(self) -> FloatArray:
+        """Each column's outward direction at its base node."""
         points, base = self.columns.points, self.columns.base
         return (points[:, base + 1] - points[:, base]) / np.float32(self.columns.spacing)
 

@@ -27,7 +27,8 @@ _ARRIVAL = 1.5
 
 @dataclass(frozen=True)
 class Columns:
-    """
+    """Lines of evenly spaced nodes, one through each vertex of a mesh.
+
     Attributes
     ----------
     points : (n_columns, n_nodes, 3) array

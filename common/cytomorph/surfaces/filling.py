@@ -61,6 +61,9 @@ def _turn(start: IntArray, end: IntArray, x: int, y: int) -> int:
 
 @inlined
 def _is_left(start: IntArray, end: IntArray, x: int, y: int) -> bool:
-    """A point on an edge belongs to exactly one of the two faces that share it."""
+    """Tell whether a point is left of an edge.
+
+    A point on an edge belongs to exactly one of the two faces that share it.
+    """
     turn = _turn(start, end, x, y)
     return turn > 0 if turn != 0 else (end[1], start[0]) < (start[1], end[0])

@@ -15,7 +15,8 @@ _TAUBIN_STEPS = (0.5, -0.53)
 
 @dataclass(frozen=True)
 class Mesh:
-    """
+    """A closed triangle mesh.
+
     Attributes
     ----------
     vertices : (n, 3) array
@@ -61,9 +62,11 @@ class Mesh:
 
     @property
     def volume(self) -> float:
+        """The enclosed volume, in cubic millimetres."""
         return float(np.sum(self._face_vectors * self.vertices[self.faces[:, 0]]) / 3)
 
     def moved(self, vertices: FloatArray) -> "Mesh":
+        """Give the same faces other vertices."""
         return Mesh(vertices, self.faces)
 
     def transformed(self, affine: FloatArray) -> "Mesh":

@@ -32,11 +32,14 @@ _TRAINING_REACH = 9.0
 
 @dataclass(frozen=True)
 class BoneNetwork:
+    """A multilayer perceptron that rates nodes as points of one bone's surface."""
+
     shape: BoneShape
     layers: Layers
 
     @classmethod
     def fit(cls, shape: BoneShape, examples: Sequence[tuple[FloatArray, BoolArray]], seed: int) -> Self:
+        """Train on pairs of inputs and whether each lies on the surface."""
         from sklearn.neural_network import MLPClassifier
 
         inputs, answers = (np.concatenate(part) for part in zip(*examples, strict=True))

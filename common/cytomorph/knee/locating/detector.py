@@ -47,6 +47,7 @@ class BoneClassifier:
         return total / max(np.abs(self.votes[:n_stumps]).max(axis=1).sum(), 1e-9)
 
     def score_map(self, cells: Cells) -> FloatArray:
+        """Score the windows around the most promising cells of a scan."""
         shape = cells.grid.values.shape
         sparse = np.mgrid[: shape[0] : 2, : shape[1] : 2, : shape[2] : 2].reshape(3, -1).T
         promising = np.zeros(shape, bool)
@@ -59,7 +60,8 @@ class BoneClassifier:
 
 @dataclass(frozen=True)
 class KneeDetector:
-    """
+    """A sliding-window detector of femur and tibia.
+
     Attributes
     ----------
     bones

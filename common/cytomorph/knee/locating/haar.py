@@ -52,6 +52,7 @@ class Cells:
         return cls(np.concatenate(integrals), Volume(intensity, affine))
 
     def samples(self, cells: IntArray) -> IntArray:
+        """Give each cell's offset in the flattened integral volumes."""
         return flat_offsets(cells + REACH, self.integrals.shape)
 
 
@@ -62,7 +63,8 @@ def _integral(channel: FloatArray) -> FloatArray:
 
 @dataclass(frozen=True)
 class HaarFeatures:
-    """
+    """Haar-like features, each a weighted sum of boxes in one channel.
+
     Attributes
     ----------
     boxes : (n_features, N_BOXES, 2, 3) array
@@ -77,6 +79,7 @@ class HaarFeatures:
 
     @classmethod
     def draw(cls, count: int, random: np.random.Generator) -> Self:
+        """Draw features at random, of every kind in turn."""
         boxes, weights = zip(*(_draw_feature(index % N_KINDS, random) for index in range(count)), strict=True)
         return cls(np.array(boxes, np.int8), np.array(weights, np.float32), random.integers(N_CHANNELS, size=count))
 
@@ -84,13 +87,14 @@ class HaarFeatures:
         return HaarFeatures(self.boxes[chosen], self.weights[chosen], self.channels[chosen])
 
     def on(self, cells: Cells) -> Features:
+        """Lay the features out for reading from one scan's integral volumes."""
         boxes = self.boxes.astype(np.int64)
         boxes[..., 0] += self.channels[:, None, None].astype(np.int64) * (len(cells.integrals) // N_CHANNELS)
         return box_sums(boxes[:, :, 0], boxes[:, :, 1], self.weights, cells.integrals.shape)
 
 
 def _draw_feature(kind: int, random: np.random.Generator) -> tuple[IntArray, FloatArray]:
-    """An edge, a line or a chequer, along one of three axes, as a whole box less one or two of its parts."""
+    """Draw an edge, a line or a chequer along one of three axes, as a whole box less one or two of its parts."""
     pattern, axis = divmod(kind, 3)
     first, second = np.eye(3, dtype=int)[[axis, (axis + 1) % 3]]
     parts, inner, weights = (

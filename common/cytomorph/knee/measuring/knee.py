@@ -62,7 +62,8 @@ NO_MEASURES = RegionMeasures(*[np.nan] * 6)
 
 @dataclass(frozen=True)
 class MeasuredBone:
-    """
+    """A bone's surface, with the cartilage on it.
+
     Attributes
     ----------
     thickness, coverage
@@ -87,7 +88,9 @@ class MeasuredBone:
 
 @dataclass(frozen=True)
 class MeasuredKnee:
-    """`bones` and the cartilages' `volumes` are by label value, and `regions` by the names in `REGIONS`.
+    """The measurements of one knee at one visit.
+
+    `bones` and the cartilages' `volumes` are by label value, and `regions` by the names in `REGIONS`.
 
     Without a patella, `bones` lacks it and its numbers are NaN.
     """

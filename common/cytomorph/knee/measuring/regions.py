@@ -49,6 +49,7 @@ class CoveredBone:
 
     @property
     def is_covered(self) -> BoolArray:
+        """Whether cartilage covers at least half of each vertex's area."""
         return self.coverage >= 0.5
 
 
@@ -69,6 +70,7 @@ class Chart:
 
     @property
     def is_shown(self) -> BoolArray:
+        """Whether each vertex faces the chart enough to be drawn on it."""
         return self.facing > 0.3
 
 

@@ -38,6 +38,7 @@ def bone_surface(labels: Volume, bone: int, spacing: float = _MESH_SPACING_MM) -
 
 
 def surface_of(mask: Volume, name: str, spacing: float = _MESH_SPACING_MM) -> Mesh:
+    """Make a smooth mesh of a mask. `name` is for the error if the mask is empty."""
     mask = mask.crop(bounding_box(mask.values))
     if not mask.values.size:
         raise AnatomyError(f"{name} is absent.")
@@ -60,6 +61,7 @@ def surface_of(mask: Volume, name: str, spacing: float = _MESH_SPACING_MM) -> Me
 
 
 def smooth_normals(bone: Mesh) -> FloatArray:
+    """Average the mesh's normals over each vertex's neighbourhood."""
     # One round of averaging spreads a value over about half an edge.
     rounds = round(4 * _NORMAL_BLUR_MM**2 / bone.areas.mean())
     normals = bone.smooth_values(bone.normals, rounds)

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from cytomorph.arrays import Array
-from cytomorph.errors import ModelError
 from cytomorph.forest.trees import Forest
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.labels import CARTILAGE_OF, LONG_BONES, NAMES
@@ -150,8 +149,4 @@ def _cartilage(shape: BoneShape, arrays: Arrays) -> CartilageForests:
 
 def _forest(arrays: Arrays, n_features: int, n_targets: int) -> Forest:
     checked_indices(arrays, "leaves", (n_targets, None), 0, 256)
-    require({"shape", "features", "thresholds"} <= arrays.keys(), "trees")
-    try:
-        return Forest.from_arrays(arrays, n_features)
-    except ModelError as error:
-        raise ModelError(f"is damaged: {error}.") from error
+    return Forest.from_arrays(arrays, n_features)

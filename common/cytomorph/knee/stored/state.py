@@ -17,7 +17,7 @@ from cytomorph.knee.nudges import Nudge
 from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.storage import Arrays, checked_floats, checked_indices, nested, part, require, validated
 from cytomorph.surfaces.columns import Columns
-from cytomorph.surfaces.contact import Contact
+from cytomorph.surfaces.graph import Contact
 from cytomorph.surfaces.volume import Volume
 
 # Version 2 added the gaps, the nodes that hand edits hold, and how the knee lies. Version 3 added the patella

@@ -158,11 +158,8 @@ class PublishedDetector(Detector):
         model.parameters_, model._fitted_params = parameters, model.get_params()
         model.names_, model.image_counts_, model.summary_ = stored.names, stored.image_counts, stored.summary
         model.held_out_points_ = np.empty((0, len(stored.names), 2))
-        try:
-            model._locator = cls._locator_from_arrays(parameters, stored.seed, arrays)
-            model._scorer = ConfidenceScorer.from_arrays(part("judge", arrays), len(stored.names))
-        except KeyError as error:
-            raise ModelError(f"its array {error} is missing") from None
+        model._locator = cls._locator_from_arrays(parameters, stored.seed, arrays)
+        model._scorer = ConfidenceScorer.from_arrays(part("judge", arrays), len(stored.names))
         return model
 
     def _adopt(self, parameters: Mapping[str, Parameters]) -> None:
