@@ -31,6 +31,7 @@ shared_kernel = njit(fastmath=False, **_ENTRY)
 # Only kernels call a subkernel. It needs no wrapper for Python, and is not compiled anew for each constant argument.
 subkernel = register_jitable(fastmath=False, **_UNCOUNTED)
 inlined = register_jitable(forceinline=True, fastmath=False, **_UNCOUNTED)
+# A step of the simulator may cut corners in its arithmetic.
 step = njit(forceinline=True, fastmath={"contract", "nnan", "ninf", "nsz", "arcp"}, **_UNCOUNTED)
 # A subkernel is compiled anew for each width of integer that it is given, so callers widen theirs.
 wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
@@ -39,7 +40,7 @@ wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 # Numba compiles on one core. When a job begins with the kernels of one of these modules, other processes put those that
 # it needs later into the cache. The values name warm-ups in `launch.kernels`, in the order in which they are needed.
 COMPILED_AHEAD = {
-    "cytomorph.landmarks.cascade.channels": ("growing", "voting"),
+    "cytomorph.landmarks.cascade.channels": ("voting",),
     "cytomorph.forest.trees": ("voting",),
     "cytomorph.surfaces.sampling": ("solving", "filling"),
 }

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 from numba.core.dispatcher import Dispatcher
 
 from cytomorph import VotingCascade, compiled
-from cytomorph.forest import growing, trees
+from cytomorph.forest import trees
 from cytomorph.landmarks.cascade import channels, voting
 from cytomorph.launch.kernels import WARM_UPS
-from cytomorph.surfaces import filling
+from cytomorph.surfaces import filling, sampling
 from cytomorph.surfaces.maxflow import growing as maxflow
 from leaves import draw_leaves
 
@@ -37,18 +37,15 @@ def test_helpers_start_once_and_share_the_warm_ups_among_the_spare_cores(monkeyp
     started, listener = [], compiled._FirstRun()
     monkeypatch.setattr(compiled, "_start_helper", started.append)
     monkeypatch.setattr(compiled, "worker_count", lambda _: 8)
-    for kernel in (channels._fill_channels, trees._link_children, channels._fill_channels):
+    for kernel in (channels._fill_channels, trees._link_children, sampling._interpolate):
         listener.on_start(SimpleNamespace(data={"dispatcher": kernel}))
-    assert started == [["growing"], ["voting"]]
+    assert started == [["voting"], ["solving"], ["filling"]]
 
 
 def test_the_warm_ups_compile_what_jobs_need_and_nothing_else():
     assert set(chain(*compiled.COMPILED_AHEAD.values())) == set(WARM_UPS)
     VotingCascade("fast").fit(*draw_leaves(range(2)))
-    wanted = [list(kernel.signatures) for kernel in (growing._grow, voting._vote)]
     for warm_up in WARM_UPS.values():
         warm_up()
-    assert [kernel.signatures for kernel in (growing._grow, voting._vote)] == wanted
-    assert [len(kernel.signatures) for kernel in (maxflow._grow, maxflow.add_excess, filling._mark_crossings)] == [
-        1
-    ] * 3
+    kernels = (voting._vote, maxflow._grow, maxflow.add_excess, filling._mark_crossings)
+    assert [len(kernel.signatures) for kernel in kernels] == [1] * 4

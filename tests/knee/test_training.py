@@ -147,3 +147,10 @@ def test_a_network_s_gradients_are_its_finite_differences(kind):
         step = random.normal(0, 1e-8, gradient.shape)
         change = loss([*layers[:depth], layers[depth] + step, *layers[depth + 1 :]]) - loss(layers)
         assert change == pytest.approx(np.sum(gradient * step), rel=1e-3)
+
+
+def test_few_scans_train_with_smaller_sizes_and_many_with_the_usual_ones():
+    usual = TrainingSizes()
+    assert usual.for_scans(7).network_steps == usual.network_steps / 2
+    assert usual.for_scans(28) == usual.for_scans(500) == usual
+    assert SMALL.for_scans(2) == SMALL

@@ -1,7 +1,7 @@
 """The choices that users make. This module stays light, so that `--help` answers at once."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 Costs = Literal["network", "gradient", "forest", "hierarchical"]
 Side = Literal["left", "right", "unknown"]
@@ -10,6 +10,8 @@ Contrast = Literal["dess", "pd-fat-suppressed", "bright-marrow", "random"]
 
 # Slices that lie further apart do not show how thick cartilage is. Headers round 2 mm up a little.
 THICKEST_SLICE_MM = 2.01
+# The default sizes were chosen for this many labelled scans.
+_FULL_SET = 28
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,9 @@ class TrainingSizes:
     network_steps: int = 4000
     phantoms: int = 168
     column_steps: int = 7000
+
+    def for_scans(self, count: int) -> Self:
+        """Limit the sizes that a few labelled scans cannot fill. The limits grow with the root of their number."""
+        usual, share = TrainingSizes(), (count / _FULL_SET) ** 0.5
+        names = ("views", "bone_columns", "network_steps", "column_steps")
+        return replace(self, **{name: min(getattr(self, name), round(share * getattr(usual, name))) for name in names})

@@ -38,16 +38,6 @@ def _has_avx2() -> bool:
     return bool(binding.get_host_cpu_features().get("avx2"))
 
 
-def _growing() -> None:
-    import numpy as np
-
-    from cytomorph.forest.features import pixel_differences
-    from cytomorph.forest.growing import TreeSettings, grow_tree
-
-    features = pixel_differences(np.zeros((1, 2, 1), int), (1,))
-    grow_tree(np.zeros(1, np.uint8), np.zeros(1, int), np.zeros((1, 2)), features, TreeSettings(1), 0)
-
-
 def _voting() -> None:
     import numpy as np
 
@@ -80,7 +70,7 @@ def _filling() -> None:
     fill_mesh(Mesh(np.eye(3), np.array([[0, 1, 2]])), (2, 2, 2), np.eye(4))
 
 
-WARM_UPS = {"growing": _growing, "voting": _voting, "solving": _solving, "filling": _filling}
+WARM_UPS = {"voting": _voting, "solving": _solving, "filling": _filling}
 
 if __name__ == "__main__":
     from cytomorph.compiled import COMPILED_AHEAD

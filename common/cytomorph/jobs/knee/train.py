@@ -13,6 +13,7 @@ from cytomorph.files.names import counted
 from cytomorph.jobs.batch import Failure, WorkerPool
 from cytomorph.jobs.knee.settings import KneeTrainSettings
 from cytomorph.knee.atlas.outlines import joint_end
+from cytomorph.knee.choices import TrainingSizes
 from cytomorph.knee.examples import Example, some_examples
 from cytomorph.knee.labels import FEMUR
 from cytomorph.knee.model import KneeModel
@@ -47,8 +48,8 @@ class KneeTrainResult:
 def train(workspace: KneeWorkspace[LabelledScans], settings: KneeTrainSettings) -> KneeTrainResult:
     """Check every pair of scan and labels, and train only if all of them are sound."""
 
-    def fit(examples: Sequence[Example], schedule: Schedule) -> KneeModel:
-        return train_model(examples, settings.sizes, schedule, settings.costs, load_knee_model().network)
+    def fit(examples: Sequence[Example], sizes: TrainingSizes, schedule: Schedule) -> KneeModel:
+        return train_model(examples, sizes, schedule, settings.costs, load_knee_model().network)
 
     scans = workspace.knees
     readers = {image: (partial(_volume, scans, image), partial(scans.read_labels, image)) for image in scans.list()}
@@ -61,8 +62,8 @@ def train_from_maps(workspace: KneeWorkspace[LabelMapSource], settings: KneeTrai
     def read(image: ImageRef) -> Volume:
         return workspace.knees.read_labels(image).volume
 
-    def fit(examples: Sequence[Example], schedule: Schedule) -> KneeModel:
-        return train_on_simulations(some_examples(examples, _MOST_MAPS), settings.sizes, schedule)
+    def fit(examples: Sequence[Example], sizes: TrainingSizes, schedule: Schedule) -> KneeModel:
+        return train_on_simulations(some_examples(examples, _MOST_MAPS), sizes, schedule)
 
     readers = {image: (None, partial(read, image)) for image in workspace.knees.list()}
     return _trained(readers, fit, workspace, settings)
@@ -74,7 +75,7 @@ def _volume(scans: LabelledScans, image: ImageRef) -> Volume:
 
 def _trained(
     readers: Readers,
-    fit: Callable[[Sequence[Example], Schedule], KneeModel],
+    fit: Callable[[Sequence[Example], TrainingSizes, Schedule], KneeModel],
     workspace: KneeWorkspace[KneeSource],
     settings: KneeTrainSettings,
 ) -> KneeTrainResult:
@@ -89,14 +90,16 @@ def _trained(
             progress.note(
                 f"Fewer than {FEWEST_KNEES} knees have a whole patella with cartilage, so the model has none."
             )
-        model = fit(examples, Schedule(settings.seed, workers, progress.update).part("training", 0.1, 1.0))
+        # Label maps give as many scans as the simulator is asked for.
+        sizes = settings.sizes.for_scans(len(examples)) if examples[0].read_scan else settings.sizes
+        model = fit(examples, sizes, Schedule(settings.seed, workers, progress.update).part("training", 0.1, 1.0))
     n_left = sum(example.is_left for example in examples)
     summary = {
         "knees": len(examples),
         "left_knees": n_left,
         "credit": settings.credit,
         "seed": settings.seed,
-        "sizes": asdict(settings.sizes),
+        "sizes": asdict(sizes),
         "cytomorph": version("cytomorph"),
     }
     model = replace(model, summary=summary)
