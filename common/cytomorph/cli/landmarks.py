@@ -1,7 +1,7 @@
 """The `cytomorph landmarks` commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 from cyclopts import App, Group, Parameter
 from pydantic import ValidationError
@@ -29,9 +29,6 @@ from cytomorph.jobs.landmarks.settings import EvaluateSettings, PredictSettings,
 from cytomorph.landmarks.parameters import Parameters, parse_choice
 from cytomorph.workspace.progress import TerminalProgress
 
-if TYPE_CHECKING:
-    pass
-
 app = App(name="landmarks", help="Proofread, train, predict, evaluate, tune and convert anatomical landmarks.")
 
 Learning = TypeVar("Learning", TrainSettings, EvaluateSettings, TuneSettings)
@@ -58,7 +55,7 @@ def train(
     """
     settings = _with_options(settings, options)
     result: Reported
-    if (project := place.project_without(source)) is not None:
+    if (project := place.checked_project(source)) is not None:
         from cytomorph.launch.landmarks import TRAIN
 
         result = run_on_project(project, TRAIN, settings, overwrite=overwrite, quiet=quiet)
@@ -82,7 +79,7 @@ def predict(
 ) -> int:
     """Place a model's landmarks on images. Run it again to resume after an interruption."""
     result: Reported
-    if (project := place.project_without(target)) is not None:
+    if (project := place.checked_project(target)) is not None:
         from cytomorph.launch.landmarks import PREDICT
 
         result = run_on_project(project, PREDICT, settings, overwrite=overwrite, quiet=quiet)
@@ -112,7 +109,7 @@ def evaluate(
     assert settings is not None
     settings = _with_options(settings, options)
     result: Reported
-    if (project := place.project_without(source)) is not None:
+    if (project := place.checked_project(source)) is not None:
         from cytomorph.launch.landmarks import EVALUATE
 
         result = run_on_project(project, EVALUATE, settings, overwrite=overwrite, quiet=quiet)
@@ -185,7 +182,7 @@ def tune(
     assert settings is not None
     settings = _with_options(settings, options)
     result: Reported
-    if (project := place.project_without(source)) is not None:
+    if (project := place.checked_project(source)) is not None:
         from cytomorph.launch.landmarks import TUNE
 
         result = run_on_project(project, TUNE, settings, overwrite=overwrite, quiet=quiet)

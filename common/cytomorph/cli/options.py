@@ -49,13 +49,14 @@ class ImageOptions(BaseModel, frozen=True):
     )
     rotation_tags: RotationTags | None = Field(default=None, description=ROTATION_HELP)
 
-    def project_without(self, files: LandmarkInput | LandmarkOutput) -> int | None:
-        """Give the project's id, if there is one. It goes with no option about a folder or a landmark file."""
+    def checked_project(self, files: LandmarkInput | LandmarkOutput) -> int | None:
+        """Give the id of --project, or None. Refuse it beside any option about a folder or a landmark file."""
         if self.project is not None and (self.images or self.rotation_tags or files != type(files)()):
             raise UsageError("--project takes the place of --images and of landmark files. See `cytomorph cytomine`.")
         return self.project
 
 
+# The commands' defaults, for when none of a class's options is given.
 NO_IMAGES, NO_INPUT, NO_OUTPUT = ImageOptions(), LandmarkInput(), LandmarkOutput()
 
 

@@ -56,7 +56,7 @@ def on_images(table: LandmarkTable, images: NamedImages) -> LandmarkTable:
 
 
 def paired(tables: Sequence[LandmarkTable], images: NamedImages) -> Dataset:
-    """Make one dataset of located tables.
+    """Make one dataset, in pixels with y down, of tables that `located` has matched with their images.
 
     A specimen whose image cannot be read stays, without its points, so that the job reports that image.
     """

@@ -27,8 +27,8 @@ SENTINELS = ((-1.0, -1.0), (9999.0, 9999.0))
 class ParsedSpecimen:
     """Collects one specimen's points while the file's landmarks are not yet known.
 
-    `where` locates it for messages, and `fields` are those of the specimen. `cells` holds a table's other columns, by
-    heading and landmark.
+    `where` is its file and line, for messages. `fields` are keyword arguments of `Specimen`, such as `scale`. `cells`
+    holds a table's other columns, by heading and landmark.
     """
 
     def __init__(self, where: str, image: str, **fields: Any) -> None:
@@ -69,7 +69,10 @@ class ParsedSpecimen:
 
 @dataclass
 class ParsedFile:
-    """A file's entries, and what a table says of them."""
+    """What every parser returns: a file's specimens, which `assemble` checks and makes a `LandmarkTable` of.
+
+    The fields after `entries` become those of the same names in that table, which describes them.
+    """
 
     entries: list[ParsedSpecimen]
     y_axis: YAxis | None

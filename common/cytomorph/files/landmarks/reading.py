@@ -67,7 +67,11 @@ def read_landmarks(
 
 
 def read_chosen(choice: LandmarkInput, semilandmarks: Semilandmarks = None) -> list[LandmarkTable]:
-    """Read the landmark files that a user's options describe. Among several, an option serves those that need it."""
+    """Read the landmark files that a user's options describe.
+
+    Where files differ in their y axis, --y-axis applies only to those that state none. Among several files, --names
+    leaves alone any whose landmarks already have names from that list.
+    """
     if not choice.landmarks:
         raise LandmarkFileError("There is no landmark file to read.")
     tables, names = [_read(path, choice.unit) for path in choice.landmarks], chosen_names(choice.names)

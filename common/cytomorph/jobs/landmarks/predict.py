@@ -85,7 +85,7 @@ def predict(workspace: Workspace, settings: PredictSettings) -> PredictResult:
         pool = WorkerPool(n_cores, settings.scheduler, is_portable=True).reading(source)
         made, failures = pool.for_each(workspace.images.list(), work, step, work.keep)
     result = PredictResult(model.names_, {**workspace.resumed, **made}, failures, named_to_label(model.summary_))
-    predictions, warnings = result.predictions, _company_notes(result.predictions)
+    predictions, warnings = result.predictions, _second_specimen_notes(result.predictions)
     # A tray is seldom of the size of the images that single specimens were learned from.
     for note in (*([] if several else size_notes(model, workspace.images, made)), *warnings):
         workspace.progress.note(note)
@@ -111,7 +111,7 @@ def _place_of(prediction: Prediction) -> str:
     return "({:.0f}, {:.0f})".format(*prediction.points.mean(axis=0))
 
 
-def _company_notes(predictions: Mapping[ImageRef, Prediction]) -> list[str]:
+def _second_specimen_notes(predictions: Mapping[ImageRef, Prediction]) -> list[str]:
     shared = [image.name for image, prediction in predictions.items() if prediction.has_company]
     note = f"More than one specimen is in {some_of(shared, 100)}, and only one got points. --several finds them all."
     return [note] if shared else []
@@ -129,7 +129,10 @@ def _predict_image(source: ImageSource, model: Detector, several: bool, image: I
 
 @dataclass
 class _Predicting:
-    """Works in many threads, of which most may only wait for a network. Each saves its own predictions."""
+    """The work on one image: read it, predict, and save the predictions.
+
+    There may be more threads than cores, so that some download while others predict. `cores` limits the latter.
+    """
 
     source: ImageSource
     model: Detector
@@ -146,6 +149,7 @@ class _Predicting:
         return predictions
 
     def keep(self, image: ImageRef, predictions: Sequence[Prediction]) -> None:
+        """Save an image's predictions once, whether a thread calls first or the pool does with a process's result."""
         if image not in self.saved:
             self.saved.add(image)
             self.save(image, *predictions)

@@ -34,6 +34,7 @@ from cytomorph.shapes.curves import find_curves
 from cytomorph.workspace.progress import Step
 from cytomorph.workspace.protocols import JobParts, Workspace
 
+# Where the progress bar stands after checking the labelled images, reading the others, and training.
 CHECKED, GATHERED, TRAINED = 0.04, 0.06, 0.97
 SHEET_IMAGES = 6
 

@@ -81,7 +81,10 @@ def crops_of(source: ImageSource, dataset: Dataset) -> list[Crop | None]:
 def specimen_images(
     source: ImageSource, dataset: Dataset, others: Sequence[ImageRef] = ()
 ) -> tuple[LazyImages, FloatArray]:
-    """Give an image of each specimen alone and then the others, and the (n, 1, 2) corners at which they were cut."""
+    """Give an image for each specimen, followed by the `others`, and the (n, 1, 2) top-left corner of each.
+
+    A specimen among several is cropped from its image. Subtracting the corners moves points into the crops.
+    """
     crops = [*crops_of(source, dataset), *[None] * len(others)]
     corners = np.array([[crop[:2] if crop else (0, 0)] for crop in crops], float).reshape(-1, 1, 2)
     return LazyImages(source, [*dataset.images, *others], crops=crops), corners

@@ -42,14 +42,14 @@ _LEAST_SHORTFALL, _UNMEASURED_SHORTFALL, _SHORTFALL_REACH = 0.9, 1.6, 2.2
 
 
 class Limits(BaseModel):
-    """The defaults are those of the first release's models.
+    """The thresholds that training sets for predictions. The defaults are those of the first release's models.
 
     Attributes
     ----------
     shortfall
         A landmark whose votes fall short by more is absent.
     least_radius
-        In specimen radii.
+        The smallest error bound that a point is given, in specimen radii.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -59,8 +59,9 @@ class Limits(BaseModel):
 
 
 class Calibrated(NamedTuple):
-    """`points` has a row of held-out predictions, as complex numbers, for each image; NaN where none can be tested.
+    """The fitted parts of a cascade, and its out-of-bag predictions.
 
+    `points` has a row of those, as complex numbers, for each image; NaN where none can be tested.
     `unlabelled` is the held-out evidence on the unlabelled images.
     """
 
@@ -97,7 +98,10 @@ def calibrate(
     n_jobs: int | None,
     progress: Callable[[float], None],
 ) -> Calibrated:
-    """`pseudo_labels` and `folds` have a row for each image, and `pool` lists the unlabelled ones."""
+    """Predict the training images out of bag, and fit the blend, the confidence and the limits to the errors.
+
+    `pseudo_labels` and `folds` have a row for each image, and `pool` lists the unlabelled ones.
+    """
     views = _spread(np.flatnonzero(~specimens.pseudo_labelled[: specimens.n_originals]), _MAX_IMAGES)
     indices = np.concatenate([specimens.image_indices[views], pool])
     parts = _out_of_bag(placer, specimens)

@@ -60,7 +60,7 @@ _MOST_RISK = 0.05
 _ODD_DISTANCE = 3.0
 # Stored bytes for each leaf that a tree has room for, as fitted to the benchmarks' models.
 _BYTES_PER_LEAF = 5.8
-# In pixels.
+# A point this many pixels outside the frame still counts as inside.
 _EDGE_SLACK = 1.0
 
 
@@ -182,10 +182,12 @@ class VotingCascade(Detector):
         completed, folds = self._completed(images, points, n_jobs), _folds(labelled, groups)
 
         def gather(guesses: FloatArray) -> TrainingSpecimens:
+            """Make a training set of people's points and, on the unlabelled images, of these pseudo-labels."""
             known, posed = (np.where(labelled[:, None, None], given, guesses) for given in (points, completed))
             return TrainingSpecimens.gather(training_images, known, posed, folds, ~labelled, swapped)
 
         def between(start: float, end: float) -> Callable[[float], None]:
+            """Give the callback of a step that fills this part of the progress bar."""
             return lambda done: report(start + (end - start) * done)
 
         guesses, kept, start = np.full_like(points, np.nan), ~labelled, teaches_itself * _SELF_TRAINING_SHARE
@@ -250,10 +252,12 @@ class VotingCascade(Detector):
         return replace(self._placer, spares_outside=self._limits.shortfall is not None)
 
     def _finished(self, evidence: Evidence, pyramid: Pyramid) -> Prediction:
+        """Make the prediction, and refine the points of any curves."""
         prediction = self._judged(evidence, pyramid.width, pyramid.height)
         return prediction if self._tracer is None else self._tracer.improved(prediction, pyramid, evidence.pose)
 
     def _judged(self, evidence: Evidence, width: int, height: int) -> Prediction:
+        """Blend the votes into points, rate each, and decide which are absent and whether a specimen was found."""
         points, cues = self._blend.apply(evidence, self._placer.shape)
         radius, confidence = self._calibration.radius(cues, HELD_OUT_COVERAGE), self._calibration.confidence(cues)
         risk, radius = self._risk.chance(radius), np.maximum(radius, self._limits.least_radius)

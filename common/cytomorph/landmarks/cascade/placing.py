@@ -16,25 +16,34 @@ from cytomorph.shapes.pose import Pose
 
 # Matches run from 0, typical of a wrong place, to 1, typical of a held-out training specimen.
 LEAST_MATCH, _CLEAR_MATCH = 0.5, 0.65
+# The range of the limit below which an estimate is given up.
 _HOPELESS_MATCHES = 0.15, 0.3
 # A symmetric animal matches its mirror image too, so an unfamiliar pose must be this much better.
 _UNFAMILIAR_HANDICAP = 0.15
+# How much the template's likeness counts beside the match, in choosing among poses.
 _TEMPLATE_WEIGHT = 2.0
 # A pose is verified, and then started from, if it has these shares of the strongest one's votes.
 _SCREENED, _RIVAL = 0.4, 0.5
 _VERIFIED, _VERIFIED_FAMILIAR, _STARTS, _FINALISTS = 24, 12, 6, 3
 # The passes after the first: which stage votes, and on how many of the strongest estimates.
 _HEATS = ((0, 3), (0, 2), (1, 3), (1, 2), (1, 1))
-# In patch pixels.
+# An estimate is settled once a pass moves its points by less than this many patch pixels.
 _SETTLED = 1.5
 # The covariance of a coarse vote's error, in patch pixels, is about this times the square of its spread.
 _VOTE_NOISE = 0.01
 
 
 class Estimate(NamedTuple):
-    """The specimen's pose and points, and the votes of the stages that led there. The `judged` ones rate it.
+    """The specimen's pose and points, and the votes of the stages that led there.
 
-    `runners_up` are the other estimates that a search tried. The last votes hardly moved one that `is_settled`.
+    Attributes
+    ----------
+    judged
+        The landmarks whose votes count towards its `strength`.
+    runners_up
+        The other estimates that a search tried.
+    is_settled
+        Whether the last votes hardly moved its points.
     """
 
     pose: Pose
@@ -46,7 +55,7 @@ class Estimate(NamedTuple):
 
     @property
     def strength(self) -> float:
-        """The first stage counts twice as much as the second."""
+        """The mean strength of its landmarks' votes, in which the first stage counts twice as much as the second."""
         first, last = (float(votes.strengths[self.judged].mean()) for votes in (self.votes[0], self.votes[-1]))
         return (2 * first + last) / 3
 
@@ -111,7 +120,7 @@ class Placer:
         return Estimate(pose, pose.apply(self.shape.mean))
 
     def _raced(self, pyramid: Pyramid, estimates: list[Estimate]) -> list[Estimate]:
-        """Go on from the first stage's first pass."""
+        """Refine estimates that have had one pass of the first stage. Each further pass takes only the strongest."""
         for stage, count in _HEATS:
             estimates = sorted(estimates, key=lambda estimate: -estimate.strength)[:_FINALISTS]
             for rank, one in enumerate(estimates[:count]):
@@ -125,6 +134,7 @@ class Placer:
         return self.match(estimate) < min(max(LEAST_MATCH - 3 * self.match_noise, lowest), highest)
 
     def _spared(self, pyramid: Pyramid, estimate: Estimate) -> Estimate:
+        """Leave the landmarks outside the frame out of its strength, as `spares_outside` describes."""
         inside = pyramid.contains(estimate.points)
         is_spared = self.spares_outside and inside.mean() >= 0.5 and self.framing.is_familiar(estimate.pose)
         return estimate._replace(judged=inside) if is_spared else estimate

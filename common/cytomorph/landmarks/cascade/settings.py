@@ -19,6 +19,10 @@ class VoterSettings(BaseModel):
     ----------
     resolution
         Patch pixels per specimen radius.
+    patches, samples
+        The training patches of each forest, and the pixels of them that each tree learns from.
+    candidates
+        The features that are tried at each split.
     jitter
         Standard deviation of the training patches' rotation, in radians, and of their relative scale.
     unsigned

@@ -44,7 +44,7 @@ def plan_poses(specimens: TrainingSpecimens, count: int, rng: np.random.Generato
 class Template:
     """A ridge regression from the patch at a pose to how right that pose is.
 
-    `weights` are those of `fit_ridge`. Only the first matrix is used, and stored.
+    `weights` are those of `fit_ridge`. The first matrix is used and stored, and the others each leave out a fold.
     """
 
     weights: FloatArray

@@ -33,7 +33,7 @@ def read_dataset(source: LandmarkInput, images: FolderImages, semilandmarks: Sem
 
 
 def dataset_of(tables: Sequence[LandmarkTable], images: FolderImages) -> Dataset:
-    """Make one dataset of located tables."""
+    """Make one dataset of tables that `located` has matched with their images, following any rotation tags."""
     settle_rotation(tables, images)
     return with_rotation_stated(paired(tables, images), images)
 
@@ -116,7 +116,7 @@ class FolderAnnotations:
         labels: SpecimenLabels,
         replaced: Dataset | None,
     ) -> None:
-        """With `replaced`, specimens are numbered."""
+        """Write the file. With --several, specimens are numbered, and keep the numbers that they had in `replaced`."""
         specimens = []
         for image in (image for image in self._images.images if image in predictions):
             own = [self._specimen(image, prediction) for prediction in predictions[image]]

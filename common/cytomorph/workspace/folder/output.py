@@ -23,7 +23,7 @@ from cytomorph.workspace.pairing import NamedImages, located
 
 
 def check_output(target: LandmarkOutput, *inputs: Path | None, overwrite: bool) -> Path:
-    """Refuse an output now that would be refused after the work, or that would replace what a person digitised."""
+    """Refuse, before any work, an output that cannot be written or that is also one of the job's inputs."""
     if target.out is None:
         raise FileError("There is no landmark file to write to.")
     output_format(target.out, target.format, target.out_y_axis)
