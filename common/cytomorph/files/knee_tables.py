@@ -20,7 +20,7 @@ from cytomorph.knee.measuring.support import PARTS, PATELLAR_PARTS
 
 KneeRow = Mapping[str, str | float]
 
-# The abbreviations of Eckstein et al. (2006), with their units.
+# The column of each field of `RegionMeasures`: an abbreviation of Eckstein et al. (2006), an underscore and a unit.
 _COLUMNS = {
     "volume": "VC_mm3",
     "bone_area": "tAB_mm2",

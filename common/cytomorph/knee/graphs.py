@@ -20,7 +20,17 @@ from cytomorph.surfaces.mesh import Mesh
 
 @dataclass(frozen=True)
 class GraphSize:
-    """The parameters of Table 2 in Kashyap et al. 2016. All are in nodes, but `spacing`, which is in millimetres."""
+    """The size of a knee's graph and the limits on its surfaces, as in Table 2 of Kashyap et al. 2016.
+
+    Attributes
+    ----------
+    max_thickness, max_gap
+        The most nodes between a bone and its cartilage's surface, and between two cartilages that face each other.
+    smoothness
+        The most nodes by which a surface may differ between neighbouring columns.
+    n_nodes, spacing
+        The nodes of a column, and the millimetres between them.
+    """
 
     max_thickness: int
     max_gap: int
@@ -117,17 +127,17 @@ class KneeGraph:
         profiles = [self.profiles(scan, index).only(zone) for index, zone in enumerate(zones)]
         return profiles, gaps_between([columns.points[:, columns.base] for columns in self.columns], zones)
 
-    def profiles(self, scan: PreparedScan, bone: int) -> Profiles:
-        """Give all columns of the bone with this index."""
-        return Profiles(scan, self.columns[bone], np.arange(len(self.columns[bone].points)))
+    def profiles(self, scan: PreparedScan, index: int) -> Profiles:
+        """Give the scan's intensities along all columns of the bone with this index."""
+        return Profiles(scan, self.columns[index], np.arange(len(self.columns[index].points)))
 
-    def opposite(self, bone: int) -> Mesh:
+    def opposite(self, index: int) -> Mesh:
         """Give the long bone that the bone with this index faces."""
-        return self.base_mesh(0 if bone else 1)
+        return self.base_mesh(0 if index else 1)
 
-    def base_mesh(self, bone: int) -> Mesh:
+    def base_mesh(self, index: int) -> Mesh:
         """Give the mesh that the columns of the bone with this index start from."""
-        return Mesh(self.columns[bone].points[:, self.size.base].astype(float), self.faces[bone])
+        return Mesh(self.columns[index].points[:, self.size.base].astype(float), self.faces[index])
 
     def constraints(self, graph: SurfaceGraph | None = None) -> SurfaceGraph:
         """Add its surfaces, and the limits on them, to a graph that is by default a new one."""

@@ -73,7 +73,7 @@ class Findings:
 
 @dataclass(eq=False)
 class Segmentation:
-    """A knee's solved surfaces, which nudges and edits can correct.
+    """A knee's surfaces, which nudges and edits can correct. Making one solves its graph, and so does each correction.
 
     Attributes
     ----------
@@ -105,11 +105,11 @@ class Segmentation:
 
     def __post_init__(self) -> None:
         self._search = SurfaceSearch(self.graph.constraints(), self.costs)
-        self._bases = [self.graph.base_mesh(bone) for bone in range(len(self.graph.columns))]
+        self._bases = [self.graph.base_mesh(index) for index in range(len(self.graph.columns))]
         # The node at which nudges hold each column, or -1.
         self._targets = [np.full(len(costs), -1) for costs in self.costs]
         self.heights = self.unaided = self._search.solve()
-        # The heights that it had by itself, and those that it had at that time together with its other visits.
+        # After `settle`, two sets of heights for each surface: solved alone, and together with the other visits.
         self._settled: list[tuple[IntArray, IntArray]] = []
 
     @property
@@ -124,9 +124,9 @@ class Segmentation:
         unclear = map(unclear_gaps, self.graph.bones, self._bases, self.uncertainty, held)
         return Gaps.joined([*([self.gaps] if self.gaps else []), *unclear])
 
-    def is_held(self, bone: int) -> BoolArray:
+    def is_held(self, index: int) -> BoolArray:
         """Mark the columns of the bone with this index on which a nudge or an edit holds either surface."""
-        return (self._targets[2 * bone] >= 0) | (self._targets[2 * bone + 1] >= 0)
+        return (self._targets[2 * index] >= 0) | (self._targets[2 * index + 1] >= 0)
 
     def corrected_costs(self) -> list[IntArray]:
         """Give the costs with the pull of nudges and edits."""
@@ -168,7 +168,7 @@ class Segmentation:
         self._solve()
 
     def look_for_gaps(self, scan: Volume) -> None:
-        """Find them for a state that has none, and no model at hand: the joint is the cartilage, with its holes."""
+        """Set `gaps` for a stored state that has none. Without a model, the joint is the cartilage and its holes."""
         joints = {}
         for bone, mesh in zip(self.graph.bones, self._bases, strict=True):
             rounds = round(_CLOSING_MM2 / mesh.areas.mean())
@@ -191,9 +191,11 @@ class Segmentation:
         self.heights = self._search.solve()
         moved = [now != then for now, (then, _) in zip(self.heights, self._settled, strict=False)]
         for surface, (_, together) in enumerate(self._settled):
+            # `surface ^ 1` is the other surface of the same bone.
             self.heights[surface] = np.where(moved[surface] | moved[surface ^ 1], self.heights[surface], together)
 
     def _pull(self, targets: IntArray) -> IntArray:
+        """Give the extra costs that draw a surface to each column's target node, or none where that is -1."""
         return _NUDGE_COST * np.abs(np.arange(self.graph.size.n_nodes) - targets[:, None]) * (targets[:, None] >= 0)
 
     def check(self, nudge: Nudge) -> None:
@@ -241,14 +243,14 @@ class Segmentation:
 
     def _nodes_on(self, nudge: Nudge) -> tuple[IntArray, IntArray]:
         """Give the columns that a stroke crosses, and the node of each that lies nearest to it."""
-        bone = (nudge.surface - 1) // 2
-        if bone >= len(self._bases):
+        index = (nudge.surface - 1) // 2
+        if index >= len(self._bases):
             raise NudgeError(
                 f"Stroke {nudge.stroke!r} is for the {NAMES[nudge.surface]}, which this result does not have."
             )
-        if bone not in self._trees:
-            self._trees[bone] = KDTree(self.graph.columns[bone].points.reshape(-1, 3), balanced_tree=False)
-        distances, found = self._trees[bone].query(nudge.traced(_TRACING_STEP), _NEAREST_NODES)
+        if index not in self._trees:
+            self._trees[index] = KDTree(self.graph.columns[index].points.reshape(-1, 3), balanced_tree=False)
+        distances, found = self._trees[index].query(nudge.traced(_TRACING_STEP), _NEAREST_NODES)
         if (worst := distances[:, 0].max()) > _NUDGE_REACH:
             raise NudgeError(
                 f"Stroke {nudge.stroke!r} lies {worst:.0f} mm beyond where the surface of the {NAMES[nudge.surface]} "

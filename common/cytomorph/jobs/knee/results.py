@@ -37,6 +37,7 @@ from cytomorph.workspace.knees import (
     Visit,
 )
 
+# A surface that stays more millimetres than this from its stroke gets a warning.
 _NOTABLE_SHORTFALL = 0.7
 
 

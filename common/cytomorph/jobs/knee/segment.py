@@ -96,6 +96,7 @@ def segment(workspace: KneeWorkspace[KneeStore], settings: SegmentSettings) -> K
 
 @contextmanager
 def _naming(image: ImageRef) -> Iterator[None]:
+    """Put the scan's name before the message of an error that says it shows no knee."""
     try:
         yield
     except NoKneeError as error:

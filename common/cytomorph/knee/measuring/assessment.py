@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from cytomorph.knee.choices import Side
 from cytomorph.knee.evidence import Gaps
 from cytomorph.knee.measuring.knee import MeasuredKnee, measure_visits
-from cytomorph.knee.measuring.support import find_doubts, shaded, without
+from cytomorph.knee.measuring.support import find_doubts, with_parts_emptied, with_unseen_marked
 from cytomorph.surfaces.volume import Volume
 
 _LEFT_EMPTY, _KEPT = "Left empty", "Doubtful, but kept"
@@ -32,8 +32,14 @@ class KneeMap:
 
     Attributes
     ----------
+    gaps
+        Where the scan does not show the joint's surface. None if that is not known.
     doubts
         The reason for each part that an earlier assessment found doubtful.
+    lies_as
+        The knee's side in the map's coordinates, which decides medial and lateral.
+    name
+        The visit's name, for errors.
     """
 
     labels: Volume
@@ -56,12 +62,13 @@ def assess(
 def _assess_visit(visit: KneeMap, knee: MeasuredKnee, keep_doubtful: bool) -> Assessment:
     labels, warnings, gaps = visit.labels, visit.warnings, visit.gaps or Gaps.joined()
     doubts = {**visit.doubts, **find_doubts(knee, gaps)}
-    knee = shaded(knee, gaps)
+    knee = with_unseen_marked(knee, gaps)
     verdict = _KEPT if keep_doubtful else _LEFT_EMPTY
     parts = {reason: [part for part in doubts if doubts[part] == reason] for reason in doubts.values()}
     verdicts = [f"{verdict}: {', '.join(names)}, since {reason}." for reason, names in parts.items()]
     news = [warning for warning in knee.warnings if not any(warning in earlier for earlier in warnings)]
-    return Assessment(labels, knee if keep_doubtful else without(knee, doubts, gaps), (*warnings, *news, *verdicts))
+    reported = knee if keep_doubtful else with_parts_emptied(knee, doubts, gaps)
+    return Assessment(labels, reported, (*warnings, *news, *verdicts))
 
 
 def split_warnings(text: str) -> tuple[str, dict[str, str]]:

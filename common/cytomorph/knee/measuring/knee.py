@@ -47,7 +47,7 @@ _NEW_BONE_MM = 0.7
 
 @dataclass(frozen=True)
 class RegionMeasures:
-    """Millimetres, squared or cubed. A mean over no area is NaN."""
+    """The cartilage's measurements in one region, in millimetres, squared or cubed. A mean over no area is NaN."""
 
     volume: float
     bone_area: float
@@ -171,7 +171,7 @@ def measure_visits(
         for one in measured:
             one.regions.update(regions)
     return [
-        _summarised(labels, frames.side, central_share, {bone: one for bone, (one, _) in visit.items()}, doubts)
+        _measured_knee(labels, frames.side, central_share, {bone: one for bone, (one, _) in visit.items()}, doubts)
         for labels, visit, doubts in zip(maps, visits, warnings, strict=True)
     ]
 
@@ -201,7 +201,7 @@ def _ever_covered(bone: MeanSurface, coverages: FloatArray) -> FloatArray:
     return np.where(mesh.smooth_values(is_wide * 1.0, _SLIVER_RINGS + 1) > 0, most, least)
 
 
-def _summarised(
+def _measured_knee(
     labels: Volume, side: Side, central_share: float, bones: dict[int, MeasuredBone], warnings: list[str]
 ) -> MeasuredKnee:
     voxel_volume = float(abs(np.linalg.det(labels.affine[:3, :3])))
@@ -210,11 +210,12 @@ def _summarised(
     regions[PATELLAR_PLATE] = NO_MEASURES
     for value, bone in bones.items():
         volumes[CARTILAGE_OF[value]] = voxel_volume * float(np.count_nonzero(labels.values == CARTILAGE_OF[value]))
-        regions |= {name: _summarise(bone, shares, voxel_volume) for name, shares in bone.regions.items()}
+        regions |= {name: _measure_region(bone, shares, voxel_volume) for name, shares in bone.regions.items()}
     return MeasuredKnee(labels, side, central_share, bones, regions, volumes, warnings)
 
 
 def _is_bearing(bone: int, meshes: Mapping[int, Mesh], frame: Frame) -> BoolArray:
+    """Mark the vertices that nearly touch the bone opposite, as they do where the cartilage is lost."""
     points = meshes[bone].vertices
     is_bearing = np.zeros(len(points), bool)
     for other in meshes.keys() - {FEMUR} if bone == FEMUR else {FEMUR}:
@@ -226,6 +227,7 @@ def _is_bearing(bone: int, meshes: Mapping[int, Mesh], frame: Frame) -> BoolArra
 
 
 def _feet(cartilage: Volume, mesh: Mesh, is_covered: BoolArray) -> tuple[IntArray, IntArray]:
+    """Give the indices of the cartilage's voxels, and the covered vertex that is nearest to each."""
     covered = np.flatnonzero(is_covered)
     if not len(covered):
         return np.empty((0, 3), int), covered
@@ -234,7 +236,7 @@ def _feet(cartilage: Volume, mesh: Mesh, is_covered: BoolArray) -> tuple[IntArra
     return voxels, covered[KDTree(mesh.vertices[covered]).query(cartilage.to_points(voxels))[1]]
 
 
-def _summarise(bone: MeasuredBone, shares: FloatArray, voxel_volume: float) -> RegionMeasures:
+def _measure_region(bone: MeasuredBone, shares: FloatArray, voxel_volume: float) -> RegionMeasures:
     covered_shares = np.minimum(shares, bone.coverage)
     total, covered, amount = (
         float(bone.mesh.areas @ weights) for weights in (shares, covered_shares, covered_shares * bone.thickness)

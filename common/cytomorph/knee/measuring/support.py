@@ -77,7 +77,7 @@ def find_doubts(knee: MeasuredKnee, gaps: Gaps) -> dict[str, str]:
     return {part: doubts[part] for part in _parts_of(knee) if part in doubts}
 
 
-def shaded(knee: MeasuredKnee, gaps: Gaps) -> MeasuredKnee:
+def with_unseen_marked(knee: MeasuredKnee, gaps: Gaps) -> MeasuredKnee:
     """Mark on each bone where the scan does not show the cartilage."""
     bones = {
         value: replace(bone, is_unseen=_is_near(bone.mesh.vertices, gaps.points[gaps.bones == value], _ON_PLATE_MM))
@@ -86,7 +86,7 @@ def shaded(knee: MeasuredKnee, gaps: Gaps) -> MeasuredKnee:
     return replace(knee, bones=bones)
 
 
-def without(knee: MeasuredKnee, parts: Collection[str], gaps: Gaps) -> MeasuredKnee:
+def with_parts_emptied(knee: MeasuredKnee, parts: Collection[str], gaps: Gaps) -> MeasuredKnee:
     """Make these parts' numbers NaN, and the thickness in them and around the gaps that led to it."""
     regions = {name: NO_MEASURES for plate in SUB_REGIONS if plate in parts for name in (plate, *SUB_REGIONS[plate])}
     bones, volumes = dict(knee.bones), dict(knee.volumes)
