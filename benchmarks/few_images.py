@@ -1,6 +1,6 @@
 """Measure the cascade on the test splits: few labelled images, absent landmarks, pairs, and the variation it keeps.
 
-python benchmarks/few_images.py DATA [few] [absent] [pairs] [variation] [--sizes 1 3] [--draws 3] [--models FOLDER]
+python benchmarks/few_images.py DATA [few] [floor] [absent] [pairs] [variation] [--sizes 1 3] [--draws 3]
 """
 
 import argparse
@@ -14,6 +14,7 @@ import numpy as np
 
 from cytomorph import VotingCascade, load_model, read_landmarks, save_model
 from cytomorph.shapes.pose import as_complex, as_pairs
+from cytomorph.shapes.procrustes import align_shapes
 from cytomorph.shapes.validation import compare_shapes
 from landmark_sets import MILLIMETRES_PER_PIXEL, load_split
 from landmark_trust import predict_all
@@ -72,6 +73,25 @@ def measure_few(bench):
                 f"{covered:.1%} within their radius, {kept:.1%} given a point, {seconds:.0f} s of CPU",
                 flush=True,
             )
+
+
+def one_image_floor(predicted, truth):
+    """Give the mean error of these predictions, were they all moved so as to agree with one image's labels."""
+    poses = align_shapes(truth).poses
+    misses = np.array(
+        [pose.inverse(one) - pose.inverse(own) for pose, one, own in zip(poses, predicted, truth, strict=True)]
+    )
+    errors = np.abs(misses[:, None] - misses).mean(axis=2) * np.abs([pose.factor for pose in poses])
+    return errors.sum(axis=1) / (len(errors) - 1)
+
+
+def measure_floor(bench):
+    """A model of one image inherits that image's label noise, however well it follows the anatomy. On training data."""
+    for name in SETS:
+        train, scale = load_split(bench.data / name, "train"), MILLIMETRES_PER_PIXEL.get(name, 1)
+        held_out = VotingCascade().fit(train, train.points).held_out_points_
+        floors = scale * one_image_floor(as_complex(held_out), as_complex(train.points))
+        print(f"{name}: {floors.mean():.2f}, and {floors.min():.2f} from the best image", flush=True)
 
 
 def radius_of(shape):
@@ -215,7 +235,8 @@ def measure_doctors(bench):
 
 
 def main():
-    parts = {"few": measure_few, "absent": measure_absent, "pairs": measure_pairs, "variation": measure_variation}
+    measures = measure_few, measure_floor, measure_absent, measure_pairs, measure_variation
+    parts = {measure.__name__.removeprefix("measure_"): measure for measure in measures}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cytomorph.errors import ModelError, TrainingDataError
 from cytomorph.landmarks.cascade import VotingCascade, augmentation, patch
+from cytomorph.landmarks.cascade.blending import gather_evidence
 from cytomorph.landmarks.cascade.settings import VoterSettings
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose
@@ -69,6 +70,30 @@ def test_landmarks_outside_the_frame_do_not_count_against_the_match(model):
     pyramid = Pyramid(UNSEEN[0][0][:, : int(UNSEEN[1][0, 3, 0]) - 10], colour=True)
     plain, sparing = (replace(model._placer, spares_outside=choice) for choice in (False, True))
     assert sparing.match(sparing.place(pyramid)) > plain.match(plain.place(pyramid))
+
+
+def test_a_specimen_that_is_cut_off_is_neither_flagged_nor_swapped_for_its_mirror_image(model):
+    for image, points in zip(UNSEEN[0][:6], UNSEEN[1], strict=False):
+        both_sides = np.hstack([image[:, ::-1], image[:, : int(points[4, 0]) + 4]])
+        prediction = model.predict(both_sides)
+        assert (prediction.found, prediction.mirrored) == (True, False)
+        assert_array_equal(prediction.absent[[0, 1, 3, 5]], [False, False, True, False])
+
+
+def test_a_stored_model_needs_a_limit_for_each_landmark(model):
+    meta, arrays = model.to_arrays()
+    meta["limits"]["shortfall"].pop()
+    with pytest.raises(ModelError, match="a limit for each landmark"):
+        VotingCascade.from_arrays(meta, arrays)
+
+
+def test_voting_again_mends_a_poor_start(model):
+    pyramid, placer = Pyramid(UNSEEN[0][0], colour=True), model._placer
+    placed = placer.place(pyramid)
+    placed = placed._replace(points=placed.points + 5)
+    stages = [replace(one, settings=one.settings.model_copy(update={"repeated": True})) for one in placer.stages]
+    once, twice = (gather_evidence(one, pyramid, placed) for one in (placer, replace(placer, stages=stages)))
+    assert twice.strengths[2].mean() > once.strengths[2].mean() + 0.3
 
 
 def test_intact_landmarks_keep_their_points_even_on_a_blurred_image(model):

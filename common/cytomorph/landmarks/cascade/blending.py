@@ -8,7 +8,8 @@ import numpy as np
 
 from cytomorph.arrays import Array, FloatArray
 from cytomorph.landmarks.cascade.placing import Estimate, Placer
-from cytomorph.landmarks.cascade.settings import CascadeSettings
+from cytomorph.landmarks.cascade.settings import CascadeSettings, VoterSettings
+from cytomorph.landmarks.cascade.stage import Votes
 from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.model import ShapeModel
 from cytomorph.shapes.pose import Pose, as_complex, as_pairs
@@ -48,10 +49,17 @@ def gather_evidence(placer: Placer, pyramid: Pyramid, placed: Estimate) -> Evide
     """Run the fine stages on a placed specimen, and collect the votes of all stages."""
     votes, start = list(placed.votes), placed.points
     for stage in placer.stages[len(votes) :]:
+        if stage.settings.follows_correction and votes[-1].corrected is not None:
+            start = votes[-1].corrected
         votes.append(stage.vote(pyramid, placed.pose, start))
         start = (start + votes[-1].points) / 2
-    votes += [one._replace(points=one.corrected) for one in votes if one.corrected is not None]
-    points, strengths, spreads = (np.array([one[field] for one in votes]) for field in range(3))
+    start = _usual_weights([stage.settings for stage in placer.stages]) @ _stacked(votes)[0]
+    points, strengths, spreads = _stacked(
+        [
+            stage.vote(pyramid, placed.pose, start) if stage.settings.repeated else first
+            for stage, first in zip(placer.stages, votes, strict=True)
+        ]
+    )
     likeness = placer.template.likeness(pyramid, placed.pose)
     return Evidence(placed.pose, placer.match(placed), likeness, placed.pose.inverse(points), strengths, spreads)
 
@@ -91,7 +99,7 @@ class Blend:
     def without_labels(cls, evidence: Sequence[Evidence], settings: CascadeSettings) -> Self:
         """Take the weights that most collections lead to, and judge each landmark's error by the stages' quarrel."""
         usual_spreads = np.median(_traces(np.array([seen.spreads for seen in evidence])), axis=0)
-        weights = _usual_weights(settings)[:, None] * np.ones_like(usual_spreads)
+        weights = _usual_weights(settings.stages)[:, None] * np.ones_like(usual_spreads)
         strengths = np.median([seen.strengths for seen in evidence], axis=0)
         blend = cls(weights, strengths, usual_spreads, np.ones(weights.shape[1]))
         disagreements = [(weights * np.abs(seen.points - blend._combined(seen)[0])).sum(axis=0) for seen in evidence]
@@ -170,9 +178,15 @@ class Blend:
         )
 
 
-def _usual_weights(settings: CascadeSettings) -> FloatArray:
-    peaks = np.array([min(stage.resolution / _FINE_RESOLUTION, 1) ** 2 for stage in settings.stages])
-    weights = np.append(peaks, _CORRECTED_WEIGHT * peaks[[stage.corrected for stage in settings.stages]])
+def _stacked(votes: list[Votes]) -> list[Array]:
+    """Give the points, strengths and spreads of all stages, and then those of the corrected peaks."""
+    votes = votes + [one._replace(points=one.corrected) for one in votes if one.corrected is not None]
+    return [np.array([one[field] for one in votes]) for field in range(3)]
+
+
+def _usual_weights(stages: Sequence[VoterSettings]) -> FloatArray:
+    peaks = np.array([min(stage.resolution / _FINE_RESOLUTION, 1) ** 2 for stage in stages])
+    weights = np.append(peaks, _CORRECTED_WEIGHT * peaks[[stage.corrected for stage in stages]])
     return weights / weights.sum()
 
 

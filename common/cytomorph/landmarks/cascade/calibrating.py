@@ -6,7 +6,7 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.landmarks.cascade.blending import Blend, Evidence, gather_evidence, usual_cue_slopes
@@ -30,15 +30,17 @@ _MIN_STRENGTH_GAP = 0.2
 # Where all trees saw the only specimen: the share of its votes' strength that a new one reaches, and how that varies.
 _UNSEEN_STRENGTH, _UNSEEN_NOISE = 0.6, 0.1
 # A true error is about this many times the distance between two self-taught models' points.
-_ERROR_PER_DISAGREEMENT = 7.0
+_ERROR_PER_DISAGREEMENT = 6.0
 # A label weighs more on the pseudo-labelled images that resemble its own, and those decide its held-out point.
 _SELF_TRAINING_GAIN = 1.3
 # In radii: the median error that is assumed where nothing can be measured.
 _UNMEASURED_ERROR = 0.03
 # In radii: what covers the unseen slips in a few labels, and how many labels halve that.
-_LABEL_RADIUS, _LABEL_RADIUS_HALVED_AT = 0.025, 8
+_LABEL_RADIUS, _LABEL_RADIUS_HALVED_AT = 0.03, 8
 # A landmark is absent when the logarithm of its votes' strength falls short by this much, or more where they vary.
-_LEAST_SHORTFALL, _UNMEASURED_SHORTFALL, _SHORTFALL_REACH = 0.9, 1.6, 2.2
+_LEAST_SHORTFALL, _UNMEASURED_SHORTFALL, _SHORTFALL_REACH = 0.7, 1.6, 2.1
+# How far a landmark's own shortfalls set its limit, against those of all, and on how many images they count half that.
+_MOST_OWN_SHARE, _POOLED_IMAGES = 0.7, 12
 
 
 class Limits(BaseModel):
@@ -47,14 +49,14 @@ class Limits(BaseModel):
     Attributes
     ----------
     shortfall
-        A landmark whose votes fall short by more is absent.
+        A landmark whose votes fall short by more is absent. There is one limit for all, or one for each.
     least_radius
         The smallest error bound that a point is given, in specimen radii.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    shortfall: float | None = Field(default=None, gt=0)
+    shortfall: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     least_radius: float = Field(default=0.0, ge=0)
 
 
@@ -74,8 +76,10 @@ class Calibrated(NamedTuple):
     unlabelled: dict[int, Evidence]
 
 
-def fit_placer(specimens: TrainingSpecimens, voters: Voters, n_jobs: int | None) -> Placer:
-    """Add to the voters a shape model, the usual framing and the usual strength of a match."""
+def fit_placer(
+    specimens: TrainingSpecimens, voters: Voters, n_jobs: int | None, n_views: int = _MAX_IMAGES_FOR_STRENGTHS
+) -> Placer:
+    """Add to the voters a shape model, the usual framing and the usual strength of a match on `n_views` images."""
     mean, poses, aligned = specimens.alignment
     views = _spread(np.arange(specimens.n_originals), _MAX_IMAGES)
     sizes = [specimens.images.size(int(index)) for index in specimens.image_indices[views]]
@@ -84,7 +88,7 @@ def fit_placer(specimens: TrainingSpecimens, voters: Voters, n_jobs: int | None)
         # A symmetric structure that seems mirrored has its left and right labels swapped, and its twin does not.
         views = np.where(specimens.mirrored[views], views + specimens.n_originals, views)
     framing = Framing.fit([poses[view] for view in views], sizes, symmetric=symmetric)
-    return _with_strengths(Placer(*voters, ShapeModel.fit(mean, aligned), framing), specimens, n_jobs)
+    return _with_strengths(Placer(*voters, ShapeModel.fit(mean, aligned), framing), specimens, n_views, n_jobs)
 
 
 def calibrate(
@@ -146,20 +150,25 @@ def calibrate(
     held_out[indices] = np.where(np.isnan(misses), held_out[indices], truth + misses)
     unlabelled = dict(zip(pool.tolist(), evidence[len(views) :], strict=True))
     limits = Limits(
-        shortfall=_shortfall_limit(blends[FOLDS], list(compress(evidence, folds[indices] < FOLDS))),
+        shortfall=_shortfall_limits(blends[FOLDS], list(compress(evidence, folds[indices] < FOLDS))),
         least_radius=_least_radius(specimens, calibration.radius(cues, HELD_OUT_COVERAGE)),
     )
     return Calibrated(placer, blends[FOLDS], calibration, risk, limits, held_out, unlabelled)
 
 
-def _shortfall_limit(blend: Blend, evidence: Sequence[Evidence]) -> float:
-    """Give the shortfall of votes that hardly any landmark has on the held-out images where a specimen is found."""
+def _shortfall_limits(blend: Blend, evidence: Sequence[Evidence]) -> float | tuple[float, ...]:
+    """Give the shortfall of votes that each landmark hardly ever has on the out-of-bag images that hold a specimen."""
     shortfalls = [blend.shortfalls(seen) for seen in evidence if seen.match >= LEAST_MATCH]
     if not shortfalls:
         return _UNMEASURED_SHORTFALL
-    # Many of these images may lack a landmark, so the limit comes from the bulk of the values and not their tail.
-    middle, high = np.quantile(shortfalls, [0.5, 0.9])
-    return max(_LEAST_SHORTFALL, float(middle + _SHORTFALL_REACH * (high - middle)))
+
+    def limit(axis: int | None) -> FloatArray:
+        # Many of these images may lack a landmark, so the limit comes from the bulk of the values and not their tail.
+        middle, high = np.quantile(shortfalls, [0.5, 0.9], axis=axis)
+        return middle + _SHORTFALL_REACH * (high - middle)
+
+    own_share = _MOST_OWN_SHARE * len(shortfalls) / (len(shortfalls) + _POOLED_IMAGES)
+    return tuple(np.maximum(own_share * limit(0) + (1 - own_share) * limit(None), _LEAST_SHORTFALL).tolist())
 
 
 def _out_of_bag(placer: Placer, specimens: TrainingSpecimens) -> list[Placer]:
@@ -211,7 +220,7 @@ def _spread(views: IntArray, most: int) -> IntArray:
     return views[np.linspace(0, len(views) - 1, min(most, len(views))).round().astype(int)]
 
 
-def _with_strengths(placer: Placer, specimens: TrainingSpecimens, n_jobs: int | None) -> Placer:
+def _with_strengths(placer: Placer, specimens: TrainingSpecimens, n_views: int, n_jobs: int | None) -> Placer:
     """Measure how strong votes are from a specimen's true pose, and from that pose turned well away."""
     parts = _out_of_bag(placer, specimens)
 
@@ -222,7 +231,7 @@ def _with_strengths(placer: Placer, specimens: TrainingSpecimens, n_jobs: int | 
         return [part.settle(pyramid, [pose])[0].strength for pose in (wrong, right)]
 
     left_out = np.flatnonzero(specimens.folds[: specimens.n_originals] < FOLDS)
-    views = _spread(left_out, _MAX_IMAGES_FOR_STRENGTHS).tolist() or [0]
+    views = _spread(left_out, n_views).tolist() or [0]
     measured = np.array(list(map_in_threads(strengths, views, n_jobs)))
     wrong, right = np.median(measured, axis=0).tolist()
     if not len(left_out):

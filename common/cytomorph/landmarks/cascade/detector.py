@@ -260,15 +260,18 @@ class VotingCascade(Detector):
         """Blend the votes into points, rate each, and decide which are absent and whether a specimen was found."""
         points, cues = self._blend.apply(evidence, self._placer.shape)
         radius, confidence = self._calibration.radius(cues, HELD_OUT_COVERAGE), self._calibration.confidence(cues)
-        risk, radius = self._risk.chance(radius), np.maximum(radius, self._limits.least_radius)
+        placed = evidence.pose.apply(points)
+        # A point just past the edge may be a landmark on it.
+        absent = ~lie_on(placed + _EDGE_SLACK * (1 + 1j), complex(width, height) + _EDGE_SLACK * (2 + 2j))
+        # Points outside the frame are doubtful whether or not the specimen was found.
+        is_cut = self._limits.shortfall is not None and not absent.all()
+        risk = self._risk.chance(radius[~absent] if is_cut else radius)
+        radius = np.maximum(radius, self._limits.least_radius)
         plausibility = 1 / (1 + (self._placer.shape.relative_distance(points) / _ODD_DISTANCE) ** 4)
         if evidence.match < LEAST_MATCH:
             # Held-out images say nothing about one that holds no such specimen.
             doubt = min(1.0, 2 * (1 - evidence.match / LEAST_MATCH))
             radius, confidence = np.maximum(radius, doubt), (1 - doubt) * confidence
-        placed = evidence.pose.apply(points)
-        # A point just past the edge may be a landmark on it.
-        absent = ~lie_on(placed + _EDGE_SLACK * (1 + 1j), complex(width, height) + _EDGE_SLACK * (2 + 2j))
         if self._limits.shortfall is not None:
             absent |= self._blend.shortfalls(evidence) > self._limits.shortfall
         return Prediction(
@@ -325,6 +328,8 @@ class VotingCascade(Detector):
         model.held_out_points_, model.uses_colour_ = np.empty((0, len(stored.names), 2)), stored.colour
         model._limits = stored.limits
         n_landmarks, n_stages = len(stored.names), stored.settings.n_opinions
+        if isinstance(limits := stored.limits.shortfall, tuple) and len(limits) != n_landmarks:
+            raise ModelError("it does not have a limit for each landmark")
         try:
             model._placer = _placer_from_arrays(stored, arrays)
             model._blend = Blend.from_arrays(part("blend", arrays), n_stages, n_landmarks)

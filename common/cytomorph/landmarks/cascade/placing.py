@@ -24,9 +24,13 @@ _UNFAMILIAR_HANDICAP = 0.15
 _TEMPLATE_WEIGHT = 2.0
 # A pose is verified, and then started from, if it has these shares of the strongest one's votes.
 _SCREENED, _RIVAL = 0.4, 0.5
+# A familiar pose's votes count this many times, or a wing that is cut off would lose to the animal's other wing.
+_FAMILIAR_WEIGHT = 2.0
 _VERIFIED, _VERIFIED_FAMILIAR, _STARTS, _FINALISTS = 24, 12, 6, 3
 # The passes after the first: which stage votes, and on how many of the strongest estimates.
 _HEATS = ((0, 3), (0, 2), (1, 3), (1, 2), (1, 1))
+# In radii: a pose whose centre is this far away is of something else.
+_APART = 1.5
 # An estimate is settled once a pass moves its points by less than this many patch pixels.
 _SETTLED = 1.5
 # The covariance of a coarse vote's error, in patch pixels, is about this times the square of its spread.
@@ -106,7 +110,14 @@ class Placer:
         if self._merit(best, pyramid) >= min(_CLEAR_MATCH, unfamiliar_merit):
             return best
         others = distinct([pose for pose in starts if not self.framing.is_familiar(pose)], _STARTS)
+        if self._is_cut_off(best):
+            others = [pose for pose in others if abs(pose.centre - best.pose.centre) < _APART * abs(best.pose.factor)]
         return self._search(pyramid, others, best)
+
+    def _is_cut_off(self, estimate: Estimate) -> bool:
+        """Tell a specimen that is found but reaches out of the frame. Its whole twin nearby must not replace it."""
+        is_partial = isinstance(estimate.judged, np.ndarray) and not estimate.judged.all()
+        return is_partial and self.match(estimate) >= max(LEAST_MATCH, 5 * self.match_noise)
 
     def match(self, estimate: Estimate) -> float:
         """Scale an estimate's strength so that 0 is typical of a wrong place, and 1 of a specimen."""
@@ -168,9 +179,13 @@ class Placer:
         is_familiar = self.framing.are_familiar(peaks.factors, peaks.mirrored)
         is_heard = is_familiar & (is_familiar.cumsum() <= _VERIFIED_FAMILIAR)
         is_heard[:_VERIFIED] = True
-        is_heard &= peaks.strengths >= _SCREENED * peaks.strengths.max(initial=0)
+        is_heard &= peaks.strengths * _FAMILIAR_WEIGHT**is_familiar >= _SCREENED * peaks.strengths.max(initial=0)
         verified = self.finder.verify(pyramid, [pose for _, pose in peaks.hypotheses(is_heard)])
-        return [pose for strength, pose in verified if strength >= _RIVAL * verified[0].strength]
+        return [
+            pose
+            for strength, pose in verified
+            if strength * _FAMILIAR_WEIGHT ** self.framing.is_familiar(pose) >= _RIVAL * verified[0].strength
+        ]
 
     def _search(self, pyramid: Pyramid, poses: list[Pose], best: Estimate) -> Estimate:
         begun = (self._advance(pyramid, 0, self._start(pose)) for pose in poses)

@@ -32,6 +32,10 @@ class VoterSettings(BaseModel):
         Also correct the votes' peak by linear regression.
     voter_spacing
         Patch pixels between the pixels that vote.
+    follows_correction
+        Start from the last stage's corrected peak, and not from halfway to its plain one.
+    repeated
+        Vote again from the mean of all stages' points, and keep those votes.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -46,6 +50,8 @@ class VoterSettings(BaseModel):
     candidates: int = Field(24, ge=1)
     min_leaf: int = Field(5, ge=1)
     voter_spacing: int = Field(3, ge=1, le=6)
+    follows_correction: bool = False
+    repeated: bool = False
 
 
 class CascadeSettings(BaseModel):
@@ -79,18 +85,23 @@ def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
     return CascadeSettings(
         finder=finder,
         stages=(
-            VoterSettings(resolution=26, jitter=0.13, **coarse),
+            VoterSettings(resolution=26, jitter=0.13, **coarse | {"repeated": False}),
             VoterSettings(resolution=56, jitter=0.09, corrected=True, **coarse),
-            *(VoterSettings(resolution=resolution, corrected=True, **sizes) for resolution in resolutions),
+            *(
+                VoterSettings(resolution=resolution, corrected=True, follows_correction=number > 0, **sizes)
+                for number, resolution in enumerate(resolutions)
+            ),
         ),
     )
 
 
 # The model that labels the unlabelled images, several times over.
-SELF_TRAINING = _cascade((160,), patches=100, trees=8, samples=4_000, candidates=16)
+SELF_TRAINING = _cascade((160,), patches=100, trees=8, samples=4_000, candidates=16, repeated=True)
 
 PRESETS: dict[Preset, CascadeSettings] = {
     "fast": _cascade((160,), patches=150, trees=8, samples=6_000, candidates=16),
     "balanced": _cascade((150, 320), patches=400, trees=16, samples=16_000),
-    "accurate": _cascade((100, 160, 250, 400), patches=1200, trees=32, samples=40_000, candidates=40, voter_spacing=2),
+    "accurate": _cascade(
+        (100, 160, 250, 400), patches=1200, trees=32, samples=40_000, candidates=40, voter_spacing=2, repeated=True
+    ),
 }
