@@ -1,13 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.landmarks.active_learning import labelling_order
+from cytomorph.landmarks.active_learning import labelling_order, without_offsets
 from cytomorph.landmarks.cascade import VotingCascade, patch
 from cytomorph.landmarks.cascade.augmentation import cut_warped, draw_warps, warp_at
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.shapes.pose import as_pairs
+from cytomorph.shapes.pose import Pose, as_complex, as_pairs
 from leaves import OUTLINE, draw_leaves
 
 IMAGES, POINTS = draw_leaves(range(16))
@@ -94,3 +96,18 @@ def test_doubtful_images_teach_most_but_not_twice():
     assert labelling_order(predictions)[:2] == [1, 3]
     assert sorted(labelling_order(predictions)) == list(range(5))
     assert labelling_order([]) == []
+
+
+def test_a_correction_moves_other_specimens_in_their_own_pose_and_no_further_than_its_radius():
+    one, other = Pose(50, 100 + 100j), Pose(100j, 300 + 200j, mirrored=True)
+    made, new = (
+        Prediction(as_pairs(pose.apply(OUTLINE)), np.ones(6), np.full(6, 10.0), mirrored=pose.mirrored)
+        for pose in (one, other)
+    )
+    corrected = as_pairs(one.apply(OUTLINE + np.array([0.1j, 5, np.nan, 0, 0, 0])))
+    moved = without_offsets(new, (600, 600), [(made, corrected)], n_learned=1)
+    assert_allclose(other.inverse(as_complex(moved.points)) - OUTLINE, [0.05j, 0.1, 0, 0, 0, 0], atol=1e-6)
+    assert without_offsets(new, (300, 300), [(made, corrected)], 1).points.max() == 299
+    assert_array_equal(
+        without_offsets(new, (600, 600), [(replace(made, found=False), corrected)], 1).points, new.points
+    )

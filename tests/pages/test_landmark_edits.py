@@ -1,8 +1,10 @@
 """What the landmark page's requests do to the landmark file. No browser and no training take part."""
 
 import os
+import shutil
 from dataclasses import replace
 from io import BytesIO
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -10,13 +12,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
+from cytomorph import load_model, read_image
 from cytomorph.dataset import Origin
 from cytomorph.files.choices import LandmarkInput
 from cytomorph.files.landmarks import read_landmarks
 from cytomorph.landmarks.prediction import Prediction
+from cytomorph.pages.landmarks import workers
 from cytomorph.pages.landmarks.learning import Learner
 from cytomorph.pages.landmarks.routes import LandmarkPage, open_session
 from cytomorph.pages.landmarks.session import Predicted
+from cytomorph.pages.landmarks.workers import ModelInfo
 from cytomorph.pages.server import create_app
 from cytomorph.workspace.folder import FolderImages, folder_workspace
 from cytomorph.workspace.folder.annotations import predicted_specimen
@@ -351,3 +356,26 @@ def test_a_damaged_image_is_named_and_passed_over(folder):
     assert "1.png" in page.get("images/1").json["error"]
     assert page.get("state").json["order"][-1] == 1
     assert page.get("images/10/overview").status_code == 404
+
+
+def test_a_finished_image_moves_the_next_predictions_before_any_training(tmp_path, monkeypatch):
+    stored = Path(__file__).parents[1] / "stored"
+    (tmp_path / "images").mkdir()
+    for number in range(2):
+        shutil.copy(stored / "leaf.png", tmp_path / f"images/{number}.png")
+    model = load_model(stored / "cascade-1.model")
+    made = model.predict(read_image(stored / "leaf.png"))
+    page, nudge = Page(tmp_path / "points.csv"), made.radius.min() / 2
+    for name, at in zip(model.names_, (made.points + nudge).tolist(), strict=True):
+        page.edit("add", names=[name], at=at)
+    monkeypatch.setattr(workers, "_SharedProgress", SilentProgress)
+    learner, info = (
+        Learner(page.session, None, None, None),
+        ModelInfo(stored / "cascade-1.model", model.names_, 1, (), ()),
+    )
+    second = page.session.images.images[1]
+    for known, expected in ((frozenset(), nudge / 2), (frozenset(["0.png"]), 0)):
+        unlearned = learner._unlearned(replace(info, image_names=known))
+        _, predictions, _ = workers.predict_batch(learner._batch([second], unlearned), info, False)
+        assert list(predictions) == [second]
+        np.testing.assert_allclose(predictions[second][0].points - made.points, expected, atol=0.02)

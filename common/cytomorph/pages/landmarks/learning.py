@@ -30,12 +30,15 @@ from cytomorph.pages.landmarks.workers import (
     predict_batch,
     train_batch,
 )
+from cytomorph.shapes.curves import find_curves
 from cytomorph.workspace.folder.annotations import predicted_specimen
 
 _PAUSE = 0.05
 # Clicks come faster than this while the first image is being marked.
 _QUIET_SECONDS = 0.7
 _FIRST_BATCH, _LARGEST_BATCH, _DRAFT_IMAGES = 4, 32, 10
+# A model of this many images has little offset left that one more could remove.
+_FEW_IMAGES = 10
 
 
 class Learner:
@@ -173,18 +176,37 @@ class Learner:
             return
         session.label_next, size = model.label_next, _FIRST_BATCH
         finished: set[ImageRef] = set()
-        work, wanted = None, None
+        work, wanted, n_unlearned = None, None, 0
         while self.model is model and session.work.names == names and not self._is_stopped.is_set():
             if work is session.work and not self.n_waiting and wanted == self.wanted.copy():
                 time.sleep(_PAUSE)
                 continue
             work, wanted = session.work, self.wanted.copy()
+            unlearned = self._unlearned(model)
+            if len(unlearned) > n_unlearned:
+                finished.difference_update(self._next_images())
+            n_unlearned = len(unlearned)
             waiting = self._waiting(finished, is_draft=model.is_draft)
             self.n_waiting = len(waiting)
             if batch := waiting[:size]:
-                self._predict(batch, model, names)
+                self._predict(self._batch(batch, unlearned), model, names)
                 finished.update(batch)
                 size = min(2 * size, _LARGEST_BATCH)
+
+    def _unlearned(self, model: ModelInfo) -> Dataset:
+        """Give a few finished images that a model of few has not learned. Their corrections help it at once."""
+        session = self.session
+        if model.n_images >= _FEW_IMAGES or session.has_several or find_curves(model.names):
+            return Dataset("", model.names, [])
+        dataset = session.training_set().reordered(model.names)
+        is_new = [one.ref.name not in model.image_names for one in dataset.specimens]
+        dataset = dataset.select(is_new)
+        is_done = np.array([session.status(image).status == "done" for image in dataset.images], bool)
+        return dataset.select(is_done & (is_done.cumsum() <= _FIRST_BATCH))
+
+    def _next_images(self) -> list[ImageRef]:
+        ordered = [self.session.images.images[index] for index in self.session.order()[:_FIRST_BATCH]]
+        return [*reversed(self.wanted.copy()), *ordered]
 
     def _waiting(self, finished: set[ImageRef], *, is_draft: bool) -> list[ImageRef]:
         """Those on the screen come first. Every image gets some prediction before any gets a newer one."""
@@ -192,21 +214,17 @@ class Learner:
         ordered = [session.images.images[index] for index in session.order()]
         # A finished image may hold more specimens than were marked.
         settled = ("unusable",) if session.has_several else ("done", "unusable")
-        first = [*reversed(self.wanted.copy()), *ordered[:_FIRST_BATCH]]
         if is_draft:  # The cores are better spent on the model that follows.
             ordered = ordered[:_DRAFT_IMAGES]
         return [
             image
-            for image in dict.fromkeys([*first, *sorted(ordered, key=session.has_prediction)])
+            for image in dict.fromkeys([*self._next_images(), *sorted(ordered, key=session.has_prediction)])
             if session.status(image).status not in settled
             and (image not in finished or not (session.has_prediction(image) or image.key in session.failures))
         ]
 
-    def _predict(self, images: list[ImageRef], model: ModelInfo, names: tuple[str, ...]) -> None:
-        batch = self._batch(images, Dataset("", names, []))
-        model_names, predictions, failures = self._predictor.run(
-            predict_batch, batch, model.path, self.session.has_several
-        )
+    def _predict(self, batch: ImageBatch, model: ModelInfo, names: tuple[str, ...]) -> None:
+        model_names, predictions, failures = self._predictor.run(predict_batch, batch, model, self.session.has_several)
         self.session.note_failures(failures)
         predicted = [
             Predicted(predicted_specimen(image, one).reordered(model_names, names), one.score, model.is_draft)

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.errors import MEMORY_ADVICE, CytomorphError
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
-from cytomorph.landmarks.active_learning import named_to_label
+from cytomorph.landmarks.active_learning import named_to_label, without_offsets
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.folder import FolderArtefacts, FolderImages
@@ -143,14 +143,17 @@ class ModelInfo:
     n_images: int
     label_next: Sequence[str]
     notes: Sequence[str]
+    image_names: frozenset[str] = frozenset()
     is_draft: bool = False
 
     @classmethod
     def of(cls, model: Any, path: Path) -> "ModelInfo":
         """Sum a model up."""
         summary = model.summary_
-        n_images = len(summary.get("training_images", ())) or int(max(model.image_counts_))
-        return cls(path, model.names_, n_images, named_to_label(summary), summary.get("notes", ()))
+        images = summary.get("training_images", ())
+        n_images = len(images) or int(max(model.image_counts_))
+        notes = summary.get("notes", ())
+        return cls(path, model.names_, n_images, named_to_label(summary), notes, frozenset(map(str, images)))
 
 
 def train_batch(batch: ImageBatch, settings: TrainSettings) -> ModelInfo:
@@ -163,10 +166,20 @@ def train_batch(batch: ImageBatch, settings: TrainSettings) -> ModelInfo:
 
 
 def predict_batch(
-    batch: ImageBatch, model: Path, several: bool
+    batch: ImageBatch, model: ModelInfo, several: bool
 ) -> tuple[tuple[str, ...], dict[ImageRef, Sequence[Prediction]], dict[str, str]]:
-    """Give the model's landmarks, its predictions, and by their keys why images could not be read."""
+    """Give the model's landmarks, its predictions, and by their keys why images could not be read.
+
+    The batch's dataset holds finished images that the model has not learned. Their corrections move the predictions.
+    """
     from cytomorph.jobs.landmarks.predict import predict
 
-    result = predict(batch.workspace(), PredictSettings(model=str(model), several=several))
-    return result.names, result.specimens, {failure.image.key: failure.message for failure in result.failures}
+    workspace = replace(batch, images=list(dict.fromkeys([*batch.images, *batch.dataset.images]))).workspace()
+    result = predict(workspace, PredictSettings(model=str(model.path), several=several))
+    made = result.specimens
+    corrections = [(made[one.ref][0], one.points) for one in batch.dataset.specimens if one.ref in made]
+    predictions = {image: made[image] for image in batch.images if image in made}
+    for image, own in predictions.items() if corrections else ():
+        size = workspace.images.size(image)
+        predictions[image] = [without_offsets(one, size, corrections, model.n_images) for one in own]
+    return result.names, predictions, {failure.image.key: failure.message for failure in result.failures}
