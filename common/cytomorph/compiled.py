@@ -19,7 +19,8 @@ from cytomorph.parallel import worker_count
 _REORDER_SUMS = {"reassoc", "contract", "nsz", "arcp"}
 _ENTRY: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Numba's private switch for reference counts, for code that passes many arrays around and makes none. Counting them
-# takes a third of the time of the max-flow search, and most of that of the simulator's painting.
+# takes a third of the time of the max-flow search, and most of that of the simulator's painting. Other
+# kernels that make no arrays have it too, as it leaves less code to compile.
 _UNCOUNTED: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 # Python calls a kernel.

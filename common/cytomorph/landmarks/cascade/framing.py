@@ -73,6 +73,10 @@ class Framing:
         """Tell whether a pose is like those seen in training."""
         return bool(self.are_familiar(np.array(pose.factor), np.array(pose.mirrored)))
 
+    def was_seen(self, pose: Pose) -> bool:
+        """Tell whether a pose has the side of a training specimen and, to 20 degrees, its angle."""
+        return bool(self.seen[int(pose.mirrored), _angle_cells(np.array(pose.factor))])
+
     def are_familiar(self, factors: Array, mirrored: BoolArray) -> BoolArray:
         """Tell which poses lie on the side of a training specimen, and near its angle."""
         sides, angles = mirrored.astype(int), _angle_cells(factors)

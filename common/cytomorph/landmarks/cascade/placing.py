@@ -104,12 +104,12 @@ class Placer:
         if self.match(best) >= max(_CLEAR_MATCH, 5 * self.match_noise):
             return best
         starts = self._starts(pyramid)
-        familiar = distinct([pose for pose in starts if self.framing.is_familiar(pose)], _STARTS)
+        familiar = distinct([pose for pose in starts if self.framing.was_seen(pose)], _STARTS)
         best = self._search(pyramid, familiar, best)
         unfamiliar_merit = 1 - _UNFAMILIAR_HANDICAP - self.match_noise**2 * UNFAMILIAR_ODDNESS
         if self._merit(best, pyramid) >= min(_CLEAR_MATCH, unfamiliar_merit):
             return best
-        others = distinct([pose for pose in starts if not self.framing.is_familiar(pose)], _STARTS)
+        others = distinct([pose for pose in starts if not self.framing.was_seen(pose)], _STARTS)
         if self._is_cut_off(best):
             others = [pose for pose in others if abs(pose.centre - best.pose.centre) < _APART * abs(best.pose.factor)]
         return self._search(pyramid, others, best)
