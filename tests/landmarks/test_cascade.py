@@ -250,7 +250,7 @@ def test_the_template_rates_the_true_pose_above_others(model):
     pyramid, template = Pyramid(UNSEEN[0][0], colour=True), model._placer.template
     pose = model._placer.place(pyramid).pose
     others = [Pose(pose.factor * turn, pose.centre + shift) for turn, shift in ((1.6, 0), (0.6, 0), (1j, 0), (1, 40))]
-    assert template.likeness(pyramid, pose) > 0.6 > max(template.likeness(pyramid, other) for other in others)
+    assert template.score(pyramid, pose) > 0.6 > max(template.score(pyramid, other) for other in others)
 
 
 @pytest.mark.parametrize("seed", range(4))

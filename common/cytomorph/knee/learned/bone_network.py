@@ -105,7 +105,10 @@ def _fill_inputs(
     nodes: IntArray,
     rows: FloatArray,
 ) -> None:
-    """A row has the taps less their mean, that mean, the wide ring's means and spreads, and the column's context."""
+    """Write the network's input for each node.
+
+    A row has the taps less their mean, that mean, the wide ring's means and spreads, and the column's context.
+    """
     n_own, n_wide = len(_TAPS), len(_WIDE_TAPS)
     for turn in range(len(columns)):
         column = np.uint64(columns[turn])

@@ -44,7 +44,8 @@ class Traits(NamedTuple):
 
 
 class Scene(NamedTuple):
-    """
+    """The arrays from which the kernels paint a knee.
+
     Attributes
     ----------
     solids, layout

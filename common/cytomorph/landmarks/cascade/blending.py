@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
 
     pose: Pose
     match: float
-    likeness: float
+    template_score: float
     points: Array
     strengths: FloatArray
     spreads: FloatArray
@@ -60,8 +60,8 @@ def gather_evidence(placer: Placer, pyramid: Pyramid, placed: Estimate) -> Evide
             for stage, first in zip(placer.stages, votes, strict=True)
         ]
     )
-    likeness = placer.template.likeness(pyramid, placed.pose)
-    return Evidence(placed.pose, placer.match(placed), likeness, placed.pose.inverse(points), strengths, spreads)
+    template_score = placer.template.score(pyramid, placed.pose)
+    return Evidence(placed.pose, placer.match(placed), template_score, placed.pose.inverse(points), strengths, spreads)
 
 
 class Blended(NamedTuple):
@@ -158,7 +158,7 @@ class Blend:
             np.log(disagreement + 0.5),
             np.log1p(surprise),
             np.full(len(points), evidence.match),
-            np.full(len(points), 3 * evidence.likeness),
+            np.full(len(points), 3 * evidence.template_score),
         ]
         return Blended(points, np.transpose(cues))
 

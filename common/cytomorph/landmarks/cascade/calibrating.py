@@ -210,7 +210,10 @@ def _with_stand_ins(errors: FloatArray, disagreements: FloatArray) -> FloatArray
 
 
 def _least_radius(specimens: TrainingSpecimens, radii: FloatArray) -> float:
-    """A model is surer of the images that it labelled itself, but no more right. `radii` are held-out ones."""
+    """Give the smallest error radius that the model may claim.
+
+    A model is surer of the images that it labelled itself, but no more right. `radii` are held-out ones.
+    """
     if not specimens.pseudo_labelled.any():
         return 0.0
     return max(float(np.median(radii)), _LABEL_RADIUS / (1 + specimens.n_labelled / _LABEL_RADIUS_HALVED_AT))

@@ -206,7 +206,7 @@ class VotingCascade(Detector):
         self.uses_colour_, self.names_, self.summary_ = colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
         self.held_out_points_ = as_pairs(held_out)
-        doubts = [self._judged(seen, *training_images.size(index)) for index, seen in unlabelled.items()]
+        doubts = [self._to_prediction(seen, *training_images.size(index)) for index, seen in unlabelled.items()]
         self.label_next_ = tuple(pool[labelling_order(doubts)].tolist())
         self.settings_, self._fitted_params = settings, self.get_params()
         return self
@@ -237,7 +237,7 @@ class VotingCascade(Detector):
         placed = placer.place(pyramid)
         evidence = gather_evidence(placer, pyramid, placed)
         prediction = self._finished(evidence, pyramid)
-        is_shared = prediction.found and has_company(placer, pyramid, placed, evidence.likeness)
+        is_shared = prediction.found and has_company(placer, pyramid, placed, evidence.template_score)
         return replace(prediction, has_company=is_shared)
 
     def _find_several(self, image: Image) -> list[Prediction]:
@@ -253,10 +253,10 @@ class VotingCascade(Detector):
 
     def _finished(self, evidence: Evidence, pyramid: Pyramid) -> Prediction:
         """Make the prediction, and refine the points of any curves."""
-        prediction = self._judged(evidence, pyramid.width, pyramid.height)
+        prediction = self._to_prediction(evidence, pyramid.width, pyramid.height)
         return prediction if self._tracer is None else self._tracer.improved(prediction, pyramid, evidence.pose)
 
-    def _judged(self, evidence: Evidence, width: int, height: int) -> Prediction:
+    def _to_prediction(self, evidence: Evidence, width: int, height: int) -> Prediction:
         """Blend the votes into points, rate each, and decide which are absent and whether a specimen was found."""
         points, cues = self._blend.apply(evidence, self._placer.shape)
         radius, confidence = self._calibration.radius(cues, HELD_OUT_COVERAGE), self._calibration.confidence(cues)
@@ -330,19 +330,14 @@ class VotingCascade(Detector):
         n_landmarks, n_stages = len(stored.names), stored.settings.n_opinions
         if isinstance(limits := stored.limits.shortfall, tuple) and len(limits) != n_landmarks:
             raise ModelError("it does not have a limit for each landmark")
-        try:
-            model._placer = _placer_from_arrays(stored, arrays)
-            model._blend = Blend.from_arrays(part("blend", arrays), n_stages, n_landmarks)
-            model._calibration = Calibration.from_arrays(
-                part("calibration", arrays), n_landmarks, len(usual_cue_slopes(n_stages))
-            )
-            depth, tracing = 3 if stored.colour else 1, stored.tracing
-            model._tracer = (
-                Tracer.from_arrays(tracing, part("tracer", arrays), stored.names, depth) if tracing else None
-            )
-            model._risk = LossRisk.from_arrays(part("risk", arrays))
-        except KeyError as error:
-            raise ModelError(f"its array {error} is missing") from None
+        model._placer = _placer_from_arrays(stored, arrays)
+        model._blend = Blend.from_arrays(part("blend", arrays), n_stages, n_landmarks)
+        model._calibration = Calibration.from_arrays(
+            part("calibration", arrays), n_landmarks, len(usual_cue_slopes(n_stages))
+        )
+        depth, tracing = 3 if stored.colour else 1, stored.tracing
+        model._tracer = Tracer.from_arrays(tracing, part("tracer", arrays), stored.names, depth) if tracing else None
+        model._risk = LossRisk.from_arrays(part("risk", arrays))
         return model
 
 

@@ -71,8 +71,8 @@ def grow_voters(
         for (voters, places), own_rng in zip(wanted, rng.spawn(len(wanted)), strict=True)
     ]
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
-    poses, likenesses = plan_poses(specimens, 4 * settings.finder.patches, rng)
-    plans, learners = [poses, *(task.plan for task in tasks)], [partial(Template.fit, poses, likenesses), *learners]
+    poses, targets = plan_poses(specimens, 4 * settings.finder.patches, rng)
+    plans, learners = [poses, *(task.plan for task in tasks)], [partial(Template.fit, poses, targets), *learners]
     template, *grown = _learn_from_patches(specimens, plans, learners, n_jobs, progress)
     finder, stages = Stage(settings.finder, grown.pop(0).forest, pools[settings.finder]), []
     for stage in settings.stages:

@@ -20,7 +20,7 @@ LEAST_MATCH, _CLEAR_MATCH = 0.5, 0.65
 _HOPELESS_MATCHES = 0.15, 0.3
 # A symmetric animal matches its mirror image too, so an unfamiliar pose must be this much better.
 _UNFAMILIAR_HANDICAP = 0.15
-# How much the template's likeness counts beside the match, in choosing among poses.
+# How much the template's score counts beside the match, in choosing among poses.
 _TEMPLATE_WEIGHT = 2.0
 # A pose is verified, and then started from, if it has these shares of the strongest one's votes.
 _SCREENED, _RIVAL = 0.4, 0.5
@@ -167,10 +167,10 @@ class Placer:
         handicap = 0 if self.framing.is_familiar(estimate.pose) else _UNFAMILIAR_HANDICAP
         return self.match(estimate) - self.match_noise**2 * oddness - handicap
 
-    def merit_among_several(self, estimate: Estimate, likeness: float) -> float:
+    def merit_among_several(self, estimate: Estimate, template_score: float) -> float:
         """Rate a detection whose place and angle tell nothing. Only a side that was never seen counts against it."""
         handicap = 0 if self.framing.seen[int(estimate.pose.mirrored)].any() else _UNFAMILIAR_HANDICAP
-        return self.match(estimate) + _TEMPLATE_WEIGHT * likeness - handicap
+        return self.match(estimate) + _TEMPLATE_WEIGHT * template_score - handicap
 
     def _starts(self, pyramid: Pyramid) -> list[Pose]:
         """Give the poses that the finder proposes, strongest first. Familiar ones get a hearing of their own."""
@@ -193,6 +193,6 @@ class Placer:
             return best
         winner = max(
             [best, *found],
-            key=lambda one: self._merit(one, pyramid) + _TEMPLATE_WEIGHT * self.template.likeness(pyramid, one.pose),
+            key=lambda one: self._merit(one, pyramid) + _TEMPLATE_WEIGHT * self.template.score(pyramid, one.pose),
         )
         return winner._replace(runners_up=tuple(one for one in (best, *best.runners_up, *found) if one is not winner))

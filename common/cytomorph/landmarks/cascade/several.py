@@ -13,8 +13,8 @@ from cytomorph.landmarks.pyramid import Pyramid
 from cytomorph.shapes.pose import Pose, as_pairs
 
 _LEAST_MATCH, _PLAIN_MATCH = 0.55, 0.75
-# Of the best detection's likeness to the template.
-_LEAST_LIKENESS, _PLAIN_LIKENESS = 0.5, 0.7
+# Of the best detection's template score.
+_LEAST_SCORE, _PLAIN_SCORE = 0.5, 0.7
 # As a natural logarithm. The first stage makes up for half of this step.
 _SCALE_STEP = 0.35
 # In pixels, and as a share of the image's diagonal: no specimen is sought below these radii, unless trained ones were.
@@ -35,7 +35,7 @@ _RIVAL_PEAK, _RIVAL_LOOKS = 0.5, 4
 class _Detection(NamedTuple):
     estimate: Estimate
     merit: float
-    likeness: float
+    template_score: float
     hull: FloatArray
 
 
@@ -78,8 +78,10 @@ class _Search:
         (estimate,) = placer.settle(pyramid, [pose])
         if placer.match(estimate) < _LEAST_MATCH or not pyramid.contains(np.array(estimate.pose.centre)):
             return False
-        likeness = placer.template.likeness(pyramid, estimate.pose)
-        new = _Detection(estimate, placer.merit_among_several(estimate, likeness), likeness, _hull(estimate))
+        template_score = placer.template.score(pyramid, estimate.pose)
+        new = _Detection(
+            estimate, placer.merit_among_several(estimate, template_score), template_score, _hull(estimate)
+        )
         rivals = [index for index, one in enumerate(self.detections) if _overlap(one.hull, new.hull)]
         if all(self.detections[index].merit < new.merit for index in rivals):
             self.detections = [*(one for index, one in enumerate(self.detections) if index not in rivals), new]
@@ -95,16 +97,16 @@ def find_specimens(placer: Placer, pyramid: Pyramid) -> list[Estimate]:
     radius, least = smallest * np.exp(-_SCALE_STEP), min(smallest / 2, max(_LEAST_RADIUS, _LEAST_SHARE * diagonal))
     while radius >= least and (search.examine([radius]) or not search.detections):
         radius *= np.exp(-_SCALE_STEP)
-    best = max((one.likeness for one in search.detections), default=0.0)
-    return [one.estimate for one in search.detections if one.likeness >= min(_LEAST_LIKENESS * best, best)]
+    best = max((one.template_score for one in search.detections), default=0.0)
+    return [one.estimate for one in search.detections if one.template_score >= min(_LEAST_SCORE * best, best)]
 
 
-def has_company(placer: Placer, pyramid: Pyramid, placed: Estimate, likeness: float) -> bool:
+def has_company(placer: Placer, pyramid: Pyramid, placed: Estimate, template_score: float) -> bool:
     """Tell whether the image plainly holds another specimen. An image with no room for one is not searched."""
     return any(
         placer.match(other) >= _PLAIN_MATCH
         and not _overlap(_hull(placed), _hull(other))
-        and placer.template.likeness(pyramid, other.pose) >= _PLAIN_LIKENESS * likeness
+        and placer.template.score(pyramid, other.pose) >= _PLAIN_SCORE * template_score
         for other in _possible_company(placer, pyramid, placed)
     )
 
