@@ -4,7 +4,8 @@
 
 `MAPS` holds ID.nii.gz, or ID_00m.nii.gz and a later ID_NNm.nii.gz. Each first visit is compared with:
 
-    repeat     the same knee and sequence in another pose, so that texture, noise and shading fall elsewhere
+    rescanned  the very same tissues in another pose, so that only noise and shading fall elsewhere
+    repeat     the same knee and sequence in another pose, where fluid and the tissues' textures fall elsewhere too
     thinned    likewise, with the medial tibial cartilage 0.2 mm thinner and a 10 mm hole in the lateral one
     later      likewise, with the anatomy of the real later visit
     redrawn    the same label map with all else drawn anew: cortex, menisci, fluid and each tissue's shade
@@ -26,7 +27,7 @@ from cytomorph.files.volumes import read_labels
 from cytomorph.knee.graphs import KneeGraph
 from cytomorph.knee.labels import TIBIA, clean
 from cytomorph.knee.measuring.knee import measure_knee, measure_visits
-from cytomorph.knee.pipeline import chosen_costs, find_bones, graph_size, solve_joint
+from cytomorph.knee.pipeline import chosen_costs, find_bones, graph_size, read_joint, solve_joint
 from cytomorph.knee.simulation.anatomy import Anatomy
 from cytomorph.knee.simulation.phantom import Phantom
 from cytomorph.knee.simulation.scanner import PIXEL_MM, Protocol
@@ -64,6 +65,10 @@ def visit(path, experiment):
     phantom = Phantom.draw(worn(anatomy) if experiment == "thinned" else anatomy, seeded(person, experiment))
     traits = Phantom.draw(anatomy, seeded(person, "traits")).scene.traits
     phantom = replace(phantom, scene=phantom.scene._replace(traits=traits))
+    if experiment == "rescanned":
+        first = Phantom.draw(anatomy, seeded(person, "first"))
+        mappings = first.scene.mappings @ first.poses[0] @ np.linalg.inv(phantom.poses[0])
+        phantom = replace(phantom, scene=phantom.scene._replace(noise=first.scene.noise, mappings=mappings))
     [scan] = Protocol(0.7, PIXEL_MM, CANONICAL_AXES).scans(phantom, ["dess"], seeded(person, "sequence"))
     return clean(phantom.labels_on(scan)), find_bones(scan, model, costs, "auto", True, 1)
 
@@ -71,7 +76,7 @@ def visit(path, experiment):
 def alone(found, model):
     """Measure as `knee segment` does."""
     graph = KneeGraph.around(found.meshes, model.shapes, graph_size(found.findings.costs, None), 1)
-    return plates(measure_knee(solve_joint(found.scan, model, graph, found.findings, 1).labels()))
+    return plates(measure_knee(solve_joint(read_joint(found.scan, model, graph), model, found.findings, 1).labels()))
 
 
 def plates(knee):
@@ -110,7 +115,7 @@ def main():
     parser.add_argument("maps", type=Path)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--people", nargs="+")
-    parser.add_argument("--experiments", nargs="+", default=["repeat", "thinned", "later", "redrawn"])
+    parser.add_argument("--experiments", nargs="+", default=["rescanned", "repeat", "thinned", "later", "redrawn"])
     options = parser.parse_args()
     simulate = Memory(options.work, verbose=0).cache(visit)
     people = options.people or sorted(

@@ -13,7 +13,7 @@ from cytomorph.knee.labels import FEMORAL_CARTILAGE, FEMUR, PATELLA, TIBIA, TIBI
 from cytomorph.knee.measuring import measure_knee
 from cytomorph.knee.measuring.assessment import KneeMap, assess
 from cytomorph.knee.nudges import Nudge, NudgeError
-from cytomorph.knee.pipeline import segment_knee, solve_joint
+from cytomorph.knee.pipeline import read_joint, segment_knee, solve_joint
 from cytomorph.knee.preparing import NoKneeError, PreparedScan
 from cytomorph.knee.scoring import dice, score_labels
 from cytomorph.knee.segmentation import Findings
@@ -33,10 +33,10 @@ def segmented_again(batch, values, costs="network"):
     """Segment other intensities around the bones that were found in the batch's scan."""
     first = load_knee(batch[1] / "out/knee/state.cytomorph")
     scan = PreparedScan.of(Volume(values, first.has_data.affine))
-    return solve_joint(scan, load_knee_model(), first.graph, Findings("left", costs), 1)
+    model = load_knee_model()
+    return solve_joint(read_joint(scan, model, first.graph), model, Findings("left", costs), 1)
 
 
-@pytest.mark.xfail(reason="The default model does worse on this flat, dark cartilage.", strict=True)
 def test_learned_costs_beat_gradients_on_a_scan_that_the_simulator_did_not_paint(batch):
     truth = drawn_knee(0, left=True).labels.values
     shades = np.array([0.75, 1.0, 0.4, 1.0, 0.4, 1.0, 0.4])[truth]

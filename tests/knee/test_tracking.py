@@ -8,14 +8,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from scipy.special import softmax
 
 from cytomorph.cli import main
 from cytomorph.errors import FileError
 from cytomorph.files import volumes
-from cytomorph.files.knee_models import load_knee
+from cytomorph.files.knee_models import load_knee, load_knee_model
 from cytomorph.files.knee_tables import cohort_summary, read_cohort, time_order
 from cytomorph.files.nudges import nudges_to_bytes
 from cytomorph.files.volumes import read_labels, write_volume
+from cytomorph.knee.learned.column_network import DEPTHS, Posterior
+from cytomorph.knee.learned.pooling import pooled
 from cytomorph.knee.measuring import measure_knee
 from cytomorph.knee.measuring.knee import measure_visits
 from cytomorph.knee.measuring.thickness import bone_surface
@@ -264,3 +267,24 @@ def test_dated_visits_are_averaged_by_their_number():
         dict(zip(("subject", "first_visit", "visit", "MT_VC_mm3"), row, strict=True)) for row in rows
     )
     assert (mean["first_visit"], mean["visit"], mean["knees"], mean["mean_change"]) == ("1", "2", 2, -0.2)
+
+
+def posterior_at(thickness, spread):
+    bone, cartilage = (
+        softmax(-(((DEPTHS - depth[:, None]) / spread[:, None]) ** 2), axis=1) for depth in (0 * thickness, thickness)
+    )
+    return Posterior(bone, cartilage, np.full(len(thickness), 8.0), 0.0)
+
+
+def test_clear_columns_tell_the_change_of_unclear_ones_and_a_focal_loss_stays():
+    shape, rng = load_knee_model().shapes[1], np.random.default_rng(0)
+    places = shape.mean.vertices[shape.zone]
+    is_clear = rng.random(len(places)) < 0.5
+    is_focal = np.linalg.norm(places - places[shape.thickness[shape.zone].argmax()], axis=1) < 3
+    spread, before = np.where(is_clear, 0.25, 1.0), np.full(len(places), 3.0)
+    after = before + np.where(is_clear, -0.2, rng.normal(0, 0.15, len(places))) - 1.5 * is_focal
+    visits = [posterior_at(before, spread), posterior_at(after, spread)]
+    first, later = ((one.cartilage - one.bone) @ DEPTHS for one in pooled(visits, shape))
+    assert np.median((later - first)[~is_clear]) == pytest.approx(-0.2, abs=0.03)
+    assert (later - first)[is_focal].mean() < -1.3
+    assert_allclose(pooled(visits[::-1], shape)[0].cartilage, pooled(visits, shape)[1].cartilage, atol=1e-9)

@@ -11,7 +11,7 @@ from cytomorph.files.volumes import write_volume
 from cytomorph.jobs.knee.settings import KneeTrainSettings
 from cytomorph.knee.choices import TrainingSizes
 from cytomorph.knee.learned import node_network, residual
-from cytomorph.knee.learned.column_network import LAYER_SHAPES, N_INPUTS, RING_RADII, Rings
+from cytomorph.knee.learned.column_network import LAYER_SHAPES, N_INPUTS, Rings
 from cytomorph.knee.learned.node_features import _eigenvalues
 from cytomorph.knee.pipeline import segment_knee
 from cytomorph.knee.scoring import score_labels
@@ -133,7 +133,7 @@ def test_a_network_s_gradients_are_its_finite_differences(kind):
         neighbours = node_network.Lattice(sparse.random_array((6, 6), density=0.5, rng=random).tocsr() / 2)
         shapes, inputs = node_network.layer_shapes(3, 2), random.normal(size=(6, 12, 3))
     else:
-        neighbours = Rings({radius: random.integers(9, size=(9, 6)) for radius in RING_RADII})
+        neighbours = Rings(random.integers(9, size=(9, 2, 6)), n_probes=2, n_scans=3)
         shapes, inputs = LAYER_SHAPES, random.normal(size=(9, N_INPUTS))
     layers = [random.normal(0, 0.05, shape) for shape in shapes]
     targets = random.random((*inputs.shape[:-1], shapes[-1][1]))

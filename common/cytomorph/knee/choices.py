@@ -33,7 +33,7 @@ class TrainingSizes:
     network_columns, network_steps
         The columns that one bone's cartilage network learns from, and its steps of training.
     phantoms, column_steps
-        The simulated joints that a new column network learns from, and its steps. Tuning takes a twentieth.
+        The simulated joints that a new column network learns from, and its steps. Tuning takes a fiftieth.
     """
 
     vertices: int = 8000
@@ -46,8 +46,8 @@ class TrainingSizes:
     forest_trees: int = 10
     network_columns: int = 200_000
     network_steps: int = 4000
-    phantoms: int = 168
-    column_steps: int = 7000
+    phantoms: int = 336
+    column_steps: int = 18_000
 
     def for_scans(self, count: int) -> Self:
         """Limit the sizes that a few labelled scans cannot fill. The limits grow with the root of their number."""

@@ -1,6 +1,8 @@
 """From a scan to the surfaces of its bones and their cartilage."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,9 @@ from cytomorph.knee import plausibility
 from cytomorph.knee.bones import Placement, either_side, every_orientation, own_shape, place, place_patella
 from cytomorph.knee.choices import Costs, GivenSide, Side
 from cytomorph.knee.costs import network_costs, steps_in, surface_costs
-from cytomorph.knee.evidence import find_gaps, hiding, on_joint
+from cytomorph.knee.evidence import Gaps, find_gaps, hiding, on_joint
 from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, NETWORK_GRAPH, GraphSize, KneeGraph
-from cytomorph.knee.learned.column_network import predict
+from cytomorph.knee.learned.column_network import Posterior, predict
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.segmentation import Findings, Segmentation
@@ -30,6 +32,16 @@ class FoundBones:
     scan: PreparedScan
     meshes: list[Mesh]
     findings: Findings
+
+
+class JointReading(NamedTuple):
+    """What a scan says on a graph's columns. `seen` is the scan without its voids, and `has_data` its whole view."""
+
+    graph: KneeGraph
+    seen: PreparedScan
+    has_data: Volume
+    gaps: Gaps
+    posteriors: Sequence[Posterior]
 
 
 @one_thread_each()
@@ -64,7 +76,7 @@ def segment_knee(
     kind = chosen_costs(model, costs)
     found = find_bones(scan, model, kind, side, is_oriented, n_jobs)
     graph = KneeGraph.around(found.meshes, model.shapes, graph_size(kind, max_thickness), n_jobs)
-    return solve_joint(found.scan, model, graph, found.findings, n_jobs)
+    return solve_joint(read_joint(found.scan, model, graph), model, found.findings, n_jobs)
 
 
 def find_bones(
@@ -84,15 +96,20 @@ def find_bones(
     return FoundBones(prepared, bones, findings)
 
 
-def solve_joint(
-    scan: PreparedScan, model: KneeModel, graph: KneeGraph, findings: Findings, n_jobs: int | None
-) -> Segmentation:
-    """Find all surfaces together, around the bones that were found."""
-    indices, shapes = range(len(graph.bones)), model.shapes[: len(graph.bones)]
+def read_joint(scan: PreparedScan, model: KneeModel, graph: KneeGraph) -> JointReading:
+    """Find where the scan shows the joint, and what the column network makes of it."""
+    shapes = model.shapes[: len(graph.bones)]
     meshes = {bone: graph.base_mesh(index) for index, bone in enumerate(graph.bones)}
     gaps = find_gaps(scan, meshes, {shape.bone: shape.joint for shape in shapes})
     seen = hiding(scan, gaps)
     posteriors = predict(model.network, shapes, *graph.zones(seen, shapes)) if model.network else []
+    return JointReading(graph, seen, scan.has_data, gaps, posteriors)
+
+
+def solve_joint(reading: JointReading, model: KneeModel, findings: Findings, n_jobs: int | None) -> Segmentation:
+    """Find all surfaces together, around the bones that were found."""
+    graph, seen, has_data, gaps, posteriors = reading
+    indices, shapes = range(len(graph.bones)), model.shapes
     if findings.costs == "network":
         costs = [network_costs(posteriors[bone], shapes[bone], graph, bone) for bone in indices]
         graph = replace(
@@ -103,7 +120,7 @@ def solve_joint(
             map_in_threads(lambda bone: surface_costs(seen, model, graph, bone, findings.costs), indices, n_jobs)
         )
     uncertainty = [on_joint(shape, posterior.uncertainty) for shape, posterior in zip(shapes, posteriors, strict=False)]
-    return Segmentation(graph, [one for pair in costs for one in pair], scan.has_data, findings, gaps, uncertainty)
+    return Segmentation(graph, [one for pair in costs for one in pair], has_data, findings, gaps, uncertainty)
 
 
 def graph_size(costs: Costs, max_thickness: float | None) -> GraphSize:

@@ -8,18 +8,17 @@ import numpy as np
 from cytomorph.arrays import FloatArray
 from cytomorph.knee.atlas.averaging import Similarity, lay_on
 from cytomorph.knee.atlas.shape import BoneShape
-from cytomorph.knee.choices import Contrast, TrainingSizes
+from cytomorph.knee.choices import TrainingSizes
 from cytomorph.knee.examples import Example
 from cytomorph.knee.graphs import GraphSize, KneeGraph, gaps_between
-from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA
 from cytomorph.knee.learned.column_training import READ_DEPTHS, LabelledColumns, TrainingKnee, fit_network, true_depths
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
 from cytomorph.knee.schedule import Schedule
 from cytomorph.knee.simulation.anatomy import Anatomy
-from cytomorph.knee.simulation.contrasts import at_later_echo, draw_tissues, with_deep_zone
 from cytomorph.knee.simulation.phantom import Phantom
+from cytomorph.knee.simulation.randomising import draw_contrast, paint_columns
 from cytomorph.knee.simulation.scanner import Protocol
 from cytomorph.knee.training import BoneStudy, fit_bones, mean_shapes
 from cytomorph.surfaces.columns import Columns
@@ -28,18 +27,12 @@ from cytomorph.surfaces.volume import CANONICAL_AXES, Volume
 
 # Long enough to be read from a base that is off by 3 mm either way.
 _COLUMNS = GraphSize(max_thickness=20, max_gap=40, smoothness=2, n_nodes=67, spacing=0.3)
-_NAMED_CONTRASTS: tuple[Contrast, ...] = ("dess", "dess", "dess", "pd-fat-suppressed", "bright-marrow")
-_RANDOM: tuple[Contrast, ...] = ("random",)
-_CONTRASTS = 16 * _RANDOM + _NAMED_CONTRASTS
 _WHOLE_PHANTOMS, _CONTRASTS_EACH = 2, 3
-_WORN_SHARE, _MORE_DEFECTS = 0.7, 14
-_LATE_ECHO_SHARE = 0.18
-# How dark deep cartilage is differs from place to place, and it is darker on the tibia than on the femur.
-_DEEP_ZONE_STRENGTHS = {FEMUR: (0.1, 1.1), TIBIA: (0.6, 1.5), PATELLA: (0.4, 1.3)}
+_WORN_SHARE = 0.8
 # Sagittal, coronal and axial slices, and how often each is taken.
 _AXES = (CANONICAL_AXES, CANONICAL_AXES[:, [2, 1, 0]], CANONICAL_AXES[:, [1, 2, 0]])
 _AXES_CHANCES = (0.76, 0.16, 0.08)
-_THICKNESSES_MM, _THICKNESS_CHANCES = ((0.6, 1.0), (1.0, 2.0), (2.0, 5.0)), (0.36, 0.36, 0.28)
+_THICKNESSES_MM, _THICKNESS_CHANCES = ((0.6, 1.0), (1.0, 2.0), (2.0, 5.0)), (0.34, 0.32, 0.34)
 _PAINTED_MM = 12.0
 
 
@@ -73,7 +66,9 @@ def train_on_simulations(examples: Sequence[Example], sizes: TrainingSizes, sche
         "Simulating joints", lambda knee, random: _joints(knee, shapes, count, random), knees
     )
     training = schedule.part("network", 0.55, 1.0)
-    return replace(model, network=fit_network([one for knee in joints for one in knee], sizes.column_steps, training))
+    return replace(
+        model, network=fit_network([one for knee in joints for one in knee], shapes, sizes.column_steps, training)
+    )
 
 
 def _draw_protocol(finest_pixel: float, random: np.random.Generator) -> Protocol:
@@ -93,7 +88,7 @@ def _whole_scans(
             (moved[:3, :3] @ matrix, moved[:3] @ np.append(shift, 1))
             for (matrix, shift), moved in zip(knee.poses, phantom.poses, strict=False)
         ]
-        contrasts = [_CONTRASTS[index] for index in random.integers(len(_CONTRASTS), size=_CONTRASTS_EACH)]
+        contrasts = [draw_contrast(random) for _ in range(_CONTRASTS_EACH)]
         for scan in _draw_protocol(0.5, random).scans(phantom, contrasts, random):
             studies.append(BoneStudy.of([(PreparedScan.of(scan), n_columns)], shapes, meshes, poses, random))
     return studies
@@ -102,18 +97,14 @@ def _whole_scans(
 def _joints(knee: _Knee, shapes: Sequence[BoneShape], count: int, random: np.random.Generator) -> list[TrainingKnee]:
     graph = KneeGraph.around([mesh.smoothed(6) for mesh in knee.meshes], shapes, _COLUMNS, 1)
     shapes = shapes[: len(knee.meshes)]
-    # Defects are what matters most, and would otherwise be too rare to be learned.
-    return [
-        _joint(knee.anatomy, graph, shapes, random, more_defects=_MORE_DEFECTS * (2 * turn >= count))
-        for turn in range(count)
-    ]
+    return [_joint(knee.anatomy, graph, shapes, random) for _ in range(count)]
 
 
 def _joint(
-    anatomy: Anatomy, graph: KneeGraph, shapes: Sequence[BoneShape], random: np.random.Generator, *, more_defects: int
+    anatomy: Anatomy, graph: KneeGraph, shapes: Sequence[BoneShape], random: np.random.Generator
 ) -> TrainingKnee:
     """Paint a phantom around its cartilage only, and read each tissue on columns that start a little off the bone."""
-    phantom = Phantom.draw(anatomy, random, worn=random.random() < _WORN_SHARE, more_defects=more_defects)
+    phantom = Phantom.draw(anatomy, random, worn=random.random() < _WORN_SHARE)
     protocol = _draw_protocol(0.33, random)
     bias, roughness = random.normal(0.1, 0.2), random.uniform(0.15, 0.6)
     columns = [
@@ -137,15 +128,7 @@ def _joint(
         channels = np.stack([np.rint(profiles(share, read.columns).values).astype(np.uint8) for share in shares], -1)
         truth = true_depths(profiles(noise, own), shape.bone, phantom.labels_at)
         bones.append(LabelledColumns(channels, read.values.astype(np.float16), distances, read.blur, truth))
-    return TrainingKnee(bones, shapes, grid.spacing, _draw_contrast)
-
-
-def _draw_contrast(bone: int, random: np.random.Generator) -> tuple[FloatArray, float]:
-    tissues, noise = draw_tissues(_CONTRASTS[random.integers(len(_CONTRASTS))], random)
-    if random.random() < _LATE_ECHO_SHARE:
-        tissues, noise = at_later_echo(tissues, noise, random)
-    local = with_deep_zone(tissues, random.uniform(*_DEEP_ZONE_STRENGTHS[bone]))
-    return np.array([with_deep_zone(tissues, 0.8), local], np.float32) / 255, noise
+    return TrainingKnee(LabelledColumns.joined(bones), grid.spacing, paint_columns)
 
 
 def _waves(mesh: Mesh, random: np.random.Generator) -> FloatArray:

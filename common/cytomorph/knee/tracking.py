@@ -10,8 +10,9 @@ from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.knee.choices import Costs, GivenSide
 from cytomorph.knee.graphs import GraphSize, KneeGraph
 from cytomorph.knee.labels import CARTILAGE_OF
+from cytomorph.knee.learned.pooling import pooled
 from cytomorph.knee.model import KneeModel
-from cytomorph.knee.pipeline import FoundBones, chosen_costs, find_bones, graph_size, solve_joint
+from cytomorph.knee.pipeline import FoundBones, chosen_costs, find_bones, graph_size, read_joint, solve_joint
 from cytomorph.knee.preparing import NoKneeError
 from cytomorph.knee.registration import register_visits
 from cytomorph.knee.segmentation import Segmentation, Tracking
@@ -76,9 +77,15 @@ def on_shared_columns(
     shared = KneeGraph.around([mean.mesh for mean in means], model.shapes, size, n_jobs)
     graphs = [shared.posed(poses) for poses in zip(*(mean.poses for mean in means), strict=True)]
     pairs = list(zip(visits, graphs, strict=True))
-    knees = list(
-        map_in_threads(lambda pair: solve_joint(pair[0].scan, model, pair[1], pair[0].findings, 1), pairs, n_jobs)
-    )
+    readings = list(map_in_threads(lambda pair: read_joint(pair[0].scan, model, pair[1]), pairs, n_jobs))
+    bones_visits = zip(*(reading.posteriors for reading in readings), strict=True)
+    posteriors = list(map(pooled, bones_visits, model.shapes))
+
+    def solve(visit: int) -> Segmentation:
+        reading = readings[visit]._replace(posteriors=[bone[visit] for bone in posteriors])
+        return solve_joint(reading, model, visits[visit].findings, 1)
+
+    knees = list(map_in_threads(solve, range(len(visits)), n_jobs))
     profiles = [_mean_profile(visit, graph, model) for visit, graph in pairs]
     for knee, visit, profile in zip(knees, visits, profiles, strict=True):
         voxel_ratios = np.sort(visit.scan.volume.spacing) / np.sort(visits[0].scan.volume.spacing)

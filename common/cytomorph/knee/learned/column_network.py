@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import gaussian_filter1d
 from scipy.spatial import KDTree
 from scipy.special import expit, softmax
 
@@ -22,70 +23,117 @@ from cytomorph.knee.profiles import Profiles
 
 # Where a column is read, and where a surface may lie, in millimetres outward from the bone that was found.
 STEP = 0.3
-DEPTHS = (STEP * np.arange(-13, 29)).astype(np.float32)
-# For each hidden layer, the radius in millimetres of the ring of columns that it reads.
-RING_RADII = (1.3, 2.6, 1.3, 5.0, 2.6, 7.0, 1.3, 1.3)
-_WIDTH = 112
-_N_PLACE_FEATURES, _N_CONTRAST_FEATURES = 12, 24
-N_INPUTS = len(DEPTHS) + 2 + _N_PLACE_FEATURES + _N_CONTRAST_FEATURES
-# The bone's depth, the cartilage's depth if there is any, and whether there is.
+DEPTHS = (STEP * np.arange(-12, 28)).astype(np.float32)
+# For each hidden layer, the radius in millimetres of the ring of columns that it reads. An endless ring is the probes.
+RING_RADII = (2.4, np.inf, 2.4, 5.0, np.inf, 2.4, 5.0, 2.4)
+_FINITE_RADII = (2.4, 5.0)
+_WIDTH = 160
+_N_FILTERS, _N_PLACE_FEATURES, _N_CONTRAST_FEATURES = 7, 12, 24
+N_INPUTS = 3 * len(DEPTHS) + 2 + _N_PLACE_FEATURES + _N_CONTRAST_FEATURES
+# The outputs: for both surfaces a logit at each depth, and a weight for each filter; then the coverage.
+_N_LOGITS = 2 * len(DEPTHS)
 LAYER_SHAPES = (
     (N_INPUTS + 1, _WIDTH),
     *[(2 * _WIDTH + 1, _WIDTH)] * len(RING_RADII),
-    (_WIDTH + 1, 2 * len(DEPTHS) + 1),
+    (_WIDTH + 1, _N_LOGITS + 2 * _N_FILTERS + 1),
 )
 WIDEST_GAP = 12.0
+_MOST_PROBES = 2000
 # Where fluid outshines cartilage this many times, the echo is so late that the deep zone has no signal left. The
 # network then takes what remains for thin cartilage, and is too sure of it.
-_BRIGHTEST_FLUID, _HIDDEN_MM = np.array(4.5), 0.6
+_BRIGHTEST_FLUID, _HIDDEN_MM = 4.5, 0.6
 _CARTILAGE_DEPTHS = (DEPTHS > 0.5) & (DEPTHS < 2.0)
 _MARROW_DEPTHS = DEPTHS < -2.0
-_QUANTILES = np.array([0.05, 0.25, 0.75, 0.95, 0.995])
+_QUANTILES = np.array([0.05, 0.25, 0.75, 0.95])
+_IDENTITY = np.eye(len(DEPTHS), dtype=np.float32)
+# As matrices along a profile: its slope, its curvature, its slope on a wider scale, and its running sum.
+_SLOPE = 2 * np.gradient(_IDENTITY, axis=1)
+_CURVATURE = 4 * gaussian_filter1d(np.pad(np.diff(_IDENTITY, 2), ((0, 0), (1, 1))), 0.7, mode="nearest")
+_WIDE_SLOPE = 4 * gaussian_filter1d(_IDENTITY, 1.6, order=1, mode="nearest")
+_RUNNING_SUM = np.cumsum(_IDENTITY, axis=1) / 4
 
 
 @dataclass(frozen=True)
-class Zone:
-    """What a mean shape tells about the columns on which its cartilage may lie.
+class Zones:
+    """What the mean shapes tell about the columns on which cartilage may lie, one bone after the other.
 
     Attributes
     ----------
     places : (n_columns, 3) array
     features : (n_columns, n_features) array
-    rings
-        For each radius, the six columns that lie around each column at that distance.
+    bones
+        The index of each column's bone.
+    is_joint
+        Whether most knees have cartilage there.
+    rings : (n_columns, n_radii, 6) array
+        The columns that lie around each column at each finite radius.
     """
 
     places: FloatArray
     features: FloatArray
-    rings: dict[float, IntArray]
+    bones: IntArray
+    is_joint: BoolArray
+    rings: IntArray
 
     @classmethod
-    def of(cls, shape: BoneShape) -> Self:
-        mean, coverage = shape.mean, shape.coverage / shape.coverage.max()
-        places, normals = mean.vertices[shape.zone], mean.normals[shape.zone]
-        usual = np.column_stack([3 * coverage - 1.5, 4 * mean.smooth_values(coverage, 20) - 2, shape.thickness - 1.5])
-        kinds = np.tile([bone == shape.bone for bone in CARTILAGE_OF], (len(places), 1))
-        features = np.column_stack([usual[shape.zone], normals, places / 30, kinds]).astype(np.float32)
-        across = np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)])
-        across /= np.linalg.norm(across, axis=1, keepdims=True)
-        turns = np.pi / 3 * np.arange(6)[:, None]
-        spokes = np.cos(turns) * across[:, None] + np.sin(turns) * np.cross(normals, across)[:, None]
-        tree = KDTree(places)
-        return cls(places, features, {r: tree.query(places[:, None] + r * spokes)[1] for r in set(RING_RADII)})
+    def of(cls, shapes: Sequence[BoneShape]) -> Self:
+        sizes = [np.count_nonzero(shape.zone) for shape in shapes]
+        starts = np.cumsum([0, *sizes[:-1]])
+        return cls(
+            np.concatenate([shape.mean.vertices[shape.zone] for shape in shapes], dtype=np.float32),
+            np.concatenate([_place_features(shape) for shape in shapes], dtype=np.float32),
+            np.repeat(np.arange(len(shapes)), sizes),
+            np.concatenate([shape.joint[shape.zone] for shape in shapes]),
+            np.concatenate([_rings(shape) + start for shape, start in zip(shapes, starts, strict=True)]),
+        )
+
+
+def _place_features(shape: BoneShape) -> FloatArray:
+    mean, coverage = shape.mean, shape.coverage / shape.coverage.max()
+    usual = [3 * coverage - 1.5, 4 * mean.smooth_values(coverage, 20) - 2, shape.thickness - 1.5]
+    kinds = np.tile([bone == shape.bone for bone in CARTILAGE_OF], (len(coverage), 1))
+    return np.column_stack([*usual, mean.normals, mean.vertices / 30, kinds])[shape.zone]
+
+
+def _rings(shape: BoneShape) -> IntArray:
+    places, normals = shape.mean.vertices[shape.zone], shape.mean.normals[shape.zone]
+    across = np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)])
+    across /= np.linalg.norm(across, axis=1, keepdims=True)
+    turns = np.pi / 3 * np.arange(6)[:, None]
+    spokes = np.cos(turns) * across[:, None] + np.sin(turns) * np.cross(normals, across)[:, None]
+    return KDTree(places).query(places[:, None, None] + np.array(_FINITE_RADII)[:, None, None] * spokes[:, None])[1]
 
 
 class Rings:
-    """Each hidden layer reads a column, and the mean of a ring of columns around it."""
+    """What each hidden layer reads: a column, and the mean of a ring of columns around it, or of its scan's probes.
 
-    def __init__(self, rings: dict[float, IntArray]) -> None:
-        self._means = {radius: _ring_mean(ring) for radius, ring in rings.items()}
+    Probes are lone columns from all over the joint. Through them the network learns how each tissue looks in the scan
+    at hand. The rows are those of `n_scans` scans, each with its columns and then its `n_probes` probes.
+    """
+
+    def __init__(self, rings: IntArray, n_probes: int, n_scans: int = 1) -> None:
+        self._means = {radius: _ring_mean(rings[:, index]) for index, radius in enumerate(_FINITE_RADII)}
+        self._n_probes, self._n_scans = n_probes, n_scans
 
     def gather(self, layer: int, state: FloatArray) -> FloatArray:
-        return np.hstack([state, self._means[RING_RADII[layer]] @ state])
+        if RING_RADII[layer] in self._means:
+            return np.hstack([state, self._means[RING_RADII[layer]] @ state])
+        scans = state.reshape(self._n_scans, -1, state.shape[1])
+        return np.hstack([state, scans[:, -self._n_probes :].mean(axis=1).repeat(scans.shape[1], axis=0)])
 
     def scatter(self, layer: int, deltas: FloatArray) -> FloatArray:
         own, around = np.hsplit(deltas, 2)
-        return own + self._means[RING_RADII[layer]].T @ around
+        if RING_RADII[layer] in self._means:
+            return own + self._means[RING_RADII[layer]].T @ around
+        scans = own.reshape(self._n_scans, -1, own.shape[1]).copy()
+        scans[:, -self._n_probes :] += around.reshape(scans.shape).sum(axis=1, keepdims=True) / self._n_probes
+        return scans.reshape(own.shape)
+
+
+def with_probes(rings: IntArray, n_probes: int) -> IntArray:
+    """Add rows for probes, each of which stands in for its own neighbours."""
+    own = len(rings) + np.arange(n_probes)[:, None, None]
+    return np.concatenate([rings, np.broadcast_to(own, (n_probes, *rings.shape[1:]))])
 
 
 def _ring_mean(ring: IntArray) -> sparse.csr_array:
@@ -94,52 +142,61 @@ def _ring_mean(ring: IntArray) -> sparse.csr_array:
     return sparse.csr_array((weights, ring.ravel(), size * np.arange(count + 1)), shape=(count, count))
 
 
-class ScanContrast(NamedTuple):
-    """How a scan looks across its joint: the intensity where cartilage lies, and features in units of that."""
+class NetworkInputs(NamedTuple):
+    """
+    Attributes
+    ----------
+    rows : (n_columns, N_INPUTS) array
+    responses : (n_columns, n_filters, len(DEPTHS)) array
+        Of a few fixed filters. The network weighs them anew on each column, and so finds an edge at any depth alike.
+    """
 
-    level: float
-    features: FloatArray
-    hides_deep_cartilage: bool
+    rows: FloatArray
+    responses: FloatArray
 
-    @classmethod
-    def of(cls, intensities: FloatArray, spacing: FloatArray) -> Self:
-        """Take it from the intensities at `DEPTHS` on some of the columns where most knees have cartilage."""
-        layer = np.sort(intensities[:, _CARTILAGE_DEPTHS].mean(axis=1))
-        level = max(float(layer[len(layer) // 2]), 0.1 * float(intensities.mean()), 1e-6)
-        shades = _compressed(intensities / np.float32(level))
-        brightest = np.sort(shades[:, DEPTHS > 0].max(axis=1))
-        ranks = (_QUANTILES * len(layer)).astype(int)
-        noise = np.abs(np.diff(intensities[:, _MARROW_DEPTHS], axis=1)).mean() / level
-        features = [
-            shades.mean(axis=0)[3::3],
-            _compressed(layer[ranks[:-1]] / level),
-            brightest[ranks[1:]] - 1,
-            np.log([30 * noise + 0.1, spacing.max(), 2.5 * spacing.min()]),
-        ]
-        return cls(
-            level, np.concatenate(features, dtype=np.float32), brightest[ranks[-1]] > _compressed(_BRIGHTEST_FLUID)
-        )
+
+def network_inputs(
+    intensities: FloatArray,
+    gaps: FloatArray,
+    blurs: FloatArray,
+    features: FloatArray,
+    spacing: FloatArray,
+    n_probes: int,
+) -> NetworkInputs:
+    """Describe each column, of which the last are the probes.
+
+    `intensities` are those at `DEPTHS`, `gaps` the distances to other bones, and `blurs` the voxels' lengths.
+    """
+    relative = intensities / _cartilage_level(intensities[-n_probes:])
+    shades, ranks = _compressed(relative), (_QUANTILES * n_probes).astype(int)
+    probes = shades[-n_probes:]
+    noise = np.abs(np.diff(relative[-n_probes:, _MARROW_DEPTHS], axis=1)).mean()
+    contrast = [
+        probes.mean(axis=0)[1::3],
+        np.sort(probes[:, _CARTILAGE_DEPTHS].mean(axis=1))[ranks],
+        np.sort(probes[:, DEPTHS > 0].max(axis=1))[ranks] - 1,
+        np.log([30 * noise + 0.1, spacing.max(), 2.5 * spacing.min()]),
+    ]
+    scan_wide = np.broadcast_to(0.5 * np.concatenate(contrast), (len(shades), _N_CONTRAST_FEATURES))
+    slope, curvature = shades @ _SLOPE, shades @ _CURVATURE
+    rises, falls, valleys, ridges = (
+        side(values, 0) for values in (slope, curvature) for side in (np.maximum, np.minimum)
+    )
+    responses = np.stack([rises, falls, valleys, ridges, shades @ _WIDE_SLOPE, shades, shades @ _RUNNING_SUM], axis=1)
+    # Neighbouring depths are much alike. Their differences are nearly white, which trains faster.
+    shades[:, 1:] = 2.5 * (shades[:, 1:] - 0.75 * shades[:, :-1])
+    room = np.minimum(gaps, WIDEST_GAP)[:, None] / 3 - 2.5
+    parts = [shades, rises - falls, valleys, room, np.log(blurs)[:, None] + 0.5, features, scan_wide]
+    return NetworkInputs(np.hstack(parts, dtype=np.float32), responses)
+
+
+def _cartilage_level(intensities: FloatArray) -> np.float32:
+    layer = np.sort(intensities[:, _CARTILAGE_DEPTHS].mean(axis=1))
+    return np.float32(max(layer[len(layer) // 2], 0.1 * intensities.mean(), 1e-6))
 
 
 def _compressed(intensities: FloatArray) -> FloatArray:
     return 2 * np.log(np.maximum(intensities, 0) + np.float32(0.3))
-
-
-def network_inputs(
-    intensities: FloatArray, gaps: FloatArray, blurs: FloatArray, features: FloatArray, contrast: ScanContrast
-) -> FloatArray:
-    """Give a row for each column. `gaps` are the distances to other bones, and `blurs` the voxels' lengths."""
-    shades = _compressed(intensities / np.float32(contrast.level))
-    # Neighbouring depths are much alike. Their differences are nearly white, which trains faster.
-    shades[:, 1:] = 2.5 * (shades[:, 1:] - 0.75 * shades[:, :-1])
-    scan_wide = np.broadcast_to(0.5 * contrast.features, (len(shades), _N_CONTRAST_FEATURES))
-    room = np.minimum(gaps, WIDEST_GAP) / 3 - 2.5
-    return np.column_stack([shades, room, np.log(blurs) + 0.5, features, scan_wide]).astype(np.float32)
-
-
-def read_columns(profiles: Profiles) -> FloatArray:
-    """Give the intensities at `DEPTHS`."""
-    return profiles.at_depths(DEPTHS).values
 
 
 @dataclass(frozen=True)
@@ -159,12 +216,14 @@ class Posterior:
     bone: FloatArray
     cartilage: FloatArray
     covered_logit: FloatArray
-    hidden: float = 0.0
+    hidden: float
 
     @classmethod
-    def of(cls, logits: FloatArray, hidden: float = 0.0) -> Self:
-        bone, cartilage = np.hsplit(logits[:, :-1], 2)
-        return cls(softmax(bone, axis=1), softmax(cartilage, axis=1), logits[:, -1], hidden)
+    def of(cls, outputs: FloatArray, responses: FloatArray, hidden: float = 0.0) -> Self:
+        logits = outputs[:, :_N_LOGITS].reshape(len(outputs), 2, -1)
+        logits = logits + outputs[:, _N_LOGITS:-1].reshape(len(outputs), 2, -1) @ responses
+        bone, cartilage = softmax(logits, axis=-1).swapaxes(0, 1)
+        return cls(bone, cartilage, outputs[:, -1], hidden)
 
     @property
     def uncertainty(self) -> FloatArray:
@@ -183,17 +242,18 @@ def predict(
     layers: Layers, shapes: Sequence[BoneShape], profiles: Sequence[Profiles], gaps: Sequence[FloatArray]
 ) -> list[Posterior]:
     """Rate the columns of each bone's zone, from their profiles and their distances from the other bones."""
-    intensities = [read_columns(columns) for columns in profiles]
-    joint = [shape.joint[shape.zone] & _is_in_view(one) for shape, one in zip(shapes, profiles, strict=True)]
-    usual = np.concatenate([values[chosen] for values, chosen in zip(intensities, joint, strict=True)])
-    contrast = ScanContrast.of(usual if len(usual) else intensities[0], profiles[0].scan.volume.spacing)
-    posteriors, hidden = [], _HIDDEN_MM * contrast.hides_deep_cartilage
-    for shape, columns, values, distances in zip(shapes, profiles, intensities, gaps, strict=True):
-        zone = Zone.of(shape)
-        inputs = network_inputs(values, distances, columns.blur, zone.features, contrast)
-        posteriors.append(Posterior.of(residual.logits(layers, inputs, Rings(zone.rings)), hidden))
-    return posteriors
-
-
-def _is_in_view(profiles: Profiles) -> BoolArray:
-    return profiles.scan.sees(profiles.columns.points[:, profiles.columns.base])
+    zones = Zones.of(shapes)
+    is_in_view = np.concatenate([one.scan.sees(one.columns.points[:, one.columns.base]) for one in profiles])
+    usual = np.flatnonzero(zones.is_joint & (is_in_view | ~is_in_view[zones.is_joint].any()))
+    probes = usual[:: len(usual) // _MOST_PROBES + 1]
+    rows = np.concatenate([np.arange(len(is_in_view)), probes])
+    intensities = np.concatenate([one.at_depths(DEPTHS).values for one in profiles])
+    blurs, spacing = np.concatenate([one.blur for one in profiles]), profiles[0].scan.volume.spacing
+    inputs = network_inputs(
+        intensities[rows], np.concatenate(gaps)[rows], blurs[rows], zones.features[rows], spacing, len(probes)
+    )
+    outputs = residual.logits(layers, inputs.rows, Rings(with_probes(zones.rings, len(probes)), len(probes)))
+    fluid = np.quantile(intensities[usual][:, DEPTHS > 0].max(axis=1), 0.995) / _cartilage_level(intensities[usual])
+    hidden = _HIDDEN_MM if fluid > _BRIGHTEST_FLUID else 0.0
+    bones = [np.flatnonzero(zones.bones == bone) for bone in range(len(shapes))]
+    return [Posterior.of(outputs[own], inputs.responses[own], hidden) for own in bones]

@@ -40,7 +40,7 @@ from cytomorph.knee.schedule import Schedule
 from cytomorph.surfaces.volume import Volume
 
 _MOST_IN_A_HALF = 24
-_TUNING_DIVISOR = 20
+_TUNING_DIVISOR = 50
 
 Item = TypeVar("Item")
 
@@ -60,7 +60,9 @@ def train_cartilage(
         some = some_examples(examples, 2 * _MOST_IN_A_HALF)
         knees = schedule.part("columns", 0.0, 0.7 * end).each("Reading the joints", joints.columns, some)
         n_steps = -(-sizes.column_steps // _TUNING_DIVISOR)
-        model = replace(model, network=fit_network(knees, n_steps, schedule.part("tuning", 0.7 * end, end), network))
+        model = replace(
+            model, network=fit_network(knees, model.shapes, n_steps, schedule.part("tuning", 0.7 * end, end), network)
+        )
     if not with_forests:
         return model
     return replace(model, cartilage=_forests(examples, model, joints, sizes, schedule.part("forests", end, 1.0)))

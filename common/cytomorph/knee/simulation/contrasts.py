@@ -68,21 +68,6 @@ def draw_tissues(contrast: Contrast, rng: np.random.Generator) -> tuple[Tissues,
     return tissues._replace(fluid=fluid), noise * float(np.exp(rng.normal(0, 0.09)))
 
 
-def at_later_echo(tissues: Tissues, noise: float, rng: np.random.Generator) -> tuple[Tissues, float]:
-    """Let the signals decay until little but fluid and the cartilage's surface stands out from the noise."""
-    decay = rng.uniform(0.25, 0.6)
-    collagen = ("cortex", "deep", "middle", "meniscus", "ligament", "tendon")
-    soft = ("muscle", "synovium", "septa", "skin", "filling")
-    changes = {name: getattr(tissues, name) * decay for name in collagen}
-    changes |= {name: getattr(tissues, name) * decay ** rng.random() for name in soft}
-    return tissues._replace(fluid=max(tissues.fluid, 1.5) / decay, **changes), min(noise * rng.uniform(1.3, 3), 0.4)
-
-
-def with_deep_zone(tissues: Tissues, strength: float) -> Tissues:
-    """Darken the deep cartilage by this multiple of its usual decay."""
-    return tissues._replace(deep=tissues.deep**strength, middle=tissues.middle**strength)
-
-
 def _any_tissues(rng: np.random.Generator) -> tuple[Tissues, float]:
     """Vary more than real sequences do (Billot et al. 2023), but keep what holds in all: cortex is dark, for one."""
 

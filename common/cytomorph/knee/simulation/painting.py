@@ -31,6 +31,7 @@ class Traits(NamedTuple):
     sclerosis: float
     deep_extent: float
     deep_ramp: float
+    radial_zone: float
     effusion: float
     film: float
     line: float
@@ -280,6 +281,9 @@ def _paint_cartilage(shares: FloatArray, known: FloatArray, traits: Traits, load
     # Collagen stands upright in the deep zone, which is darkest and widest where that is along the magnet's field.
     owner = int(known[_OWNER])
     extent = max(traits.deep_extent + 0.2 * loaded + 0.1 * (owner == 1) + 0.1 * known[_BROAD + 5 + owner], 0.1)
+    # Where cartilage is thick and bears load, above all on the tibia, that zone may reach the surface.
+    bulk = _unit(0.6 * known[_THICKNESS] - 0.8 + 0.3 * known[_BROAD + owner])
+    extent += traits.radial_zone * loaded * bulk * (1.0 if owner == 1 else 0.4)
     strength = _unit(0.65 + 0.4 * loaded + 0.2 * known[_BROAD + 2 - owner])
     darkness = 2 * strength * _unit((extent - known[_DEPTH]) / (traits.deep_ramp * extent))
     _take(shares, _DEEP, _unit(darkness - 1))

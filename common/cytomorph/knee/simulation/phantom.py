@@ -16,7 +16,7 @@ _MAX_TURN_DEGREES = 10.0
 _MAX_SHIFT_MM = np.array([4.0, 6.0, 8.0])
 # The cells of the broad, the medium and the fine noise. A blob is about three cells across.
 _NOISE_CELLS_MM = (5.0, 1.3, 0.45)
-_MOST_DEFECTS = 14
+_USUAL_DEFECTS, _NARROWED_SHARE = 7, 0.35
 _DEFECT_RADII_MM = (2.0, 12.0)
 # The way to the femur, in LPS, from each bone.
 _TO_FEMUR = np.array([[0.0, 0, 0], [0, 0, 1], [0, 1, 0]])
@@ -30,28 +30,24 @@ class Phantom:
     poses: tuple[FloatArray, ...]
 
     @classmethod
-    def draw(
-        cls,
-        anatomy: Anatomy,
-        rng: np.random.Generator,
-        *,
-        mirror: bool = False,
-        worn: bool = False,
-        more_defects: int = 0,
-    ) -> Self:
-        """A `worn` knee has another size, thinner or thicker cartilage with defects, and narrower joints."""
+    def draw(cls, anatomy: Anatomy, rng: np.random.Generator, *, mirror: bool = False, worn: bool = False) -> Self:
+        """Draw a knee. A `worn` one has another size, thinner or thicker cartilage, defects and narrower joints."""
         turn = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * _MAX_TURN_DEGREES, degrees=True).as_matrix()
         pose = np.eye(4)
         pose[:3, :3] = turn * [-1 if mirror else 1, 1, 1] * (rng.uniform(0.92, 1.08) if worn else 1)
         pose[:3, 3] = rng.uniform(-1, 1, 3) * _MAX_SHIFT_MM - pose[:3, :3] @ anatomy.centre
         traits = _draw_traits(rng, worn)
-        poses = tuple(pose @ _closing(way, anatomy.centre, traits.thinning, rng) if worn else pose for way in _TO_FEMUR)
+        motions = [_closing(way, anatomy.centre, traits.thinning, rng) if worn else np.eye(4) for way in _TO_FEMUR]
+        defects = _draw_defects(anatomy, int(rng.exponential(_USUAL_DEFECTS)) if worn else 0, rng)
+        if worn and rng.random() < _NARROWED_SHARE and len(anatomy.sites[1]):
+            tilt, erosions = _narrowed_compartment(anatomy, rng)
+            motions[1], defects = tilt @ motions[1], np.vstack([defects, erosions])
+        poses = tuple(pose @ motion for motion in motions)
+        for defect in defects:
+            defect[:3] = poses[int(defect[6])][:3] @ np.append(defect[:3], 1)
         grids = [own @ solid.affine for own, solid in zip(poses, anatomy.solids, strict=True)]
         mappings = [np.linalg.inv(grid) for grid in (*grids, pose @ anatomy.layout.affine)]
         mappings += [_noise_mapping(cell, rng) for cell in _NOISE_CELLS_MM]
-        defects = _draw_defects(
-            anatomy, poses, more_defects + (int(rng.integers(_MOST_DEFECTS + 1)) if worn else 0), rng
-        )
         solids, noise = tuple(solid.values for solid in anatomy.solids), noise_tile(TILE_SIZE, N_NOISES, rng)
         return cls(Scene(solids, anatomy.layout.values, noise, np.array(mappings), defects, traits), poses)
 
@@ -70,12 +66,13 @@ class Phantom:
 
 def _draw_traits(rng: np.random.Generator, worn: bool) -> Traits:
     return Traits(
-        thinning=rng.triangular(-0.3, 0, 0.45) if worn else 0.0,
+        thinning=rng.triangular(-0.3, 0, 0.35) if worn else 0.0,
         unevenness=rng.uniform(0, 0.18) if worn else 0.0,
         cortex=rng.uniform(0.3, 0.95),
         sclerosis=rng.uniform(-0.3, 0.6),
         deep_extent=rng.uniform(0.3, 0.8),
         deep_ramp=rng.uniform(0.4, 1.0),
+        radial_zone=max(rng.uniform(-0.6, 1.4), 0.0),
         effusion=rng.uniform(-1.2, 0.7),
         film=rng.uniform(-1.8, 0.3),
         line=rng.uniform(-0.8, 1.2),
@@ -103,12 +100,27 @@ def _noise_mapping(cell: float, rng: np.random.Generator) -> FloatArray:
     return mapping
 
 
-def _draw_defects(anatomy: Anatomy, poses: tuple[FloatArray, ...], count: int, rng: np.random.Generator) -> FloatArray:
+def _draw_defects(anatomy: Anatomy, count: int, rng: np.random.Generator) -> FloatArray:
     amounts = np.sqrt([len(sites) for sites in anatomy.sites])
     defects = np.empty((count if amounts.any() else 0, 8))
     for defect in defects:
-        bone = rng.choice(len(amounts), p=amounts / amounts.sum())
-        centre = poses[bone][:3] @ np.append(rng.choice(anatomy.sites[bone]), 1)
-        radius, wall = np.exp(rng.uniform(*np.log(_DEFECT_RADII_MM))), np.exp(rng.uniform(np.log(0.5), np.log(5)))
-        defect[:] = *centre, radius, wall, min(rng.uniform(0.3, 2.0), 1.05), bone, rng.random() < 0.55
+        bone, is_wet = rng.choice(len(amounts), p=amounts / amounts.sum()), rng.random() < 0.6
+        # Only its sharp wall tells a defect that is filled with tissue from cartilage that is dark.
+        radius, wall = np.exp(rng.uniform(*np.log([_DEFECT_RADII_MM, (0.5, 5.0 if is_wet else 1.5)]).T))
+        lost = min(rng.uniform(0.3 if is_wet else 0.6, 2.0), 1.05)
+        defect[:] = *rng.choice(anatomy.sites[bone]), radius, wall, lost, bone, is_wet
     return defects
+
+
+def _narrowed_compartment(anatomy: Anatomy, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+    """Erode both plates on one side, as osteoarthritis does. Give the tibia's tilt into the gap, and the defects."""
+    sites = anatomy.sites[1][np.argsort(anatomy.sites[1][:, 0])]
+    eroded, sound = rng.permutation([half.mean(axis=0) for half in np.array_split(sites, 2)])
+    losses, arm = rng.uniform(0.15, 1.25) * rng.uniform(0.7, 1.3, 2), eroded - sound
+    rise = 1.9 * losses.clip(0, 1).sum() * rng.uniform(0.6, 1.0)
+    tilt = np.eye(4)
+    tilt[:3, :3] = Rotation.from_rotvec(np.cross(arm, _TO_FEMUR[1]) * rise / (arm @ arm)).as_matrix()
+    tilt[:3, 3] = sound - tilt[:3, :3] @ sound
+    centre = eroded + 0.1 * arm + rng.normal(0, [2, 3, 0])
+    sizes, is_wet = rng.uniform([10, 8], [18, 18], (2, 2)), rng.random() < 0.5
+    return tilt, np.array([[*centre, *sizes[bone], losses[bone], bone, is_wet] for bone in range(2)])

@@ -60,7 +60,10 @@ class Protocol:
     @classmethod
     def draw(cls, slice_thickness: float, pixel_size: float, axes: FloatArray, rng: np.random.Generator) -> Self:
         """Vary all but the voxels."""
-        shift = rng.permutation([rng.uniform(-1, 1) * min(2.5 * pixel_size, 1.2), 0.0])
+        # Thick slices are read at a low bandwidth, which moves fat further.
+        most, skew = (min(2.5 * pixel_size, 1.2), 1.0) if slice_thickness < 2 else (min(4 * pixel_size, 2.0), 0.6)
+        draw = rng.uniform(-1, 1)
+        shift = rng.permutation([np.sign(draw) * abs(draw) ** skew * most, 0.0])
         blur = rng.uniform(0.3, 0.5 + 0.2 / pixel_size, 2)
         width = rng.uniform(0.85, 1.7 if slice_thickness < 2 else 1.1)
         return cls(slice_thickness, pixel_size, axes, width, tuple(blur), tuple(shift), rng.uniform(0.05, 0.3))

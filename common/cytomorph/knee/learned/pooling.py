@@ -1,0 +1,43 @@
+"""Let the columns that show a knee's change clearly speak for their unclear neighbours.
+
+Where cartilage has no edge, the network falls back on the usual anatomy at every visit, and reads noise for change.
+Nothing here draws a change towards zero, which would bias a cohort's mean.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+from scipy.special import expit
+
+from cytomorph.arrays import FloatArray
+from cytomorph.knee.atlas.shape import BoneShape
+from cytomorph.knee.learned.column_network import DEPTHS, STEP, Posterior
+
+# The area over which the trend of the change is taken, and how far a column usually lies from that trend.
+_TREND_MM2, _USUAL_MM = 150.0, 0.12
+# A column that lies this much further from the trend has a change of its own.
+_FOCAL_MM = 0.9
+
+
+def pooled(visits: Sequence[Posterior], shape: BoneShape) -> list[Posterior]:
+    """Move one bone's cartilage surfaces towards the trend of their change. The order of the visits does not matter."""
+    changes = np.array([(visit.cartilage - visit.bone) @ DEPTHS for visit in visits])
+    changes -= changes.mean(axis=0)
+    variance = np.mean([visit.uncertainty**2 for visit in visits], axis=0) + _USUAL_MM**2
+    is_gradual = expit(np.min([visit.covered_logit for visit in visits], axis=0))
+    weights = is_gradual / variance**2 + 1e-9
+    sums = np.zeros((len(shape.zone), len(visits) + 1))
+    sums[shape.zone] = np.column_stack([weights, *(weights * changes)])
+    sums = shape.mean.smooth_values(sums, round(_TREND_MM2 / np.median(shape.mean.areas)))[shape.zone]
+    residuals = changes - sums[:, 1:].T / sums[:, 0]
+    is_gradual *= np.exp(-((np.ptp(residuals, axis=0) / _FOCAL_MM) ** 4))
+    moves = -residuals * is_gradual * (1 - _USUAL_MM**2 / variance)
+    return [replace(one, cartilage=_moved(one.cartilage, move)) for one, move in zip(visits, moves, strict=True)]
+
+
+def _moved(chances: FloatArray, millimetres: FloatArray) -> FloatArray:
+    columns, depths = np.indices(chances.shape)
+    moved = ndimage.map_coordinates(chances, [columns, depths - millimetres[:, None] / STEP], order=1) + 1e-12
+    return moved / moved.sum(axis=1, keepdims=True)
