@@ -77,7 +77,14 @@ def test_predicting_again_does_not_replace_corrections(run, study, predict):
     predict("p.csv", overwrite=True)
     move_first_point("p.csv")
     outcome = run("landmarks predict --overwrite", images=study.folder / "test", model=study.model, out="p.csv")
-    assert "holds 1 corrected point, which would be lost" in outcome.err
+    assert "holds 1 proofread point, which would be lost" in outcome.err
+
+
+def test_predicting_again_does_not_replace_accepted_points(run, study, predict):
+    predict("p.csv")
+    assert run("landmarks convert --landmarks p.csv --accept-predictions", out="accepted.csv").code == 0
+    outcome = run("landmarks predict --overwrite", images=study.folder / "test", model=study.model, out="accepted.csv")
+    assert "proofread points, which would be lost" in outcome.err
 
 
 def test_a_file_that_appears_during_the_run_stays(run, study, monkeypatch):

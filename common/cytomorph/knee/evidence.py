@@ -125,7 +125,7 @@ def unclear_gaps(bone: int, mesh: Mesh, uncertainty: FloatArray, corrected: Bool
     return gaps.only(KDTree(mesh.vertices[corrected]).query(gaps.points)[0] > _VOUCHED_MM)
 
 
-def hiding(scan: PreparedScan, gaps: Gaps) -> PreparedScan:
+def without_voids(scan: PreparedScan, gaps: Gaps) -> PreparedScan:
     """Count voids as no data. They would darken the cartilage's usual intensity, and so thin the sound plates."""
     voids = gaps.only(gaps.causes == NO_SIGNAL)
     if voids.areas.sum() < _NOTABLE_AREA_MM2:

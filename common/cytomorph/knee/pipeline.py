@@ -11,7 +11,7 @@ from cytomorph.knee import plausibility
 from cytomorph.knee.bones import Placement, either_side, every_orientation, own_shape, place, place_patella
 from cytomorph.knee.choices import Costs, GivenSide, Side
 from cytomorph.knee.costs import network_costs, steps_in, surface_costs
-from cytomorph.knee.evidence import Gaps, find_gaps, hiding, on_joint
+from cytomorph.knee.evidence import Gaps, find_gaps, on_joint, without_voids
 from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, NETWORK_GRAPH, GraphSize, KneeGraph
 from cytomorph.knee.learned.column_network import Posterior, predict
 from cytomorph.knee.model import KneeModel
@@ -101,7 +101,7 @@ def read_joint(scan: PreparedScan, model: KneeModel, graph: KneeGraph) -> JointR
     shapes = model.shapes[: len(graph.bones)]
     meshes = {bone: graph.base_mesh(index) for index, bone in enumerate(graph.bones)}
     gaps = find_gaps(scan, meshes, {shape.bone: shape.joint for shape in shapes})
-    seen = hiding(scan, gaps)
+    seen = without_voids(scan, gaps)
     posteriors = predict(model.network, shapes, *graph.zones(seen, shapes)) if model.network else []
     return JointReading(graph, seen, scan.has_data, gaps, posteriors)
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from itertools import starmap
 
 import cv2
 import numpy as np
@@ -116,7 +117,7 @@ def _planes(scan: Volume, labels: Volume, knee: MeasuredKnee | None) -> dict[str
 def region_rows(knee: MeasuredKnee) -> list[tuple[str, str, bool, list[str]]]:
     """Give each of `region_names` with its cells."""
     return [
-        (region, meaning, is_plate, list(map(cell, astuple(knee.regions[region]), _DECIMALS)))
+        (region, meaning, is_plate, list(starmap(cell, zip(astuple(knee.regions[region]), _DECIMALS, strict=True))))
         for region, meaning, is_plate in region_names()
     ]
 

@@ -197,13 +197,11 @@ class VotingCascade(Detector):
             specimens = gather(np.where(kept[:, None, None], guesses, np.nan))
             voted = _GROWN - _TRACING_SHARE * on_curves(names).mean()
             voters = grow_voters(specimens, settings, self.seed, n_jobs, between(start, voted))
-            self._tracer = Tracer.fit(specimens, names, settings, self.seed, n_jobs, between(voted, _GROWN))
+            tracer = Tracer.fit(specimens, names, settings, self.seed, n_jobs, between(voted, _GROWN))
             placer = fit_placer(specimens, voters, n_jobs)
-            fitted = calibrate(
-                specimens, placer, self._tracer, settings, guesses, folds, pool, n_jobs, between(_GROWN, 1)
-            )
+            fitted = calibrate(specimens, placer, tracer, settings, guesses, folds, pool, n_jobs, between(_GROWN, 1))
         self._placer, self._blend, self._calibration, self._risk, self._limits, held_out, unlabelled = fitted
-        self.uses_colour_, self.names_, self.summary_ = colour, names, {}
+        self._tracer, self.uses_colour_, self.names_, self.summary_ = tracer, colour, names, {}
         self.image_counts_ = tuple(np.count_nonzero(~np.isnan(points[..., 0]), axis=0).tolist())
         self.held_out_points_ = as_pairs(held_out)
         doubts = [self._to_prediction(seen, *training_images.size(index)) for index, seen in unlabelled.items()]

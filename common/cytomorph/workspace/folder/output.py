@@ -35,15 +35,16 @@ def check_output(target: LandmarkOutput, *inputs: Path | None, overwrite: bool) 
 
 
 def check_no_corrections(out: Path) -> None:
-    """Refuse to predict again into a file in which corrections have since been made."""
+    """Refuse to predict again into a file that a person has since proofread."""
     count = 0
     with suppress(FileError):
         specimens = read_landmarks(out, y_axis="down").specimens if out.is_file() else []
         origins = [origin for specimen in specimens for origin in specimen.origin]
+        count = sum(map(origins.count, (Origin.CORRECTED, Origin.ACCEPTED, Origin.REJECTED)))
         # Among predictions, a placed point has filled a gap.
-        count = origins.count(Origin.CORRECTED) + origins.count(Origin.PLACED) * (Origin.PREDICTED in origins)
+        count += origins.count(Origin.PLACED) * (Origin.PREDICTED in origins)
     if count:
-        raise FileError(f"{out}: holds {counted(count, 'corrected point')}, which would be lost. Choose another name.")
+        raise FileError(f"{out}: holds {counted(count, 'proofread point')}, which would be lost. Choose another name.")
 
 
 class SpecimenLabels:
