@@ -58,10 +58,11 @@ def why_no_patella(scan: PreparedScan, patella: BoneFit, femur: BoneFit) -> str 
     bone, points = femur.mesh, patella.mesh.vertices
     distances, nearest = KDTree(bone.vertices).query(points)
     heights = np.copysign(distances, np.sum((points - bone.vertices[nearest]) * bone.normals[nearest], axis=1))
-    if 1 - scan.sees(points).mean() > _MOSTLY_MISSING:
+    if (unseen := 1 - scan.sees(points).mean()) > _MOSTLY_MISSING:
         return "The patella is left out, as most of it lies outside the scan."
     is_in_place = -_DEEPEST_OVERLAP < heights.min() < _WIDEST_PATELLAR_JOINT
-    if patella.support < _NO_PATELLA_SUPPORT * femur.support or not is_in_place:
+    # The less of it is in view, the more easily it fits something else.
+    if patella.support < _NO_PATELLA_SUPPORT / (1 - unseen) * femur.support or not is_in_place:
         return "The patella is left out, as none was found in front of the femur."
     return None
 
