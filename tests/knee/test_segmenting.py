@@ -138,6 +138,11 @@ def test_what_cannot_be_a_knee_scan_is_refused_at_once(voxel, complaint):
         segment_knee(Volume(np.ones((40, 40, 40)), np.diag([voxel, voxel, voxel, 1])), load_knee_model())
 
 
+def test_a_label_map_is_refused_as_a_scan():
+    with pytest.raises(NoKneeError, match="must be a label map"):
+        segment_knee(drawn_knee(0, left=True).labels, load_knee_model())
+
+
 def test_padding_is_not_data_but_black_marrow_is():
     values = np.zeros((40, 40, 40))
     values[5:35, 5:35, 5:35] = 1

@@ -47,6 +47,7 @@ _EXTENTS_MM = (40.0, 700.0)
 # far they reach below their axis. In 28 manual maps these are 74 to 95, 0.75 to 0.91 and 0.26 to 0.34.
 _POSSIBLE = np.array([(45, 125), (0.5, 1.3), (0.14, 0.6)])
 _LIKELY = np.array([(60, 99), (0.68, 0.99), (0.21, 0.4)])
+_MOST_LABELS = 40
 
 
 class AnatomyError(CytomorphError):
@@ -147,3 +148,8 @@ def doubts_about_size(condyles: FloatArray, spacing: FloatArray) -> list[str]:
 
 def _advice(spacing: FloatArray) -> str:
     return f"Check its voxel size, {' x '.join(f'{size:.3g}' for size in spacing)} mm."
+
+
+def is_label_map(volume: Volume) -> bool:
+    """Tell a label map from a scan, which has many more values."""
+    return 1 < len(np.unique(volume.values[::2, ::4, ::4])) <= _MOST_LABELS

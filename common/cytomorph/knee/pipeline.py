@@ -13,9 +13,10 @@ from cytomorph.knee.choices import Costs, GivenSide, Side
 from cytomorph.knee.costs import network_costs, steps_in, surface_costs
 from cytomorph.knee.evidence import Gaps, find_gaps, on_joint, without_voids
 from cytomorph.knee.graphs import GRADIENT_GRAPH, LEARNED_GRAPH, NETWORK_GRAPH, GraphSize, KneeGraph
+from cytomorph.knee.labels import is_label_map
 from cytomorph.knee.learned.column_network import Posterior, predict
 from cytomorph.knee.model import KneeModel
-from cytomorph.knee.preparing import PreparedScan
+from cytomorph.knee.preparing import NoKneeError, PreparedScan
 from cytomorph.knee.segmentation import Findings, Segmentation
 from cytomorph.parallel import map_in_threads, one_thread_each
 from cytomorph.surfaces.mesh import Mesh
@@ -83,6 +84,8 @@ def find_bones(
     scan: Volume, model: KneeModel, kind: Costs, side: GivenSide, is_oriented: bool, n_jobs: int | None
 ) -> FoundBones:
     """Locate the knee, and fit each bone by itself."""
+    if is_label_map(scan):
+        raise NoKneeError("has so few different values that it must be a label map. `knee measure` takes those.")
     prepared = PreparedScan.of(scan)
     placement, findings = _locate(prepared, model, kind, side, is_oriented, n_jobs)
     fits = list(placement.fits)

@@ -20,7 +20,7 @@ from cytomorph.knee.simulation.anatomy import Anatomy
 from cytomorph.knee.simulation.phantom import Phantom
 from cytomorph.knee.simulation.randomising import draw_contrast, paint_columns
 from cytomorph.knee.simulation.scanner import Protocol
-from cytomorph.knee.training import BoneStudy, fit_bones, mean_shapes
+from cytomorph.knee.training import BoneExamples, fit_bones, mean_shapes
 from cytomorph.surfaces.columns import Columns
 from cytomorph.surfaces.mesh import Mesh
 from cytomorph.surfaces.volume import CANONICAL_AXES, Volume
@@ -79,7 +79,7 @@ def _draw_protocol(finest_pixel: float, random: np.random.Generator) -> Protocol
 
 def _whole_scans(
     knee: _Knee, shapes: Sequence[BoneShape], n_columns: int, random: np.random.Generator
-) -> list[BoneStudy]:
+) -> list[BoneExamples]:
     studies = []
     for _ in range(_WHOLE_PHANTOMS):
         phantom = Phantom.draw(knee.anatomy, random, worn=random.random() < _WORN_SHARE)
@@ -90,7 +90,7 @@ def _whole_scans(
         ]
         contrasts = [draw_contrast(random) for _ in range(_CONTRASTS_EACH)]
         for scan in _draw_protocol(0.5, random).scans(phantom, contrasts, random):
-            studies.append(BoneStudy.of([(PreparedScan.of(scan), n_columns)], shapes, meshes, poses, random))
+            studies.append(BoneExamples.of([(PreparedScan.of(scan), n_columns)], shapes, meshes, poses, random))
     return studies
 
 

@@ -33,7 +33,7 @@ _PATELLAR_VERTICES = 0.3
 BoneRows = tuple[FloatArray, BoolArray]
 
 
-class BoneStudy(NamedTuple):
+class BoneExamples(NamedTuple):
     """One scan's training data for the bones: their places in its coarse copy, and examples of their surfaces."""
 
     coarse: Volume
@@ -89,7 +89,7 @@ def mean_shapes(examples: Sequence[Example], sizes: TrainingSizes, schedule: Sch
 
 
 def fit_bones(
-    studies: Sequence[BoneStudy], shapes: tuple[BoneShape, ...], sizes: TrainingSizes, schedule: Schedule
+    studies: Sequence[BoneExamples], shapes: tuple[BoneShape, ...], sizes: TrainingSizes, schedule: Schedule
 ) -> KneeModel:
     """Learn the bones' costs and the detector."""
 
@@ -111,12 +111,12 @@ def _bone_model(
 ) -> KneeModel:
     n_columns = sizes.bone_columns // len(examples)
 
-    def study(example: Example, random: np.random.Generator) -> BoneStudy:
+    def study(example: Example, random: np.random.Generator) -> BoneExamples:
         scan, pairs = example.scan(), zip(shapes, example.outlines, strict=False)
         meshes, poses = zip(*(lay_on(shape.mean, outline, example.is_left) for shape, outline in pairs), strict=True)
         variants = [(scan, n_columns // 2)]
         variants += [(with_thick_slices(scan, random), n_columns // (2 * _VARIANTS)) for _ in range(_VARIANTS)]
-        return BoneStudy.of(variants, shapes, meshes, poses, random)
+        return BoneExamples.of(variants, shapes, meshes, poses, random)
 
     studies = schedule.part("studies", 0.0, 0.5).each("Reading the bones", study, examples)
     return fit_bones(studies, shapes, sizes, schedule.part("fitting", 0.5, 1.0))

@@ -77,6 +77,7 @@ class Zones:
 
     @classmethod
     def of(cls, shapes: Sequence[BoneShape]) -> Self:
+        """Describe the zones of these mean shapes."""
         sizes = [np.count_nonzero(shape.zone) for shape in shapes]
         starts = np.cumsum([0, *sizes[:-1]])
         return cls(
@@ -116,12 +117,14 @@ class Rings:
         self._n_probes, self._n_scans = n_probes, n_scans
 
     def gather(self, layer: int, state: FloatArray) -> FloatArray:
+        """Put each column's state beside the mean state of its ring or of the probes."""
         if RING_RADII[layer] in self._means:
             return np.hstack([state, self._means[RING_RADII[layer]] @ state])
         scans = state.reshape(self._n_scans, -1, state.shape[1])
         return np.hstack([state, scans[:, -self._n_probes :].mean(axis=1).repeat(scans.shape[1], axis=0)])
 
     def scatter(self, layer: int, deltas: FloatArray) -> FloatArray:
+        """Pass deltas back to the columns that `gather` read."""
         own, around = np.hsplit(deltas, 2)
         if RING_RADII[layer] in self._means:
             return own + self._means[RING_RADII[layer]].T @ around
@@ -143,7 +146,8 @@ def _ring_mean(ring: IntArray) -> sparse.csr_array:
 
 
 class NetworkInputs(NamedTuple):
-    """
+    """What the network reads of each column.
+
     Attributes
     ----------
     rows : (n_columns, N_INPUTS) array
@@ -220,6 +224,7 @@ class Posterior:
 
     @classmethod
     def of(cls, outputs: FloatArray, responses: FloatArray, hidden: float = 0.0) -> Self:
+        """Turn the network's outputs into probabilities along each column."""
         logits = outputs[:, :_N_LOGITS].reshape(len(outputs), 2, -1)
         logits = logits + outputs[:, _N_LOGITS:-1].reshape(len(outputs), 2, -1) @ responses
         bone, cartilage = softmax(logits, axis=-1).swapaxes(0, 1)

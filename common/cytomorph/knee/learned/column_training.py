@@ -69,6 +69,7 @@ class LabelledColumns(NamedTuple):
 
     @classmethod
     def joined(cls, bones: Sequence[Self]) -> Self:
+        """Put several bones' columns together."""
         return cls(*map(np.concatenate, zip(*bones, strict=True)))
 
 

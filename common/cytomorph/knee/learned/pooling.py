@@ -28,9 +28,9 @@ def pooled(visits: Sequence[Posterior], shape: BoneShape) -> list[Posterior]:
     variance = np.mean([visit.uncertainty**2 for visit in visits], axis=0) + _USUAL_MM**2
     is_gradual = expit(np.min([visit.covered_logit for visit in visits], axis=0))
     weights = is_gradual / variance**2 + 1e-9
-    sums = np.zeros((len(shape.zone), len(visits) + 1))
-    sums[shape.zone] = np.column_stack([weights, *(weights * changes)])
-    sums = shape.mean.smooth_values(sums, round(_TREND_MM2 / np.median(shape.mean.areas)))[shape.zone]
+    terms = np.zeros((len(shape.zone), len(visits) + 1))
+    terms[shape.zone] = np.column_stack([weights, *(weights * changes)])
+    sums = shape.mean.smooth_values(terms, round(_TREND_MM2 / np.median(shape.mean.areas)))[shape.zone]
     residuals = changes - sums[:, 1:].T / sums[:, 0]
     is_gradual *= np.exp(-((np.ptp(residuals, axis=0) / _FOCAL_MM) ** 4))
     moves = -residuals * is_gradual * (1 - _USUAL_MM**2 / variance)

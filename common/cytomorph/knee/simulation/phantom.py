@@ -31,7 +31,10 @@ class Phantom:
 
     @classmethod
     def draw(cls, anatomy: Anatomy, rng: np.random.Generator, *, mirror: bool = False, worn: bool = False) -> Self:
-        """Draw a knee. A `worn` one has another size, thinner or thicker cartilage, defects and narrower joints."""
+        """Draw a knee at random from an anatomy.
+
+        Draw a knee. A `worn` one has another size, thinner or thicker cartilage, defects and narrower joints.
+        """
         turn = Rotation.from_euler("xyz", rng.uniform(-1, 1, 3) * _MAX_TURN_DEGREES, degrees=True).as_matrix()
         pose = np.eye(4)
         pose[:3, :3] = turn * [-1 if mirror else 1, 1, 1] * (rng.uniform(0.92, 1.08) if worn else 1)

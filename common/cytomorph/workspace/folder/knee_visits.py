@@ -6,14 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from cytomorph.dataset import ImageRef
 from cytomorph.errors import FileError
 from cytomorph.files.disk import check_writable, write_file
 from cytomorph.files.knee_tables import read_cohort
 from cytomorph.files.names import counted
 from cytomorph.files.volumes import Scan, SeriesChoice, read_scan
+from cytomorph.knee.labels import is_label_map
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.folder.knee_maps import FolderLabelMaps, KneeArtefacts
 from cytomorph.workspace.folder.knee_overview import COHORT_FILE, write_changes
@@ -30,9 +29,6 @@ from cytomorph.workspace.knees import (
     Visit,
     VisitSource,
 )
-
-# No scan has as few values as this.
-_MOST_LABELS = 40
 
 
 @dataclass(frozen=True)
@@ -117,7 +113,7 @@ class FolderVisits(VisitSource):
         visits = self.subjects[knee.key]
         paths = [visit.source for visit in visits.values()]
         scans = dict(zip(paths, map_in_threads(lambda path: read_scan(path, *self.choice), paths, n_jobs), strict=True))
-        are_maps = {path.is_file() and _is_label_map(scan) for path, scan in scans.items()}
+        are_maps = {path.is_file() and is_label_map(scan.volume) for path, scan in scans.items()}
         if len(are_maps) > 1:
             names = ", ".join(visit.name for visit in visits.values())
             raise FileError(f"{names}: some are scans and some are label maps. Give a knee's visits as one kind.")
@@ -159,7 +155,3 @@ class FolderVisits(VisitSource):
             (folder / name).unlink(missing_ok=True)
         for name, content in files.items():
             write_file(folder / name, content, overwrite=self.overwrite)
-
-
-def _is_label_map(scan: Scan) -> bool:
-    return 1 < len(np.unique(scan.volume.values[::2, ::4, ::4])) <= _MOST_LABELS
