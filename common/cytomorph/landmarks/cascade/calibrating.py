@@ -30,7 +30,7 @@ _MIN_STRENGTH_GAP = 0.2
 # Where all trees saw the only specimen: the share of its votes' strength that a new one reaches, and how that varies.
 _UNSEEN_STRENGTH, _UNSEEN_NOISE = 0.6, 0.1
 # A true error is about this many times the distance between two self-taught models' points.
-_ERROR_PER_DISAGREEMENT = 6.0
+_ERROR_PER_DISAGREEMENT = 5.0
 # A label weighs more on the pseudo-labelled images that resemble its own, and those decide its held-out point.
 _SELF_TRAINING_GAIN = 1.3
 # In radii: the median error that is assumed where nothing can be measured.
