@@ -74,7 +74,7 @@ def test_landmarks_outside_the_frame_do_not_count_against_the_match(model):
 
 def test_a_specimen_that_is_cut_off_is_neither_flagged_nor_swapped_for_its_mirror_image(model):
     for image, points in zip(UNSEEN[0][:6], UNSEEN[1], strict=False):
-        both_sides = np.hstack([image[:, ::-1], image[:, : int(points[4, 0]) + 4]])
+        both_sides = np.hstack([image[:, ::-1], image[:, : int(points[4, 0]) - 3]])
         prediction = model.predict(both_sides)
         assert (prediction.found, prediction.mirrored) == (True, False)
         assert_array_equal(prediction.absent[[0, 1, 3, 5]], [False, False, True, False])

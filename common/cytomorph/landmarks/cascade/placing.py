@@ -31,6 +31,10 @@ _VERIFIED, _VERIFIED_FAMILIAR, _STARTS, _FINALISTS = 24, 12, 6, 3
 _HEATS = ((0, 3), (0, 2), (1, 3), (1, 2), (1, 1))
 # In radii: a pose whose centre is this far away is of something else.
 _APART = 1.5
+# In radii: how far to either side an animal's other wing is sought.
+_TWIN_STEPS = np.outer([-1, 1], np.arange(2, 4.1, 0.25)).ravel()
+# The share of its landmarks that a cut specimen must keep inside the frame to be followed.
+_LEAST_INSIDE = 0.4
 # An estimate is settled once a pass moves its points by less than this many patch pixels.
 _SETTLED = 1.5
 # The covariance of a coarse vote's error, in patch pixels, is about this times the square of its spread.
@@ -112,7 +116,19 @@ class Placer:
         others = distinct([pose for pose in starts if not self.framing.was_seen(pose)], _STARTS)
         if self._is_cut_off(best):
             others = [pose for pose in others if abs(pose.centre - best.pose.centre) < _APART * abs(best.pose.factor)]
-        return self._search(pyramid, others, best)
+        best = self._search(pyramid, others, best)
+        twins = self.settle(pyramid, self._cut_twins(pyramid, best))
+        return max(filter(self._is_cut_off, twins), key=self.match, default=best)
+
+    def _cut_twins(self, pyramid: Pyramid, found: Estimate) -> list[Pose]:
+        """Propose where the frame may cut the other side of a symmetric animal. The finder often misses that."""
+        if not (self.spares_outside and found.pose.mirrored) or self.framing.seen[1].any():
+            return []
+        usual, radius = self.framing.usual_pose(pyramid.width, pyramid.height).factor, abs(found.pose.factor)
+        factor = usual * radius / abs(usual)
+        across = 1j * radius * np.sqrt(factor / found.pose.factor.conjugate())
+        poses = [Pose(factor, complex(found.pose.centre + step * across)) for step in _TWIN_STEPS]
+        return [pose for pose in poses if _LEAST_INSIDE <= pyramid.contains(pose.apply(self.shape.mean)).mean() < 1]
 
     def _is_cut_off(self, estimate: Estimate) -> bool:
         """Tell a specimen that is found but reaches out of the frame. Its whole twin nearby must not replace it."""
@@ -154,9 +170,16 @@ class Placer:
         """Let a stage vote, then refit the pose and bring stray points back to the shape."""
         stage = self.stages[depth]
         votes = stage.vote(pyramid, estimate.pose, estimate.points)
-        weights = np.exp(votes.strengths)
+        weights, spreads = np.exp(votes.strengths), votes.spreads
+        inside = pyramid.contains(estimate.points)
+        if self.spares_outside and _LEAST_INSIDE <= inside.mean() < 1 and self.framing.is_familiar(estimate.pose):
+            # Votes from beyond the frame would squeeze the shape into it.
+            weights, spreads = (
+                np.where(inside, weights, 1e-6 * weights),
+                spreads * np.where(inside, 1, 100)[:, None, None],
+            )
         pose = estimate.pose.refitted_robustly(self.shape.mean, votes.points, weights, stiffness=0.01)
-        noise = _VOTE_NOISE * votes.spreads @ votes.spreads / stage.settings.resolution**2
+        noise = _VOTE_NOISE * spreads @ spreads / stage.settings.resolution**2
         points = pose.apply(self.shape.reconcile(pose.inverse(votes.points), noise).points)
         moved = np.abs(points - estimate.points).mean() * stage.settings.resolution / abs(pose.factor)
         return Estimate(pose, points, (*estimate.votes[:depth], votes), is_settled=bool(moved < _SETTLED))
