@@ -1,9 +1,7 @@
 """The manual's pictures. The tests draw them all, and keep them if the environment names a folder."""
 
-import base64
 import io
 import os
-import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from PIL import Image
 
+from browser import chromium
 from cytomorph.knee.measuring import SUB_REGIONS
 from cytomorph.report.knee_maps import thickness_maps
 
@@ -41,8 +40,11 @@ def keep(name, content):
 
 
 def in_report(path, description):
-    """Give the picture whose alternative text starts with `description`."""
-    return base64.b64decode(re.search(rf'base64,([^"]+)" alt="{description}', Path(path).read_text("utf-8"))[1])
+    """Give the picture whose alternative text starts with `description`, as a browser shows it."""
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1100, "height": 900})
+        page.goto(Path(path).resolve().as_uri())
+        return page.locator(f'img[alt^="{description}"]').screenshot()
 
 
 def numbered_wing(image, points):

@@ -288,3 +288,11 @@ def test_clear_columns_tell_the_change_of_unclear_ones_and_a_focal_loss_stays():
     assert np.median((later - first)[~is_clear]) == pytest.approx(-0.2, abs=0.03)
     assert (later - first)[is_focal].mean() < -1.3
     assert_allclose(pooled(visits[::-1], shape)[0].cartilage, pooled(visits, shape)[1].cartilage, atol=1e-9)
+
+
+def test_visits_agree_on_an_unclear_rim_but_not_on_a_new_hole():
+    shape = load_knee_model().shapes[1]
+    ones = np.ones(np.count_nonzero(shape.zone))
+    first, later = posterior_at(2 * ones, 0.3 * ones), posterior_at(2 * ones, 0.3 * ones)
+    first.covered_logit[0], later.covered_logit[:2] = 2.0, -1.0
+    assert (pooled([first, later], shape)[1].covered_logit[:2] > 0).tolist() == [True, False]

@@ -1,6 +1,5 @@
 """Draw a knee, simulate its scan, and take that through the same jobs as a user's own."""
 
-from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -22,23 +21,21 @@ from cytomorph.workspace.knees import LABELS_FILE, REPORT_FILE, KneeWorkspace
 from cytomorph.workspace.progress import Progress
 
 _DEFECT_RADIUS_MM = 7.0
+# At the later visit, as multiples of the cartilage's signal.
+_FLUID, _NOISE = 2.2, 0.03
 
 
 def demonstrate_knee(settings: DemoSettings, progress: Progress) -> str:
     """Simulate and segment a knee in the demo's folder, and describe the result."""
     out = Path(settings.out, "knee")
     scan, result = out / "scan.nii.gz", out / "result"
-    progress.update("Simulating two scans of a synthetic knee", 0.0)
+    progress.update("Simulating scans of a synthetic knee", 0.0)
     rng = np.random.default_rng(settings.seed)
     model = load_knee_model()
     labels = draw_labels(model.shapes, model.detector.centres, rng, voxel=0.5)
-    # With the same random numbers, the two visits differ only in the defect.
-    knee, later = (
-        simulate_scan(visit, deepcopy(rng), slice_thickness=1.0, pixel_size=0.5)
-        for visit in (labels, _with_defect(labels))
-    )
+    knee = simulate_scan(labels, rng, slice_thickness=1.0, pixel_size=0.5)
     write_volume(knee.scan, scan)
-    write_volume(later.scan, out / "later-scan.nii.gz")
+    write_volume(_with_defect(knee.scan, knee.labels, rng), out / "later-scan.nii.gz")
     write_volume(knee.labels, out / "true-labels.nii.gz")
 
     results = NewResults({"synthetic": scan}, result, is_single=True, overwrite=True)
@@ -59,12 +56,13 @@ def demonstrate_knee(settings: DemoSettings, progress: Progress) -> str:
     )
 
 
-def _with_defect(labels: Volume) -> Volume:
-    """Remove a round patch of cartilage from the lowest part of a right knee's medial condyle."""
+def _with_defect(scan: Volume, labels: Volume, rng: np.random.Generator) -> Volume:
+    """Put fluid in place of a round patch of cartilage, on the lowest part of a right knee's medial condyle."""
     voxels = np.argwhere(labels.values == CARTILAGE_OF[FEMUR])
     points = labels.to_points(voxels)
     medial = points[points[:, 0] > points[:, 0].mean()]
     centre = medial[medial[:, 2] < medial[:, 2].min() + 2].mean(axis=0)
-    values = labels.values.copy()
-    values[tuple(voxels[np.linalg.norm(points - centre, axis=1) < _DEFECT_RADIUS_MM].T)] = 0
-    return Volume(values, labels.affine)
+    values, usual = scan.values.astype(np.float32), np.median(scan.values[tuple(voxels.T)])
+    values[tuple(voxels[np.linalg.norm(points - centre, axis=1) < _DEFECT_RADIUS_MM].T)] = _FLUID * usual
+    values += _NOISE * usual * rng.standard_normal(values.shape, np.float32)
+    return Volume(np.abs(values).astype(scan.values.dtype), scan.affine)
