@@ -118,6 +118,13 @@ def test_two_workers_on_a_failing_server_lose_and_double_nothing(lab, second_y):
     assert {y for *_, y in study.positions()[2:]} <= {7, second_y}
 
 
+def test_a_point_that_is_deleted_before_it_gets_its_properties_fails_nothing(legacy):
+    study = legacy.new_study(blank_images(1), NAMES)
+    once(legacy, "GET", r".*Annotation/\d+/property\.json", lambda: study.delete(study.point(IMAGE, "c")))
+    predict(study.open(), 5)
+    assert study.positions() == row(5)[:2]
+
+
 def test_points_that_a_batch_dropped_are_sent_again(current):
     study = current.new_study(blank_images(1), NAMES)
     current.server.before = lambda call: call.body[1].update(location="?") if is_whole_batch(call) else None

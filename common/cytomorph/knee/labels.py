@@ -47,7 +47,7 @@ _EXTENTS_MM = (40.0, 700.0)
 # far they reach below their axis. In 28 manual maps these are 74 to 95, 0.75 to 0.91 and 0.26 to 0.34.
 _POSSIBLE = np.array([(45, 125), (0.5, 1.3), (0.14, 0.6)])
 _LIKELY = np.array([(60, 99), (0.68, 0.99), (0.21, 0.4)])
-_MOST_LABELS = 40
+_MOST_LABELS, _MOST_BORDERS = 40, 0.12
 
 
 class AnatomyError(CytomorphError):
@@ -151,5 +151,7 @@ def _advice(spacing: FloatArray) -> str:
 
 
 def is_label_map(volume: Volume) -> bool:
-    """Tell a label map from a scan, which has many more values."""
-    return 1 < len(np.unique(volume.values[::2, ::4, ::4])) <= _MOST_LABELS
+    """Tell a label map from a scan, which has many more values, or at least noise."""
+    lines = volume.values[::2, ::4]
+    has_few_values = 1 < len(np.unique(lines[..., ::4])) <= _MOST_LABELS
+    return has_few_values and bool(np.mean(lines[..., 1:] != lines[..., :-1]) < _MOST_BORDERS)

@@ -41,6 +41,8 @@ _LABEL_RADIUS, _LABEL_RADIUS_HALVED_AT = 0.03, 8
 _LEAST_SHORTFALL, _UNMEASURED_SHORTFALL, _SHORTFALL_REACH = 0.7, 1.6, 2.1
 # How far a landmark's own shortfalls set its limit, against those of all, and on how many images they count half that.
 _MOST_OWN_SHARE, _POOLED_IMAGES = 0.7, 12
+# Fewer images than this do not show how far the votes for an intact landmark can fall.
+_ENOUGH_IMAGES = 25
 
 
 class Limits(BaseModel):
@@ -168,7 +170,8 @@ def _shortfall_limits(blend: Blend, evidence: Sequence[Evidence]) -> float | tup
         return middle + _SHORTFALL_REACH * (high - middle)
 
     own_share = _MOST_OWN_SHARE * len(shortfalls) / (len(shortfalls) + _POOLED_IMAGES)
-    return tuple(np.maximum(own_share * limit(0) + (1 - own_share) * limit(None), _LEAST_SHORTFALL).tolist())
+    least = np.interp(len(shortfalls), (0, _ENOUGH_IMAGES), (_UNMEASURED_SHORTFALL, _LEAST_SHORTFALL))
+    return tuple(np.maximum(own_share * limit(0) + (1 - own_share) * limit(None), least).tolist())
 
 
 def _out_of_bag(placer: Placer, specimens: TrainingSpecimens) -> list[Placer]:

@@ -6,6 +6,7 @@ Our positions have y down and the first pixel's centre at 0, 0. Cytomine's have 
 import itertools
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Self
 
@@ -186,8 +187,13 @@ class ImageAnnotations:
             present = {row["key"] for row in place.properties()}
             return place, {key: text for key, text in _properties_of(mark).items() if key not in present}
 
-        if uploads and _properties_of(uploads[-1][1]) and missing(*uploads[-1])[1]:
-            for place, texts in itertools.starmap(missing, uploads):
+        # The last upload is completed last, so that a run which breaks off here is noticed by the next.
+        with _unless_deleted():
+            if not (uploads and _properties_of(uploads[-1][1]) and missing(*uploads[-1])[1]):
+                return
+        for upload in uploads:
+            with _unless_deleted():
+                place, texts = missing(*upload)
                 for key, text in texts.items():
                     place.add_properties(key, [text[:SHORT_TEXT]])
 
@@ -300,3 +306,13 @@ class Publisher:
                 self.slot_states[image] = slot_states
         if store.has_unanswered_writes:
             self._unsettled.append((image, store, publication))
+
+
+@contextmanager
+def _unless_deleted() -> Iterator[None]:
+    """Pass over an annotation that a person or another worker has deleted since it was uploaded."""
+    try:
+        yield
+    except RefusedError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
