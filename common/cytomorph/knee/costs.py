@@ -65,7 +65,7 @@ def network_costs(posterior: Posterior, shape: BoneShape, graph: KneeGraph, bone
 def steps_in(posterior: Posterior, shape: BoneShape) -> BoolArray:
     """Mark the columns at which the cartilage's surface is steep, as on the wall of a defect."""
     thickness = np.zeros(len(shape.zone))
-    thickness[shape.zone] = (posterior.cartilage - posterior.bone) @ DEPTHS * (posterior.covered_logit > 0)
+    thickness[shape.zone] = posterior.thickness * (posterior.covered_logit > 0)
     edges = shape.mean.edges
     steep = edges[np.abs(np.subtract(*thickness[edges.T])) > _STEP_MM]
     return np.bincount(steep.ravel(), minlength=len(thickness)) > 0

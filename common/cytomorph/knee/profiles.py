@@ -11,6 +11,7 @@ from scipy import ndimage
 from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.surfaces.columns import Columns
+from cytomorph.surfaces.mesh import tangents
 from cytomorph.surfaces.sampling import sample_beside
 
 # Columns lie further apart than voxels do, so each is read on a small ring. That lowers noise and keeps edges.
@@ -94,9 +95,7 @@ class Profiles:
 
     @cached_property
     def _around(self) -> FloatArray:
-        across = np.cross(self.directions, np.eye(3, dtype=np.float32)[np.abs(self.directions).argmin(axis=1)])
-        across /= np.linalg.norm(across, axis=1, keepdims=True)
-        sideways = np.cross(self.directions, across)
+        across, sideways = tangents(self.directions)
         return np.array([across, sideways, -across, -sideways])
 
     def smoothed(self, width: float, order: int = 0) -> FloatArray:

@@ -99,3 +99,10 @@ class Mesh:
 
     def _sum_at_vertices(self, face_values: FloatArray) -> FloatArray:
         return np.bincount(self.faces.ravel(), np.repeat(face_values, 3), len(self.vertices)).astype(float)
+
+
+def tangents(normals: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Give two (n, 3) unit vectors at right angles to each other and to each unit normal."""
+    across = np.cross(normals, np.eye(3, dtype=normals.dtype)[np.abs(normals).argmin(axis=1)])
+    across /= np.maximum(np.linalg.norm(across, axis=1, keepdims=True), 1e-9)
+    return across, np.cross(normals, across)

@@ -20,6 +20,7 @@ from cytomorph.knee.labels import CARTILAGE_OF
 from cytomorph.knee.learned import residual
 from cytomorph.knee.learned.perceptron import Layers
 from cytomorph.knee.profiles import Profiles
+from cytomorph.surfaces.mesh import tangents
 
 # Where a column is read, and where a surface may lie, in millimetres outward from the bone that was found.
 STEP = 0.3
@@ -98,10 +99,9 @@ def _place_features(shape: BoneShape) -> FloatArray:
 
 def _rings(shape: BoneShape) -> IntArray:
     places, normals = shape.mean.vertices[shape.zone], shape.mean.normals[shape.zone]
-    across = np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)])
-    across /= np.linalg.norm(across, axis=1, keepdims=True)
+    across, sideways = tangents(normals)
     turns = np.pi / 3 * np.arange(6)[:, None]
-    spokes = np.cos(turns) * across[:, None] + np.sin(turns) * np.cross(normals, across)[:, None]
+    spokes = np.cos(turns) * across[:, None] + np.sin(turns) * sideways[:, None]
     return KDTree(places).query(places[:, None, None] + np.array(_FINITE_RADII)[:, None, None] * spokes[:, None])[1]
 
 
@@ -229,6 +229,11 @@ class Posterior:
         logits = logits + outputs[:, _N_LOGITS:-1].reshape(len(outputs), 2, -1) @ responses
         bone, cartilage = softmax(logits, axis=-1).swapaxes(0, 1)
         return cls(bone, cartilage, outputs[:, -1], hidden)
+
+    @property
+    def thickness(self) -> FloatArray:
+        """The expected thickness on each column, in millimetres, given that it has cartilage."""
+        return (self.cartilage - self.bone) @ DEPTHS
 
     @property
     def uncertainty(self) -> FloatArray:

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from cytomorph.arrays import FloatArray
 from cytomorph.knee.atlas.shape import BoneShape
-from cytomorph.knee.learned.column_network import DEPTHS, STEP, Posterior
+from cytomorph.knee.learned.column_network import STEP, Posterior
 
 # The area over which the trend of the change is taken, and how far a column usually lies from that trend.
 _TREND_MM2, _USUAL_MM = 150.0, 0.12
@@ -25,7 +25,7 @@ _COVERAGE_NOISE = 5.0
 
 def pooled(visits: Sequence[Posterior], shape: BoneShape) -> list[Posterior]:
     """Move a bone's cartilage surfaces towards the trend of their change, and settle unclear rims for all visits."""
-    changes = np.array([(visit.cartilage - visit.bone) @ DEPTHS for visit in visits])
+    changes = np.array([visit.thickness for visit in visits])
     changes -= changes.mean(axis=0)
     variance = np.mean([visit.uncertainty**2 for visit in visits], axis=0) + _USUAL_MM**2
     logits = np.array([visit.covered_logit for visit in visits])

@@ -7,7 +7,7 @@ from skimage.measure import marching_cubes
 
 from cytomorph.arrays import FloatArray
 from cytomorph.knee.labels import NAMES, AnatomyError, bounding_box
-from cytomorph.surfaces.mesh import Mesh
+from cytomorph.surfaces.mesh import Mesh, tangents
 from cytomorph.surfaces.sampling import resampled, sample
 from cytomorph.surfaces.volume import Volume
 
@@ -88,9 +88,7 @@ def thickness_and_coverage(bone: Mesh, cartilage: Volume) -> tuple[FloatArray, F
 
     # One ray a vertex would make a narrow region's area, and so its mean, depend on where the vertices happen to fall.
     rim = np.unique(bone.edges[np.ptp(coverage[bone.edges], axis=1) > 0])
-    across = np.cross(normals[rim], np.eye(3)[np.abs(normals[rim]).argmin(axis=1)])
-    across /= np.maximum(np.linalg.norm(across, axis=1, keepdims=True), 1e-9)
-    offsets = np.sqrt(bone.areas[rim, None, None]) * (_PATCH @ np.stack([across, np.cross(normals[rim], across)], 1))
+    offsets = np.sqrt(bone.areas[rim, None, None]) * (_PATCH @ np.stack(tangents(normals[rim]), 1))
     starts = (bone.vertices[rim, None] + offsets).reshape(-1, 3)
     around = _cast(cartilage, starts, np.repeat(normals[rim], len(_PATCH), axis=0)).reshape(-1, len(_PATCH))
     coverage[rim] = (around > 0).mean(axis=1)

@@ -6,7 +6,6 @@ Our positions have y down and the first pixel's centre at 0, 0. Cytomine's have 
 import itertools
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Self
 
@@ -16,7 +15,7 @@ import shapely
 from cytomorph.dataset import ImageRef
 from cytomorph.errors import RefusedError, UnavailableError
 from cytomorph.parallel import map_in_threads
-from cytomorph.workspace.cytomine.connection import CONCURRENCY, PAGE_SIZE, Json
+from cytomorph.workspace.cytomine.connection import CONCURRENCY, PAGE_SIZE, Json, unless_missing
 from cytomorph.workspace.cytomine.generations import SHORT_TEXT
 from cytomorph.workspace.cytomine.images import working_on
 from cytomorph.workspace.cytomine.metadata import Metadata
@@ -188,11 +187,12 @@ class ImageAnnotations:
             return place, {key: text for key, text in _properties_of(mark).items() if key not in present}
 
         # The last upload is completed last, so that a run which breaks off here is noticed by the next.
-        with _unless_deleted():
+        # A person or another worker may have deleted any of them since.
+        with unless_missing():
             if not (uploads and _properties_of(uploads[-1][1]) and missing(*uploads[-1])[1]):
                 return
         for upload in uploads:
-            with _unless_deleted():
+            with unless_missing():
                 place, texts = missing(*upload)
                 for key, text in texts.items():
                     place.add_properties(key, [text[:SHORT_TEXT]])
@@ -306,13 +306,3 @@ class Publisher:
                 self.slot_states[image] = slot_states
         if store.has_unanswered_writes:
             self._unsettled.append((image, store, publication))
-
-
-@contextmanager
-def _unless_deleted() -> Iterator[None]:
-    """Pass over an annotation that a person or another worker has deleted since it was uploaded."""
-    try:
-        yield
-    except RefusedError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise

@@ -7,7 +7,8 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import format_datetime
@@ -147,12 +148,9 @@ class Connection:
 
     def find(self, path: str, **query: Any) -> Any | None:
         """Get something that may not exist."""
-        try:
+        with unless_missing():
             return self.get(path, **query)
-        except RefusedError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return None
-            raise
+        return None
 
     def collection(self, path: str, **query: Any) -> list[Any]:
         """Get a whole list. Some routes page by `max` and `offset`, others by `size` and `page`."""
@@ -182,11 +180,8 @@ class Connection:
 
     def delete(self, path: str) -> None:
         """Make sure that something is gone."""
-        try:
+        with unless_missing():
             self.retry(lambda: self.call("DELETE", path))
-        except RefusedError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
 
     def create(self, path: str, exists: Callable[[], Any], **options: Any) -> Any:
         """Post something once, and give the reply. After a failure, what `exists` finds stands for it."""
@@ -301,3 +296,13 @@ class _RedirectError(RefusedError):
         """BIAFLOWS hands its apps an http:// address even when the server wants https://."""
         source = urlsplit(url)
         return (source.scheme, self._target.scheme) == ("http", "https") and source.hostname == self._target.hostname
+
+
+@contextmanager
+def unless_missing() -> Iterator[None]:
+    """Leave the block quietly if the server answers that something does not exist."""
+    try:
+        yield
+    except RefusedError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
