@@ -12,6 +12,8 @@ import cv2
 import numpy as np
 import tifffile
 
+from standin.pixels import stored
+
 PACKAGES = {
     "Project": "project",
     "ImageInstance": "image",
@@ -22,6 +24,9 @@ PACKAGES = {
     "Property": "meta",
     "AttachedFile": "meta",
 }
+
+# The image server's names for the formats that the tests upload.
+FORMATS = {b"\xff\xd8": "JPEG", b"\x89PNG": "PNG"}
 
 
 class HttpError(Exception):
@@ -116,6 +121,7 @@ class Database:
         height, width = planes[0].shape[:2]
         size = {"width": width, "height": height, "depth": len(planes), "zoom": 2, "duration": 1, "channels": 1}
         size |= {f"physicalSize{axis}": ome.get("Pixels", {}).get(f"PhysicalSize{axis}") for axis in "XYZ"}
+        size["contentType"] = next((kind for start, kind in FORMATS.items() if content.startswith(start)), "OMETIFF")
         review = {"reviewed": False, "inReview": False, "reviewUser": None, "reviewStart": None, "reviewStop": None}
         if self.is_before("3.2"):
             size = {"width": width, "height": height, "depth": 2}
@@ -125,9 +131,8 @@ class Database:
         self.blobs[image["id"]], self.descriptions[image["id"]] = content, ome.get("Description")
         for z, plane in enumerate(planes):
             place = {"zStack": z, "channel": 0, "time": 0, "rank": z}
-            self.blobs[self.insert("SliceInstance", image["id"], project=project, image=image["id"], **place)["id"]] = (
-                plane
-            )
+            record = self.insert("SliceInstance", image["id"], project=project, image=image["id"], **place)
+            self.blobs[record["id"]] = stored(plane, self.generation)
         return image
 
     def add_job(self, project, software, launcher):

@@ -2,8 +2,10 @@
 
 import cv2
 import numpy as np
+import shapely
 
 from standin.database import HttpError
+from standin.pixels import TiledPlane, as_png
 from standin.routing import Reply, listing, route
 
 IMAGES_PER_PAGE = 500
@@ -143,15 +145,40 @@ def download(db, call, id):
     return Reply(b"", 302, f"/ims/{id}") if db.generation == "legacy" else db.blobs[id]
 
 
+def middle_plane(db, call, id):
+    planes = db.all("SliceInstance", id) or [db.get(id, "SliceInstance")]
+    return db.blobs[db.read(call.user, planes[len(planes) // 2]["id"])["id"]]
+
+
 @route("GET", "(?:image|slice)instance/#/window-#-#-#-#.png")
 def window(db, call, id, x, y, width, height):
-    planes = db.all("SliceInstance", id) or [db.get(id, "SliceInstance")]
-    plane = db.read(call.user, planes[len(planes) // 2]["id"])
+    plane = middle_plane(db, call, id)
     if max(width, height) > MAX_WINDOW:
         raise HttpError(400, "Too large an output")
-    if np.greater((y + height, x + width), db.blobs[plane["id"]].shape[:2]).any():
+    if np.greater((y + height, x + width), plane.shape[:2]).any():
         raise HttpError(500, "The window passes the edge of the image")
-    pixels = db.blobs[plane["id"]][y : y + height, x : x + width]
-    if db.generation == "legacy" and pixels.dtype == np.uint16 and call.query.get("bits") != "max":
-        pixels = (pixels >> 8).astype(np.uint8)
-    return cv2.imencode(".png", pixels)[1].tobytes()
+
+    def render():
+        pixels = plane.read(x, y, width, height)
+        is_cut = db.generation == "legacy" and pixels.dtype == np.uint16 and call.query.get("bits") != "max"
+        return as_png((pixels >> 8).astype(np.uint8) if is_cut else pixels)
+
+    return render
+
+
+@route("GET", "imageinstance/#/crop.png", only=["current"])
+def crop(db, call, id):
+    """A shape's bounding box, from the level of the pyramid that is nearest to the size asked for."""
+    plane, longest = middle_plane(db, call, id), int(call.query.get("maxSize", 256))
+    if longest > MAX_WINDOW:
+        raise HttpError(400, "Too large an output")
+    left, low, right, high = shapely.from_wkt(call.query["location"]).bounds
+    whole = np.array(plane.shape[1::-1])
+    size = np.minimum((right - left, high - low), whole)
+    corner = np.clip((left, whole[1] - 0.5 - high), 0, whole - size)
+    n_levels = len(plane.levels) if isinstance(plane, TiledPlane) else 1
+    level = min(range(n_levels), key=lambda level: abs(2**level - size.max() / longest))
+    factor = whole / (whole >> level)
+    box = np.concatenate([np.floor(corner / factor), np.ceil(size / factor)]).astype(int).tolist()
+    wanted = np.rint(size * longest / size.max()).astype(int).tolist()
+    return lambda: as_png(cv2.resize(plane.read(*box, level), wanted, interpolation=cv2.INTER_AREA), with_alpha=True)

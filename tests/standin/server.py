@@ -70,7 +70,11 @@ class StandIn(ThreadingHTTPServer):
 
     def answer(self, call, request, content):
         with self.lock:
-            return encoded(dispatch(self.db, call))
+            reply = dispatch(self.db, call)
+            if not callable(reply.content):
+                return encoded(reply)
+        # The image server is a service of its own, which holds up no other request.
+        return Reply(reply.content())
 
 
 class Handler(BaseHTTPRequestHandler):
