@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from cytomorph.arrays import Image
 from cytomorph.dataset import Dataset, ImageRef
 from cytomorph.errors import CytomorphError
+from cytomorph.landmarks.cropping import Crop
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.progress import PartOfProgress, Progress
@@ -49,6 +50,17 @@ class ImageSource(Protocol):
 
     def pixel_size(self, image: ImageRef) -> float | None:
         """Give the millimetres in a pixel of such an image, if it has a real calibration."""
+
+
+@runtime_checkable
+class WindowSource(ImageSource, Protocol):
+    """Images that take long to get whole, and of which less can be asked for."""
+
+    def read_overview(self, image: ImageRef, reduction: int) -> Image | None:
+        """Read the means of squares of 2 or 4 pixels a side, from the top left. None means: read the whole image."""
+
+    def read_window(self, image: ImageRef, window: Crop) -> Image:
+        """Read a part of an image at full size."""
 
 
 class AnnotationStore(Protocol):

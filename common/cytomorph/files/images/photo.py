@@ -23,6 +23,8 @@ _FORMATS = {b"\xff\xd8": "Jpeg", b"\x89P": "Png", b"BM": "Bmp", b"RI": "WebP", b
 _RUN_END, _RESTART = re.compile(rb"(?=\xff[\xc4\xd0-\xd7\xda])"), re.compile(rb"\xff([\xd0-\xd7])")
 _END_OF_IMAGE, _FILLER = b"\xff\xd9", b"\x55" * 16
 
+_PNG_COLOUR_TYPE, _GREY_WITH_ALPHA = 25, 4
+
 
 def read_header(file: BinaryIO) -> ImageHeader:
     """Read the size, the orientation tag and any scanner's resolution."""
@@ -103,7 +105,7 @@ def _decode_with_opencv(content: bytes) -> Array:
         return pixels
     if pixels.shape[2] == 3:
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-    is_grey = _open(BytesIO(content)).mode == "LA"
+    is_grey = content.startswith(b"\x89PNG") and content[_PNG_COLOUR_TYPE] == _GREY_WITH_ALPHA
     return flattened(pixels[..., 0] if is_grey else pixels[..., 2::-1], pixels[..., 3])
 
 

@@ -14,6 +14,7 @@ from cytomorph.errors import CytomorphError
 from cytomorph.files.models import model_from_bytes
 from cytomorph.files.names import some_of
 from cytomorph.jobs.batch import Failure, WorkerPool
+from cytomorph.jobs.landmarks.overviews import predict_from_windows
 from cytomorph.jobs.landmarks.provenance import follow_rotation_tags, size_notes
 from cytomorph.jobs.landmarks.reporting import absences, counted_landmarks, counted_specimens, write_report
 from cytomorph.jobs.landmarks.settings import PredictSettings
@@ -142,11 +143,15 @@ class _Predicting:
     saved: set[ImageRef] = field(default_factory=set)
 
     def __call__(self, image: ImageRef) -> Sequence[Prediction]:
-        pixels = self.source.read(image, colour=self.model.uses_colour_)
-        with self.cores:
-            predictions = _predictions_on(pixels, self.model, self.several)
+        quick = None if self.several else predict_from_windows(self.source, image, self.model, self.cores)
+        predictions = [quick] if quick else self._on_whole(image)
         self.keep(image, predictions)
         return predictions
+
+    def _on_whole(self, image: ImageRef) -> Sequence[Prediction]:
+        pixels = self.source.read(image, colour=self.model.uses_colour_)
+        with self.cores:
+            return _predictions_on(pixels, self.model, self.several)
 
     def keep(self, image: ImageRef, predictions: Sequence[Prediction]) -> None:
         """Save an image's predictions once, whether a thread calls first or the pool does with a process's result."""

@@ -1,11 +1,13 @@
 """Write a landmark job's HTML report."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from cytomorph.dataset import ImageRef
 from cytomorph.files.names import counted, some_of
 from cytomorph.jobs.batch import Failure
+from cytomorph.jobs.landmarks.overviews import read_for_picture
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.curves import find_curves, on_curves
 from cytomorph.workspace.protocols import Workspace
@@ -45,9 +47,10 @@ def write_report(
     # Matplotlib takes longer to import than a small job takes to run.
     from cytomorph.report.landmarks import LandmarkReport
 
+    read = workspace.images.read if contents.get("close_ups") else partial(read_for_picture, workspace.images)
     report = LandmarkReport(
         images=[image.name for image in images],
-        read=lambda index: workspace.images.read(images[index]),
+        read=lambda index: read(images[index]),
         warnings=[*warnings, *(f"Left out: {failure.message}" for failure in failures)],
         **contents,
     )

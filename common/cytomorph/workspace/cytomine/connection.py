@@ -7,7 +7,7 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -80,9 +80,16 @@ class Transport:
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=MAX_OPEN_CONNECTIONS))
 
-    def send(self, method: str, path: str, **options: Any) -> requests.Response:
-        """Send one request to a path under /api/, with the options of `requests.request`."""
-        return self._session.request(method, f"{self.url}/api/{path}", auth=self.signature, **options)
+    def send(self, method: str, path: str, *, timeout: float, allow_redirects: bool, **parts: Any) -> requests.Response:
+        """Send one request to a path under /api/. Its `parts` are those of `requests.Request`."""
+        request = requests.Request(method, f"{self.url}/api/{path}", auth=self.signature, **parts)
+        prepared = self._session.prepare_request(request)
+        return self._session.send(prepared, timeout=timeout, allow_redirects=allow_redirects, **self._environment)
+
+    @cached_property
+    def _environment(self) -> Mapping[str, Any]:
+        """The proxies and the certificate authorities. Looking them up takes as long as all the rest of a request."""
+        return self._session.merge_environment_settings(self.url, {}, None, None, None)
 
 
 @dataclass(frozen=True)
@@ -169,10 +176,10 @@ class Connection:
             size = size if page else len(fresh)
         raise UnavailableError(f"{self.url} sent only part of the list {path}. It may have changed meanwhile.")
 
-    def download(self, path: str, **query: Any) -> bytes:
+    def download(self, path: str, *, attempts: int | None = None, **query: Any) -> bytes:
         """Get a file, with retries."""
         # Legacy servers redirect to their image server. The signature is not passed on to another host.
-        return self.retry(lambda: self._send("GET", path, params=query, allow_redirects=True).content)
+        return self.retry(lambda: self._send("GET", path, params=query, allow_redirects=True).content, attempts)
 
     def put(self, path: str, body: Json) -> Any:
         """Replace a record, with retries."""

@@ -21,6 +21,8 @@ class ServerTraits:
         In characters.
     gives_originals
         Keys suffice to download an image's file. Otherwise that takes a browser's token.
+    gives_overviews
+        A crop at half or a quarter of the size comes unchanged from a pyramid of the pixels' means.
     cuts_windows_to_8_bits
         Unless it is asked not to.
     pastes_properties
@@ -39,6 +41,7 @@ class ServerTraits:
     has_jobs: bool = False
     longest_property: int = SHORT_TEXT
     gives_originals: bool = True
+    gives_overviews: bool = False
     cuts_windows_to_8_bits: bool = False
     pastes_properties: bool = False
     may_drop_properties: bool = False
@@ -70,6 +73,7 @@ TRAITS = {
         description="current. Run `cytomine watch` to launch jobs from the web UI.",
         longest_property=100_000,
         gives_originals=False,
+        gives_overviews=True,
         layers_overlap=True,
         may_route_by_path=True,
         accepting_may_hang=True,

@@ -7,6 +7,7 @@ from threading import Lock
 
 import cv2
 import numpy as np
+import shapely
 
 from cytomorph.arrays import Image
 from cytomorph.dataset import ImageRef
@@ -15,6 +16,7 @@ from cytomorph.files.disk import MAX_IMAGE_PIXELS, MEGABYTE
 from cytomorph.files.images import decode_image
 from cytomorph.files.images.header import calibrated_size
 from cytomorph.files.names import natural_key, some_of
+from cytomorph.landmarks.cropping import Crop
 from cytomorph.parallel import map_in_threads
 from cytomorph.workspace.cytomine.connection import CONCURRENCY, Json
 from cytomorph.workspace.cytomine.project import Project
@@ -29,6 +31,10 @@ PIXELS_IN_FLIGHT = 200_000_000
 CACHE_BYTES = 1_000 * MEGABYTE
 # In millimetres. Servers take a JPEG's 72 dots an inch for 72 inches a dot.
 LARGEST_PIXEL = 10.0
+# Of these formats the server makes a pyramid itself, if a side is longer than this. Others may bring their own.
+PYRAMID_FORMATS, LONGEST_WITHOUT_PYRAMID = ("JPEG", "PNG", "PLANARTIFF"), 1024
+# A job can do without an overview, so it does not wait out a server that fails on them.
+OVERVIEW_ATTEMPTS = 2
 
 
 def image_ref(image: Json) -> ImageRef:
@@ -97,7 +103,7 @@ def working_on(project: Project, image: ImageRef) -> Iterator[Json]:
 
 
 class CytomineImages:
-    """An `ImageSource` of some of a project's images."""
+    """A `WindowSource` of some of a project's images."""
 
     def __init__(self, project: Project, images: Sequence[ImageRef], *, cache_bytes: int = CACHE_BYTES) -> None:
         self._project = project
@@ -126,10 +132,31 @@ class CytomineImages:
                 return self._pixels[image]
             if self.gets_originals is not False and (pixels := self._original(record, image, colour)) is not None:
                 return pixels
-            pixels = self._windows(f"imageinstance/{record['id']}", record, image)
+            pixels = self._windows(f"imageinstance/{image.key}", Crop(0, 0, *self.size(image)), image)
             if self._room and self._reserve((compact := _without_equal_channels(pixels)).nbytes):
                 self._pixels[image] = compact
             return pixels
+
+    def read_overview(self, image: ImageRef, reduction: int) -> Image | None:
+        """Download a level of the server's pyramid, where that is quicker than the original and known to be exact."""
+        record = self._project.images[int(image.key)]
+        if not (self._connection.traits.gives_overviews and _has_own_pyramid(record)) or image in self._pixels:
+            return None
+        width, height = (side // reduction for side in self.size(image))
+        # Thumbnails are turned, stretched and resampled, and windows cannot be reduced. A crop counts rows from here.
+        top = record["height"] - 0.5
+        frame = shapely.box(0, top - height * reduction, width * reduction, top)
+        query = {"location": frame.wkt, "maxSize": max(width, height), "attempts": OVERVIEW_ATTEMPTS}
+        try:
+            pixels = decode_image(self._connection.download(f"imageinstance/{image.key}/crop.png", **query), image.name)
+        except (RefusedError, UnavailableError, ImageError):
+            return None
+        return pixels if pixels.shape[:2] == (height, width) else None
+
+    def read_window(self, image: ImageRef, window: Crop) -> Image:
+        """Download a part of a 2D image."""
+        with working_on(self._project, image):
+            return self._windows(f"imageinstance/{image.key}", window, image)
 
     def size(self, image: ImageRef) -> tuple[int, int]:
         """Give the width and the height that the server states."""
@@ -150,7 +177,7 @@ class CytomineImages:
         """Download one plane of a stack."""
         with working_on(self._project, image) as record:
             _check_size(record, image)
-            return self._windows(f"sliceinstance/{slice_id}", record, image)
+            return self._windows(f"sliceinstance/{slice_id}", Crop(0, 0, *self.size(image)), image)
 
     def _original(self, record: Json, image: ImageRef, colour: bool) -> Image | None:
         try:
@@ -169,21 +196,22 @@ class CytomineImages:
             self._files[image] = content
         return pixels
 
-    def _windows(self, source: str, record: Json, image: ImageRef) -> Image:
-        depth = {"bits": "max"} if self._connection.traits.cuts_windows_to_8_bits else {}
+    def _windows(self, source: str, area: Crop, image: ImageRef) -> Image:
+        depth: Json = {"bits": "max"} if self._connection.traits.cuts_windows_to_8_bits else {}
+        right, bottom = area.left + area.width, area.top + area.height
 
         def window(corner: tuple[int, int]) -> Image:
             x, y = corner
-            width, height = min(TILE, record["width"] - x), min(TILE, record["height"] - y)
+            width, height = min(TILE, right - x), min(TILE, bottom - y)
             content = self._connection.download(f"{source}/window-{x}-{y}-{width}-{height}.png", **depth)
             pixels = decode_image(content, image.name)
             if pixels.shape[:2] != (height, width):
                 raise ImageError(f"{image.name}: the server sent it at reduced size, which would misplace every point.")
             return pixels
 
-        columns, rows = range(0, record["width"], TILE), range(0, record["height"], TILE)
+        columns, rows = range(area.left, right, TILE), range(area.top, bottom, TILE)
         if len(columns) == len(rows) == 1:
-            return window((0, 0))
+            return window((area.left, area.top))
         tiles = map_in_threads(window, [(x, y) for y in rows for x in columns], TILES_AT_ONCE)
         return np.vstack([np.hstack([next(tiles) for _ in columns]) for _ in rows])
 
@@ -192,6 +220,13 @@ class CytomineImages:
             if fits := n_bytes <= self._room:
                 self._room -= n_bytes
         return fits
+
+
+def _has_own_pyramid(record: Json) -> bool:
+    if is_stack(record) or not 0 < pixel_count(record) <= MAX_IMAGE_PIXELS:
+        return False
+    is_large = max(record["width"], record["height"]) > LONGEST_WITHOUT_PYRAMID
+    return is_large and record.get("contentType") in PYRAMID_FORMATS
 
 
 def _without_equal_channels(pixels: Image) -> Image:
