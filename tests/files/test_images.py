@@ -174,6 +174,18 @@ def test_a_jpeg_with_a_hole_is_refused_rather_than_shifted_whatever_its_harmless
 
 
 @pytest.mark.parametrize(
+    ("layout", "damage"),
+    [({}, b"\xff\x37"), ({"restart_marker_rows": 1}, b"\xff\xff\xff\x37"), ({"progressive": True}, b"\xff\0" * 4)],
+    ids=["a false marker", "erased bytes", "an impossible code"],
+)
+@pytest.mark.parametrize("quirk", JPEG_QUIRKS)
+def test_an_overwritten_jpeg_is_refused_whatever_its_harmless_quirks(quirk, layout, damage):
+    content = pillow_bytes(np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8), "JPEG", **layout)
+    with pytest.raises(ImageError, match="damaged"):
+        decode_image(JPEG_QUIRKS[quirk](content[:-300] + damage + content[len(damage) - 300 :]), "wing")
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "is empty"),

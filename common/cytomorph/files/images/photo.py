@@ -19,8 +19,11 @@ from cytomorph.files.images.header import ORIENTATION_TAG, ImageHeader, scanned_
 
 # Pillow's names for the formats, by their first two bytes.
 _FORMATS = {b"\xff\xd8": "Jpeg", b"\x89P": "Png", b"BM": "Bmp", b"RI": "WebP", b"\0\0": "Jpeg2K", b"\xffO": "Jpeg2K"}
-# The markers at which a run of a JPEG's coded pixels ends, and those among them that count from 0 to 7.
-_RUN_END, _RESTART = re.compile(rb"(?=\xff[\xc4\xd0-\xd7\xda])"), re.compile(rb"\xff([\xd0-\xd7])")
+# Any marker ends a run of a JPEG's coded pixels, even one that damage has made. Restart markers count from 0 to 7.
+_RUN_END, _RESTART = re.compile(rb"(?<!\xff)(?=\xff+[^\0\xff])"), re.compile(rb"\xff([\xd0-\xd7])")
+_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
+_FIRST_METADATA_MARKER = b"\xe0"
+_BAD_CODE = re.compile("premature end|bad (Huffman|arithmetic) code|instead of RST", re.IGNORECASE)
 _END_OF_IMAGE, _FILLER = b"\xff\xd9", b"\x55" * 16
 
 _PNG_COLOUR_TYPE, _GREY_WITH_ALPHA = 25, 4
@@ -78,9 +81,23 @@ def _decode_unusual_jpeg(content: bytes) -> Array:
     skips_a_run = any(later not in (0, earlier + 1) for earlier, later in pairwise(counts))
     spare_run = bytes([0xFF, 0xD0 + (counts[-1] + 1) % 8]) + _FILLER if counts else b""
     padded = header + _RUN_END.sub(_FILLER, coded) + _FILLER + spare_run + _END_OF_IMAGE
-    if skips_a_run or not np.array_equal(pixels, _decode_with_opencv(padded)):
+    if skips_a_run or _has_bad_code(header, coded) or not np.array_equal(pixels, _decode_with_opencv(padded)):
         raise ValueError("some of its pixels are missing")
     return pixels
+
+
+def _has_bad_code(header: bytes, coded: bytes) -> bool:
+    """Ask libjpeg, which tells only its first complaint, and so gets the header without metadata or stray bytes."""
+    bare, end = header[:2], 2
+    while segment := _SEGMENT.search(header, end):
+        end = segment.start(2) + int.from_bytes(segment[2])
+        if segment[1] < _FIRST_METADATA_MARKER:
+            bare += header[segment.start() : end]
+    try:
+        _decode_flawless_jpeg(bare + coded + _END_OF_IMAGE, colour=False)
+    except ValueError as complaint:
+        return bool(_BAD_CODE.search(str(complaint)))
+    return False
 
 
 def _decode_jpeg_2000(content: bytes) -> Array:
