@@ -50,6 +50,9 @@ SAME_PICTURE = {
     "ImageJ composite coloured backwards": imagej(PLANES[::-1], LUTs=[lookup_table(i) for i in (2, 1, 0)]),
     "ImageJ RGB stack": imagej(PLANES, "ZYX", Labels=["Red", "Green", "Blue"]),
     "tifffile channels": tiff_bytes(PLANES, photometric="minisblack", metadata={"axes": "CYX"}),
+    "older tifffile channels": tiff_bytes(
+        PLANES, photometric="minisblack", metadata=None, description='{"axes": "CYX", "shape": [3, 40, 60]}'
+    ),
     "three grey samples": tiff_bytes(PLANES, photometric="minisblack", planarconfig="separate"),
     "after many previews": pages(*[(THUMBNAIL, {})] * 5, (COLOUR, {"compression": "lzw"}), (THUMBNAIL, {})),
     "after a full-size preview": pages((COLOUR // 2, {"subfiletype": 1}), (COLOUR, {})),

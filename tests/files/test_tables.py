@@ -156,3 +156,9 @@ def test_one_accented_name_among_many_rows_keeps_its_spelling(name, encoding):
     rows = [f'"IMG_{number}.JPG";"1";"{number},5";"?"\n' for number in range(2000)]
     text = "".join([*rows[:777], name, *rows[777:]])
     assert decode_text(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("name", ["\N{GREEK SMALL LETTER ALPHA}", "β2", "wing翅g"])
+def test_a_short_foreign_name_in_utf_8_is_not_taken_for_western_letters(name):
+    text = f"image,landmark,x,y\n{name}.jpg,tip,12.5,3\n"
+    assert decode_text(text.encode()) == text

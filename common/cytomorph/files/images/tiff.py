@@ -164,7 +164,9 @@ def _channel_colours(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> list[s
         names = [_colour_called(label) for label in imagej.get("Labels", ())]
         shown = [_colour_of(table[:, -1]) for table in np.reshape(imagej.get("LUTs", ()), (-1, 3, 256))]
         return _first_complete(names, shown, [""] * imagej.get("channels", 1))
-    axes = json.loads(page.description).get("axes", "") if page.description.startswith('{"shape"') else ""
+    # Older releases of tifffile write the axes first.
+    is_shaped = page.description.startswith(('{"shape"', '{"axes"'))
+    axes = json.loads(page.description).get("axes", "") if is_shaped else ""
     return list(_PRIMARIES) if axes in ("CYX", "SYX") else []
 
 

@@ -39,7 +39,9 @@ def decode_text(content: bytes) -> str:
     from charset_normalizer import from_bytes  # Slow to import, and predicting reads no text.
 
     # A table of numbers looks like noise to it, which must not rule an encoding out.
-    text = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False).best()
+    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    # Its own favourite among them takes a short name in Greek or Chinese for Western letters.
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding))
     return StringIO(str(text), newline=None).read().rstrip("\x1a")
 
 
