@@ -1,6 +1,6 @@
 """An image at halving resolutions, from which patches of any scale and angle are cut."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -122,3 +122,20 @@ class Pyramid:
         for patch, level, matrix in zip(patches, levels.tolist(), matrices, strict=True):
             cv2.warpAffine(self.level(level), matrix, (width, height), patch, flags, cv2.BORDER_REPLICATE)
         return patches
+
+
+class CoarsePyramid(Pyramid):
+    """A pyramid that holds a quarter of the memory, until its finest level is wanted and read anew."""
+
+    def __init__(self, whole: Pyramid, read: Callable[[], Image]) -> None:
+        self.height, self.width, self.depth = whole.height, whole.width, whole.depth
+        self._levels, self._read = [whole.level(1)], read
+        self._finest: ByteArray | None = None
+
+    def level(self, index: int) -> ByteArray:
+        """Give the image halved `index` times."""
+        if index:
+            return super().level(index - 1)
+        if self._finest is None:
+            self._finest = to_bytes(self._read(), colour=self.depth == 3)
+        return self._finest

@@ -68,10 +68,11 @@ def fit_either_side(mean: Array, shape: Array, typical: Pose) -> Pose:
     mean, shape = mean[marked], shape[marked]
     stiffness = 1e-6 if len(shape) > 2 else 0.02
     same = typical.refitted(mean, shape, np.ones(len(shape)), stiffness)
+    residual = np.linalg.norm(same.apply(mean) - shape)
+    if len(shape) <= 2 or residual <= _MIRROR_MIN_RESIDUAL * np.linalg.norm(shape - shape.mean()):
+        return same
     other = typical._replace(mirrored=not typical.mirrored).refitted(mean, shape, np.ones(len(shape)), stiffness)
-    same_residual, other_residual = (np.linalg.norm(pose.apply(mean) - shape) for pose in (same, other))
-    fits_badly = same_residual > _MIRROR_MIN_RESIDUAL * np.linalg.norm(shape - shape.mean())
-    return other if len(shape) > 2 and fits_badly and same_residual > _MIRROR_ADVANTAGE * other_residual else same
+    return other if residual > _MIRROR_ADVANTAGE * np.linalg.norm(other.apply(mean) - shape) else same
 
 
 def typical_pose(poses: list[Pose]) -> Pose:

@@ -24,6 +24,8 @@ _MOST_STRAIN, _STRAIN_HALVED_AT = 0.07, 30
 # In patch pixels, so that every stage sees the same strain.
 _KNOTS = (np.linspace(-36, 36, 4) + 1j * np.linspace(-36, 36, 4)[:, None]).ravel()
 _BUMP_WIDTH, _BUMP_HEIGHT = 16.0, 20.0
+# So many patches' maps still fit in the processor's cache.
+_WARPS_AT_ONCE = 8
 
 
 class PatchPlan(NamedTuple):
@@ -107,6 +109,7 @@ def cut_patches(specimens: TrainingSpecimens, plans: Sequence[PatchPlan], n_jobs
 
     def cut_from(image_index: int) -> None:
         rows = np.flatnonzero(merged.image_indices == image_index)
+        rows = rows[np.argsort(np.abs(merged.x_steps[rows]), kind="stable")]
         pyramid = specimens.images.pyramid(image_index)
         patches[rows] = cut_warped(
             pyramid, merged.centres[rows], merged.x_steps[rows], merged.y_steps[rows], merged.warps[rows]
@@ -134,11 +137,17 @@ def cut_warped(pyramid: Pyramid, centres: Array, x_steps: Array, y_steps: Array,
     weights[:, 1] += x_steps
     weights[:, 2] += y_steps
     levels = level_for(x_steps, y_steps)
-    weights = as_pairs(weights / 2.0 ** levels[:, None]).astype(np.float32)
+    weights = np.moveaxis(as_pairs(weights / 2.0 ** levels[:, None]), 2, 0)
     patches = np.empty((len(centres), *patch.SHAPE, pyramid.depth), np.uint8)
-    for one, level, own in zip(patches, levels.tolist(), weights, strict=True):
-        sources = (_pixel_modes() @ own).reshape(*patch.SHAPE, 2)
-        cv2.remap(pyramid.level(level), sources, None, cv2.INTER_LINEAR, one, cv2.BORDER_REPLICATE)
+    # Patches of one level are cut a few at a time, as one tall image.
+    for run in np.split(np.arange(len(levels)), np.flatnonzero(np.diff(levels)) + 1):
+        for first in run[::_WARPS_AT_ONCE].tolist():
+            some = slice(first, min(first + _WARPS_AT_ONCE, run[-1] + 1))
+            # In single precision, a patch's rounding would depend on which others are cut with it.
+            sources = weights[:, some].reshape(-1, weights.shape[2]) @ _pixel_modes()
+            x, y = sources.astype(np.float32).reshape(2, -1, patch.SIDE)
+            tall = patches[some].reshape(*x.shape, pyramid.depth)
+            cv2.remap(pyramid.level(levels[first]), x, y, cv2.INTER_LINEAR, tall, cv2.BORDER_REPLICATE)
     return patches
 
 
@@ -151,4 +160,4 @@ def _modes(places: Array) -> FloatArray:
 def _pixel_modes() -> FloatArray:
     steps = np.arange(patch.SIDE) - patch.CENTRE
     places = (steps + 1j * steps[:, None]).ravel()
-    return np.column_stack([np.ones(len(places)), _modes(places)]).astype(np.float32)
+    return np.vstack([np.ones(len(places)), _modes(places).T]).copy()

@@ -20,12 +20,13 @@ from cytomorph.landmarks.confidence import LOST, Calibration, LossRisk
 from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.curves import slid_to
 from cytomorph.shapes.model import ShapeModel
-from cytomorph.shapes.pose import Pose, as_complex
+from cytomorph.shapes.pose import as_complex
 
 # New images leave their radius a little more often than the held-out ones that it was fitted to.
 HELD_OUT_COVERAGE = 0.92
 _MAX_IMAGES = 400
-_MAX_IMAGES_FOR_STRENGTHS = 48
+# A wrong pose takes longer to settle than a right one, and only its median strength is wanted.
+_MAX_IMAGES_FOR_STRENGTHS, _MAX_WRONG_POSES = 48, 15
 _MIN_STRENGTH_GAP = 0.2
 # Where all trees saw the only specimen: the share of its votes' strength that a new one reaches, and how that varies.
 _UNSEEN_STRENGTH, _UNSEEN_NOISE = 0.6, 0.1
@@ -230,20 +231,22 @@ def _with_strengths(placer: Placer, specimens: TrainingSpecimens, n_views: int, 
     """Measure how strong votes are from a specimen's true pose, and from that pose turned well away."""
     parts = _out_of_bag(placer, specimens)
 
-    def strengths(view: int) -> list[float]:
+    def strength(turned: tuple[int, int]) -> float:
+        view, quarters = turned
         part, pyramid = parts[specimens.folds[view]], specimens.images.pyramid(int(specimens.image_indices[view]))
-        right = specimens.alignment.poses[view]
-        wrong = Pose(right.factor * 1j ** (1 + view % 3), right.centre, right.mirrored)
-        return [part.settle(pyramid, [pose])[0].strength for pose in (wrong, right)]
+        pose = specimens.alignment.poses[view]
+        return part.settle(pyramid, [pose._replace(factor=pose.factor * 1j**quarters)])[0].strength
 
     left_out = np.flatnonzero(specimens.folds[: specimens.n_originals] < FOLDS)
     views = _spread(left_out, n_views).tolist() or [0]
-    measured = np.array(list(map_in_threads(strengths, views, n_jobs)))
-    wrong, right = np.median(measured, axis=0).tolist()
+    turned = [(view, 1 + turn % 3) for turn, view in enumerate(_spread(np.array(views), _MAX_WRONG_POSES).tolist())]
+    measured = np.array(list(map_in_threads(strength, [*turned, *((view, 0) for view in views)], n_jobs)))
+    wrongs, rights = np.split(measured, [len(turned)])
+    wrong, right = float(np.median(wrongs)), float(np.median(rights))
     if not len(left_out):
         right = wrong + _UNSEEN_STRENGTH * (right - wrong)
     gap = max(right - wrong, _MIN_STRENGTH_GAP)
-    noise = 1.48 * float(np.median(np.abs(measured[:, 1] - right))) / gap if len(left_out) > 2 else _UNSEEN_NOISE
+    noise = 1.48 * float(np.median(np.abs(rights - right))) / gap if len(left_out) > 2 else _UNSEEN_NOISE
     return replace(placer, wrong_strength=right - gap, right_strength=right, match_noise=noise)
 
 

@@ -38,7 +38,9 @@ def make_channels(patches: ByteArray, *, unsigned: bool) -> ByteArray:
     """
     n_patches, height, width, depth = patches.shape
     channels = np.zeros((n_patches, channel_count(depth), height * width), np.uint8)
-    planes = np.empty((11, height * width), np.float32)
+    # Vectors that straddle two cache lines cost a tenth of the time.
+    room = np.empty(11 * height * width + 16, np.float32)
+    planes = room[-room.ctypes.data % 64 // 4 :][: 11 * height * width].reshape(11, -1)
     _fill_channels(patches.reshape(n_patches, height * width * depth), width, unsigned, planes, channels)
     return channels.reshape(*channels.shape[:2], height, width)
 

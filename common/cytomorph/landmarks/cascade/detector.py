@@ -52,8 +52,8 @@ from cytomorph.storage import Arrays, Meta, checked, nested, part, validated
 # The shares of the work that are done after self-training, and when the trees have grown.
 _SELF_TRAINING_SHARE, _GROWN = 0.4, 0.9
 _TRACING_SHARE = 0.1
-# Self-training comes back to each image many times.
-_KEPT_IMAGE_BYTES = 350e6
+# Self-training comes back to each image many times. Calibrating does so once, and large images need no finest level.
+_KEPT_IMAGE_BYTES, _KEPT_COARSE_BYTES = 350e6, 240e6
 # An image is flagged above this chance that the specimen is lost.
 _MOST_RISK = 0.05
 # A shape this many times as far from the mean as a usual one halves its image's score.
@@ -178,7 +178,8 @@ class VotingCascade(Detector):
         n_labelled = int(labelled.sum())
         teaches_itself = len(pool) > 0 and n_labelled < ENOUGH_LABELLED
         colour = mostly_in_colour(images, np.flatnonzero(labelled).tolist())
-        training_images = TrainingImages(images, colour=colour, kept_bytes=teaches_itself * _KEPT_IMAGE_BYTES)
+        room = _KEPT_IMAGE_BYTES if teaches_itself else _KEPT_COARSE_BYTES
+        training_images = TrainingImages(images, colour=colour, kept_bytes=room, whole=teaches_itself)
         completed, folds = self._completed(images, points, n_jobs), _folds(labelled, groups)
 
         def gather(guesses: FloatArray) -> TrainingSpecimens:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cytomorph.arrays import Array, ByteArray, FloatArray, IntArray
+from cytomorph.forest.features import Features
 from cytomorph.forest.growing import TreeSettings, grow_tree
 from cytomorph.forest.trees import Forest
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.augmentation import PatchPlan, batches, cut_patches, plan_patches
-from cytomorph.landmarks.cascade.channels import channel_count, make_channels
+from cytomorph.landmarks.cascade.channels import UNSIGNED_CHANNELS, channel_count, make_channels
 from cytomorph.landmarks.cascade.finder import Finder
 from cytomorph.landmarks.cascade.ridge import fit_corrections
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings, VoterSettings
@@ -115,7 +116,9 @@ def _learn_from_patches(
     learned: list[Any] = []
     for batch in batches(specimens, plans):
         cut = zip(batch, cut_patches(specimens, [plans[index] for index in batch], n_jobs), strict=True)
-        for result in map_in_threads(lambda numbered: learners[numbered[0]](numbered[1]), cut, n_jobs):
+        for result in map_in_threads(
+            lambda numbered: learners[numbered[0]](numbered[1]), cut, n_jobs, ahead=len(batch)
+        ):
             learned.append(result)
             progress(len(learned) / len(plans))
         del cut
@@ -124,12 +127,16 @@ def _learn_from_patches(
 
 def _grow_forest(task: _ForestTask, patches: ByteArray) -> _Grown:
     channels, plan = make_channels(patches, unsigned=task.settings.unsigned), task.plan
-    forest = Forest.join([_grow_tree(task, channels, tree % FOLDS) for tree in range(task.settings.trees)])
-    correctors = fit_corrections(channels, task.targets, plan.folds, task.rng) if task.settings.corrected else None
-    return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves)), correctors)
+    features = patch.features_for(task.comparisons)
+    forest = Forest.join([_grow_tree(task, channels, features, tree % FOLDS) for tree in range(task.settings.trees)])
+    read = UNSIGNED_CHANNELS if task.settings.unsigned else None
+    correctors = (
+        fit_corrections(channels, task.targets, plan.folds, task.rng, read) if task.settings.corrected else None
+    )
+    return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves, task.settings.min_leaf)), correctors)
 
 
-def _grow_tree(task: _ForestTask, channels: ByteArray, fold: int) -> Forest:
+def _grow_tree(task: _ForestTask, channels: ByteArray, features: Features, fold: int) -> Forest:
     settings, plan, rng = task.settings, task.plan, task.rng
     usable = np.flatnonzero(plan.folds != fold)
     if len(usable) == 0:
@@ -142,7 +149,6 @@ def _grow_tree(task: _ForestTask, channels: ByteArray, fold: int) -> Forest:
     rows, columns = (part.astype(np.int64) + patch.CENTRE for part in (pixels.imag, pixels.real))
     samples = patches * channels[0].size + rows * patch.SIDE + columns
     tree_settings = TreeSettings(settings.candidates, _SCORED_SAMPLES, settings.min_leaf)
-    features = patch.features_for(task.comparisons)
     seed = int(rng.integers(2**63))
     return grow_tree(channels.reshape(-1), samples, as_pairs(targets - pixels), features, tree_settings, seed)
 

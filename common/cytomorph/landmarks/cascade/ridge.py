@@ -34,23 +34,25 @@ def fit_ridge(cells: FloatArray, emphasis: FloatArray | float, targets: FloatArr
     from scipy.linalg import cho_factor, cho_solve
 
     means, usual = cells.mean(axis=0), targets.mean(axis=0)
-    scales = emphasis / ((cells - means).std(axis=(0, 2, 3))[:, None, None] + 0.1) * np.ones_like(means)
-    table = ((cells - means) * scales).reshape(len(cells), -1)
+    table = (cells - means).reshape(len(cells), -1)
+    variances = np.einsum("ij,ij->j", table, table).reshape(means.shape).mean(axis=(1, 2), keepdims=True) / len(table)
+    scales = emphasis / (np.sqrt(variances) + 0.1) * np.ones_like(means)
+    table *= scales.ravel()
     products = table @ table.T
     products[np.diag_indices(len(table))] += _RIDGE * products.diagonal().mean() + 1e-3
 
-    def weights(seen: IntArray) -> FloatArray:
+    def solved(seen: IntArray) -> FloatArray:
         shares = np.zeros(targets.shape, np.float32)
         # The matrix is symmetric, so its transpose is the same one in the order that LAPACK takes without a copy.
         factor = cho_factor(products[seen].take(seen, axis=1).T, lower=True, overwrite_a=True, check_finite=False)
         shares[seen] = cho_solve(factor, np.float32(targets[seen] - usual), check_finite=False)
-        slopes = scales.reshape(-1, 1) * (table.T @ shares)
-        return np.vstack([slopes, usual - means.ravel() @ slopes])
+        return shares
 
-    everything = weights(np.arange(len(folds)))
+    everything = solved(np.arange(len(folds)))
     outside = [np.flatnonzero(folds != fold) for fold in range(FOLDS)]
-    held_out = [weights(seen) if 0 < len(seen) < len(folds) else everything for seen in outside]
-    return np.array([everything, *held_out], np.float32)
+    held_out = [solved(seen) if 0 < len(seen) < len(folds) else everything for seen in outside]
+    slopes = np.stack(np.hsplit(scales.reshape(-1, 1) * (table.T @ np.hstack([everything, *held_out])), 1 + FOLDS))
+    return np.concatenate([slopes, (usual - means.ravel() @ slopes)[:, None]], axis=1, dtype=np.float32)
 
 
 def apply_ridge(weights: FloatArray, cells: FloatArray) -> FloatArray:
@@ -58,28 +60,38 @@ def apply_ridge(weights: FloatArray, cells: FloatArray) -> FloatArray:
     return (cells.reshape(len(cells), 1, -1) @ weights[..., :-1, :])[:, 0] + weights[..., -1, :]
 
 
-def pool(channels: ByteArray, patches: IntArray, centres: Array, knots: FloatArray) -> FloatArray:
+def pool(
+    channels: ByteArray, patches: IntArray, centres: Array, knots: FloatArray, only: range | None = None
+) -> FloatArray:
     """Average these patches in cells around complex centres, as (n_patches, n_channels, n_rows, n_columns).
 
     Each inner knot is a cell's distance from the centre, and the cell reaches to the knots on either side.
+    `only` chooses some of the channels.
     """
     side, n_cells = channels.shape[-1], len(knots) - 2
-    cells = np.empty((len(patches), channels.shape[1], n_cells, n_cells), np.float32)
     places = (as_pairs(centres) + side // 2).astype(np.float32)
-    _pool(channels, patches, places, knots, np.empty((3, n_cells, side), np.float32), cells)
+    read = np.arange(channels.shape[1]) if only is None else np.array(only)
+    cells = np.empty((len(patches), len(read), n_cells, n_cells), np.float32)
+    _pool(channels, patches, read, places, knots, np.empty((3, n_cells, side), np.float32), cells)
     return cells
 
 
 @kernel
 def _pool(
-    channels: ByteArray, patches: IntArray, places: FloatArray, knots: FloatArray, room: FloatArray, cells: FloatArray
+    channels: ByteArray,
+    patches: IntArray,
+    read: IntArray,
+    places: FloatArray,
+    knots: FloatArray,
+    room: FloatArray,
+    cells: FloatArray,
 ) -> None:
     across, down, lines = room[0], room[1], room[2]
     for turn in range(len(patches)):
         _fill_tents(knots, places[turn, 0], across)
         _fill_tents(knots, places[turn, 1], down)
-        for channel in range(channels.shape[1]):
-            _add_rows(channels[patches[turn], channel], down, lines)
+        for channel in range(len(read)):
+            _add_rows(channels[patches[turn], read[channel]], down, lines)
             for row in range(len(lines)):
                 for column in range(len(across)):
                     total = np.float32(0)
@@ -116,13 +128,22 @@ def _fill_tents(knots: FloatArray, centre: float, weights: FloatArray) -> None:
             weights[cell, place] *= np.float32(1 / total)
 
 
-def fit_corrections(channels: ByteArray, targets: Array, folds: IntArray, rng: np.random.Generator) -> FloatArray:
-    """Learn from patches whose landmark lies at the complex `targets`. The result is that of `fit_ridge`."""
+def fit_corrections(
+    channels: ByteArray, targets: Array, folds: IntArray, rng: np.random.Generator, only: range | None = None
+) -> FloatArray:
+    """Learn from patches whose landmark lies at the complex `targets`. The result is that of `fit_ridge`.
+
+    Channels other than `only` get no weight.
+    """
     patches = np.linspace(0, len(channels) - 1, min(2 * len(channels), _MOST_EXAMPLES)).round().astype(np.int64)
     misses = rng.normal(0, _MISS, (len(patches), 2))
-    cells = pool(channels, patches, targets[patches] - as_complex(misses), _KNOTS)
+    cells = pool(channels, patches, targets[patches] - as_complex(misses), _KNOTS, only)
     nearness = np.exp(-((_KNOTS[1:-1] / _FOCUS) ** 2) / 2)
-    return fit_ridge(cells, np.outer(nearness, nearness), misses, folds[patches])
+    fitted = fit_ridge(cells, np.outer(nearness, nearness), misses, folds[patches])
+    weights = np.zeros((len(fitted), channels.shape[1] * N_CELLS + 1, 2), np.float32)
+    first = only.start * N_CELLS if only else 0
+    weights[:, first : first + cells[0].size], weights[:, -1] = fitted[:, :-1], fitted[:, -1]
+    return weights
 
 
 def corrections(channels: ByteArray, peaks: Array, weights: FloatArray) -> Array:

@@ -78,9 +78,13 @@ class CascadeSettings(BaseModel):
         return sum(1 + stage.corrected for stage in self.stages)
 
 
-def _cascade(resolutions: tuple[int, ...], **sizes: Any) -> CascadeSettings:
+def _cascade(
+    resolutions: tuple[int, ...], *, of_finder: dict[str, Any] | None = None, coarse_share: float = 1, **sizes: Any
+) -> CascadeSettings:
+    """Give the sizes of the fine stages to all. The coarse ones take half the samples, and a share of the patches."""
     coarse: dict[str, Any] = sizes | {"unsigned": True, "voter_spacing": 3}
-    finder = VoterSettings(resolution=16, jitter=0.13, **coarse)
+    finder = VoterSettings(resolution=16, jitter=0.13, **coarse | (of_finder or {}))
+    coarse |= {"patches": round(coarse_share * sizes["patches"])}
     coarse |= {"samples": sizes["samples"] // 2, "voter_spacing": sizes.get("voter_spacing", 3) + 1}
     return CascadeSettings(
         finder=finder,
@@ -100,7 +104,16 @@ SELF_TRAINING = _cascade((160,), patches=100, trees=8, samples=4_000, candidates
 
 PRESETS: dict[Preset, CascadeSettings] = {
     "fast": _cascade((160,), patches=150, trees=8, samples=6_000, candidates=16),
-    "balanced": _cascade((150, 320), patches=400, trees=16, samples=16_000),
+    # Small leaves do as well as larger ones of more samples. The finder, which screens with one tree, keeps those.
+    "balanced": _cascade(
+        (150, 320),
+        patches=400,
+        coarse_share=0.75,
+        trees=16,
+        samples=7_200,
+        min_leaf=3,
+        of_finder={"samples": 16_000, "min_leaf": 5},
+    ),
     "accurate": _cascade(
         (100, 160, 250, 400), patches=1200, trees=32, samples=40_000, candidates=40, voter_spacing=2, repeated=True
     ),

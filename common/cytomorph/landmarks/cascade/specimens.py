@@ -1,6 +1,7 @@
 """The training specimens: their images, shapes, poses and folds, and the checks that they have a pose at all."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, Image, IntArray
 from cytomorph.errors import TrainingDataError
-from cytomorph.landmarks.pyramid import Pyramid, lie_on
+from cytomorph.landmarks.pyramid import CoarsePyramid, Pyramid, lie_on
 from cytomorph.shapes.pose import Pose, as_complex
 from cytomorph.shapes.procrustes import Alignment, align_shapes, has_extent
 
@@ -23,24 +24,24 @@ _ASYMMETRIC = 0.25
 
 
 class TrainingImages:
-    """Gives the images as pyramids, and keeps those that fit into `kept_bytes`."""
+    """Gives the images as pyramids, and keeps those that fit into `kept_bytes`: whole, or all but the finest level."""
 
-    def __init__(self, images: Sequence[Image], *, colour: bool, kept_bytes: float = 0) -> None:
+    def __init__(self, images: Sequence[Image], *, colour: bool, kept_bytes: float = 0, whole: bool = False) -> None:
         self.colour = colour
         self._images = images
-        self._room = kept_bytes
+        self._room, self._keeps_whole = kept_bytes, whole
         self._kept: dict[int, Pyramid] = {}
         self._sizes: dict[int, tuple[int, int]] = {}
 
     def pyramid(self, index: int) -> Pyramid:
         """Give an image as a pyramid, reading it unless it was kept."""
         if index in self._kept:
-            return self._kept[index]
+            return copy(self._kept[index])  # A finest level that it reads goes with the copy.
         pyramid = Pyramid(self._images[index], colour=self.colour)
         self._sizes[index] = pyramid.width, pyramid.height
-        if (n_bytes := pyramid.level(0).nbytes * 4 / 3) <= self._room:
+        if (n_bytes := pyramid.level(0).nbytes * (4 if self._keeps_whole else 1) / 3) <= self._room:
             self._room -= n_bytes
-            self._kept[index] = pyramid
+            self._kept[index] = pyramid if self._keeps_whole else CoarsePyramid(pyramid, lambda: self._images[index])
         return pyramid
 
     def size(self, index: int) -> tuple[int, int]:

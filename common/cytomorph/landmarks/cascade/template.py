@@ -75,4 +75,4 @@ class Template:
 
 def _cells(patches: ByteArray) -> FloatArray:
     channels = make_channels(patches, unsigned=True)
-    return pool(channels, np.arange(len(channels)), np.zeros(len(channels), complex), _KNOTS)[:, UNSIGNED_CHANNELS]
+    return pool(channels, np.arange(len(channels)), np.zeros(len(channels), complex), _KNOTS, UNSIGNED_CHANNELS)

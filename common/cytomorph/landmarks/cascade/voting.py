@@ -11,12 +11,17 @@ from cytomorph.landmarks.cascade.channels import blur
 # A vote is three signed bytes: its offset in eighths of a patch pixel, and the spread of the offsets in its leaf.
 _STEPS_PER_PIXEL = 8
 _VARIANCE_FLOOR = 4.0
+# The variance in a leaf of fewer samples is noisy and too low. It is pooled with its neighbours', and raised.
+_STEADY_LEAF, _UNDERSTATED = 5, 3.0
 _TALLY_REACH = 20
 
 
-def leaves_as_votes(leaves: FloatArray) -> Array:
-    """Turn (n, 3) leaves of mean x, mean y and variance into votes."""
-    lengths = np.column_stack([leaves[:, :2], np.sqrt(leaves[:, 2])])
+def leaves_as_votes(leaves: FloatArray, min_leaf: int) -> Array:
+    """Turn (n, 3) leaves of mean x, mean y and variance, listed in preorder, into votes."""
+    variances = leaves[:, 2]
+    if min_leaf < _STEADY_LEAF:
+        variances = _UNDERSTATED * np.convolve(variances, [0.25, 0.5, 0.25])[1:-1]
+    lengths = np.column_stack([leaves[:, :2], np.sqrt(variances)])
     return np.rint(_STEPS_PER_PIXEL * lengths).clip(-127, 127).astype(np.int8)
 
 
