@@ -1,6 +1,6 @@
-"""Measure the cascade on the test splits: few labelled images, absent landmarks, pairs, and the variation it keeps.
+"""Measure the cascade on the test splits: few labelled images, one more, absent landmarks, pairs, and variation.
 
-python benchmarks/few_images.py DATA [few] [floor] [absent] [pairs] [variation] [--sizes 1 3] [--draws 3]
+python benchmarks/few_images.py DATA [few] [update] [floor] [absent] [pairs] [variation] [--sizes 1 3] [--draws 3]
 """
 
 import argparse
@@ -30,6 +30,7 @@ class Bench:
     models: Path
     sizes: list[int]
     draws: int
+    added: int = 1
 
     def model(self, name, size=None, draw=0, pairs=()):
         """Train on `size` labelled images, drawn at random, with the other training images unlabelled."""
@@ -71,6 +72,32 @@ def measure_few(bench):
                 f"{name}, {size or 'all'} labelled: error {scale * error:.3f} "
                 f"({', '.join(f'{scale * row[0]:.2f}' for row in rows)}), announced {scale * announced:.3f}, "
                 f"{covered:.1%} within their radius, {kept:.1%} given a point, {seconds:.0f} s of CPU",
+                flush=True,
+            )
+
+
+def measure_update(bench):
+    """Compare a model with its update by one more image, and with a training on the same images."""
+    for name in SETS:
+        train, scale = load_split(bench.data / name, "train"), MILLIMETRES_PER_PIXEL.get(name, 1)
+        images, truth = bench.test(name, MOST_ALTERED)
+        for size in filter(None, bench.sizes):
+            rows = []
+            for draw in range(bench.draws):
+                stale, retrained = (bench.model(name, count, draw) for count in (size, size + bench.added))
+                new = np.random.default_rng(draw).permutation(len(train))[size : size + bench.added]
+                start = time.process_time()
+                updated = stale.updated([train[index] for index in new], train.points[new])
+                share = (time.process_time() - start) / retrained.summary_["seconds"]
+                made = [predict_all(model, images) for model in (stale, updated, retrained)]
+                errors = [np.linalg.norm(one["points"] - truth, axis=-1) for one in made]
+                covered = [np.mean(own <= one["radius"]) for own, one in zip(errors, made, strict=True)]
+                kept = [np.mean(~one["absent"] & one["found"][:, None]) for one in made]
+                rows.append([scale * np.mean(errors, axis=(1, 2)), covered, kept, [share] * 3])
+            error, covered, kept, (share, *_) = np.mean(rows, axis=0)
+            print(
+                f"{name}, {size} to {size + bench.added}, before, updated and trained anew: error {error.round(3)}, "
+                f"{covered.round(3)} within their radius, {kept.round(3)} given a point; {share:.3f} of the CPU time",
                 flush=True,
             )
 
@@ -235,18 +262,21 @@ def measure_doctors(bench):
 
 
 def main():
-    measures = measure_few, measure_floor, measure_absent, measure_pairs, measure_variation
+    measures = measure_few, measure_update, measure_floor, measure_absent, measure_pairs, measure_variation
     parts = {measure.__name__.removeprefix("measure_"): measure for measure in measures}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 3, 5, 15, 0], help="0 stands for all")
     parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--added", type=int, default=1, help="how many images an update learns")
     parser.add_argument("--models", type=Path, help="keep the models here, and reuse them")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         for part in options.parts:
-            parts[part](Bench(options.data, options.models or Path(scratch), options.sizes, options.draws))
+            parts[part](
+                Bench(options.data, options.models or Path(scratch), options.sizes, options.draws, options.added)
+            )
 
 
 if __name__ == "__main__":

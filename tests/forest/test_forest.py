@@ -153,3 +153,16 @@ def test_each_sample_reaches_the_leaf_that_it_would_alone(n_samples):
 
     expected = [[leaf_of(row, root) for row in table] for root in forest.roots]
     assert forest.apply(*as_samples(table), table_columns(4)).tolist() == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_forest_comes_apart_into_the_trees_that_were_joined(seed):
+    rng = np.random.default_rng(seed)
+    buffer, features = rng.integers(0, 256, 60, np.uint8), pixel_differences(rng.integers(0, 9, (20, 2, 1)), (60,))
+    trees = [
+        grow_tree(buffer, np.arange(count), rng.random((count, 2)), features, TreeSettings(4), seed)
+        for count in rng.permutation([1, 1, 7, 30, 50])
+    ]
+    for tree, original in zip(Forest.join(trees).trees(), trees, strict=True):
+        for name, array in vars(original).items():
+            assert_array_equal(getattr(tree, name), array, err_msg=name)

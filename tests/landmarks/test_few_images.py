@@ -1,15 +1,17 @@
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cytomorph.landmarks.active_learning import labelling_order, without_offsets
+from cytomorph import load_model, read_image
+from cytomorph.files.models import model_from_bytes, model_to_bytes
+from cytomorph.landmarks.active_learning import labelling_order
 from cytomorph.landmarks.cascade import VotingCascade, patch
 from cytomorph.landmarks.cascade.augmentation import cut_warped, draw_warps, warp_at
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.landmarks.pyramid import Pyramid
-from cytomorph.shapes.pose import Pose, as_complex, as_pairs
+from cytomorph.shapes.pose import as_complex, as_pairs
 from leaves import OUTLINE, draw_leaves
 
 IMAGES, POINTS = draw_leaves(range(16))
@@ -98,16 +100,41 @@ def test_doubtful_images_teach_most_but_not_twice():
     assert labelling_order([]) == []
 
 
-def test_a_correction_moves_other_specimens_in_their_own_pose_and_no_further_than_its_radius():
-    one, other = Pose(50, 100 + 100j), Pose(100j, 300 + 200j, mirrored=True)
-    made, new = (
-        Prediction(as_pairs(pose.apply(OUTLINE)), np.ones(6), np.full(6, 10.0), mirrored=pose.mirrored)
-        for pose in (one, other)
+def test_an_update_follows_new_labels_by_their_share_and_leaves_the_model_alone(from_one):
+    before, stored = from_one.predict(UNSEEN[0]), from_one.to_arrays()[1]
+    # These labels put the first landmark a little further along the leaf.
+    points = POINTS[1:3].copy()
+    points[:, 0] += 0.03 * (points[:, 1] - points[:, 0])
+    updated = model_from_bytes(model_to_bytes(from_one.updated(IMAGES[1:3], points)), "model")
+    moves = as_complex(
+        np.array([new.points - old.points for new, old in zip(updated.predict(UNSEEN[0]), before, strict=True)])
     )
-    corrected = as_pairs(one.apply(OUTLINE + np.array([0.1j, 5, np.nan, 0, 0, 0])))
-    moved = without_offsets(new, (600, 600), [(made, corrected)], n_learned=1)
-    assert_allclose(other.inverse(as_complex(moved.points)) - OUTLINE, [0.05j, 0.1, 0, 0, 0, 0], atol=1e-6)
-    assert without_offsets(new, (300, 300), [(made, corrected)], 1).points.max() == 299
-    assert_array_equal(
-        without_offsets(new, (600, 600), [(replace(made, found=False), corrected)], 1).points, new.points
-    )
+    followed = moves[:, 0] / (0.03 * as_complex(UNSEEN[1][:, 1] - UNSEEN[1][:, 0]))
+    assert 0.3 < followed.real.mean() < 1
+    assert np.abs(moves[:, 1:]).mean() < np.abs(moves[:, 0]).mean() / 2
+    assert (updated.image_counts_, from_one.image_counts_) == ((3,) * 6, (1,) * 6)
+    for name, array in from_one.to_arrays()[1].items():
+        assert_array_equal(array, stored[name], err_msg=name)
+
+
+def test_an_update_counts_only_the_points_that_it_learns_whatever_the_workers(from_one):
+    points = POINTS[1:3].copy()
+    points[0, 0], points[1, 2:] = np.nan, np.nan
+    updated = from_one.updated(IMAGES[1:3], points, n_jobs=1)
+    assert updated.image_counts_ == (1, 2, 2, 2, 2, 2)
+    assert model_to_bytes(updated) == model_to_bytes(from_one.updated(IMAGES[1:3], points, n_jobs=3))
+    assert model_to_bytes(from_one.updated(IMAGES[2:3], points[1:])) == model_to_bytes(from_one)
+    errors, radii = errors_and_radii(updated)
+    assert errors.mean() < 1
+    assert np.mean(errors <= radii) > 0.82
+    with pytest.raises(ValueError, match="points has shape"):
+        from_one.updated(IMAGES[1:3], POINTS[1:3, :5])
+
+
+def test_an_update_regrows_the_trees_that_trace_a_curve():
+    stored = Path(__file__).parents[1] / "stored"
+    model, image = load_model(stored / "cascade-curve-1.model"), read_image(stored / "leaf.png")
+    before = model.predict(image).points
+    updated = model_from_bytes(model_to_bytes(model.updated([image], before[None])), "model")
+    assert not np.array_equal(*(one.to_arrays()[1]["tracer.stage.leaves"] for one in (model, updated)))
+    assert np.linalg.norm(updated.predict(image).points - before, axis=1).mean() < 1

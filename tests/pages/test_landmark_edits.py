@@ -12,16 +12,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
-from cytomorph import load_model, read_image
+from cytomorph import load_model, read_image, save_model
 from cytomorph.dataset import Origin
 from cytomorph.files.choices import LandmarkInput
 from cytomorph.files.landmarks import read_landmarks
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.pages.landmarks import workers
-from cytomorph.pages.landmarks.learning import Learner
+from cytomorph.pages.landmarks.learning import Learner, _fingerprint, model_path, stored_model
 from cytomorph.pages.landmarks.routes import LandmarkPage, open_session
 from cytomorph.pages.landmarks.session import Predicted
-from cytomorph.pages.landmarks.workers import ModelInfo
 from cytomorph.pages.server import create_app
 from cytomorph.workspace.folder import FolderImages, folder_workspace
 from cytomorph.workspace.folder.annotations import predicted_specimen
@@ -358,24 +357,71 @@ def test_a_damaged_image_is_named_and_passed_over(folder):
     assert page.get("images/10/overview").status_code == 404
 
 
-def test_a_finished_image_moves_the_next_predictions_before_any_training(tmp_path, monkeypatch):
+@pytest.fixture
+def learning(tmp_path, monkeypatch):
+    """Give a page on five copies of a leaf, whose model has learned the first two, and a way to finish an image."""
     stored = Path(__file__).parents[1] / "stored"
     (tmp_path / "images").mkdir()
-    for number in range(2):
+    for number in range(5):
         shutil.copy(stored / "leaf.png", tmp_path / f"images/{number}.png")
     model = load_model(stored / "cascade-1.model")
-    made = model.predict(read_image(stored / "leaf.png"))
-    page, nudge = Page(tmp_path / "points.csv"), made.radius.min() / 2
-    for name, at in zip(model.names_, (made.points + nudge).tolist(), strict=True):
-        page.edit("add", names=[name], at=at)
-    monkeypatch.setattr(workers, "_SharedProgress", SilentProgress)
-    learner, info = (
-        Learner(page.session, None, None, None),
-        ModelInfo(stored / "cascade-1.model", model.names_, 1, (), ()),
+    model.summary_, model.image_counts_ = (
+        {"training_images": ["0.png", "1.png"], "label_next": ["2.png", "4.png"]},
+        (2,) * len(model.names_),
     )
-    second = page.session.images.images[1]
-    for known, expected in ((frozenset(), nudge / 2), (frozenset(["0.png"]), 0)):
-        unlearned = learner._unlearned(replace(info, image_names=known))
-        _, predictions, _ = workers.predict_batch(learner._batch([second], unlearned), info, False)
-        assert list(predictions) == [second]
-        np.testing.assert_allclose(predictions[second][0].points - made.points, expected, atol=0.02)
+    points, page = model.predict(read_image(stored / "leaf.png")).points, Page(tmp_path / "points.csv")
+    for name, at in zip(model.names_, points.tolist(), strict=True):
+        page.edit("add", names=[name], at=at)
+
+    def finish(image, nudge=0):
+        for landmark, at in enumerate((points + nudge).tolist()):
+            page.edit("place", image, landmark=landmark, at=at)
+
+    finish(1)
+    save_model(model, path := model_path(page.session))
+    (path.parent / "trained-on.txt").write_text(_fingerprint(page.session.work))
+    learner = Learner(page.session, None, stored_model(page.session), tmp_path / "copy.model")
+    monkeypatch.setattr(workers, "_SharedProgress", SilentProgress)
+    monkeypatch.setattr(workers.JobProcess, "run", lambda _, function, *arguments: function(*arguments))
+    return page, learner, finish
+
+
+def test_a_finished_image_is_learned_at_once_and_forgotten_when_it_is_withdrawn(learning, tmp_path):
+    page, learner, finish = learning
+    last, trained = page.session.images.images[-1], learner.trained
+
+    def update():
+        model = learner._update(trained, learner._unlearned(trained))
+        made = workers.predict_batch(learner._batch([last], page.session.training_set()), model, False)[1]
+        return made[last][0].points, load_model(tmp_path / "copy.model")
+
+    before, _ = update()
+    finish(2, nudge=1.5)
+    after, saved = update()
+    assert 0.2 < (after - before).mean() < 1
+    assert learner.predicting_model.n_images == max(saved.image_counts_) == 3
+    assert saved.summary_ == {
+        "training_images": ["0.png", "1.png", "2.png"],
+        "updated_with": ["2.png"],
+        "label_next": ["4.png"],
+    }
+    page.edit("unusable", 2, unusable=True)
+    again, saved = update()
+    assert_array_equal(again, before)
+    assert saved.summary_["training_images"] == ["0.png", "1.png"]
+
+
+def test_training_waits_only_while_few_images_were_added_and_no_learned_one_changed(learning):
+    page, learner, finish = learning
+
+    def can_wait():
+        return learner._can_wait(page.session.work, page.session.training_set())
+
+    finish(2)
+    assert can_wait()
+    finish(1, nudge=1)
+    assert not can_wait()
+    finish(1)
+    assert can_wait()
+    finish(3)
+    assert not can_wait()

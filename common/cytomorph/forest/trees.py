@@ -59,6 +59,18 @@ class Forest:
             np.concatenate([forest.leaves for forest in forests]),
         )
 
+    def trees(self) -> list[Self]:
+        """Undo `join`, down to single trees."""
+        # A tree ends where the leaves first outnumber the splits by one more.
+        finished = np.maximum.accumulate(np.cumsum(np.where(self.is_split, -1, 1)))
+        shapes = np.split(self.is_split, np.searchsorted(finished, np.arange(1, len(self.roots))) + 1)
+        ends = np.cumsum([len(shape) // 2 for shape in shapes[:-1]], dtype=int)
+        splits, leaves = np.split(self.splits, ends), np.split(self.leaves, ends + 1 + np.arange(len(ends)))
+        return [
+            self.from_preorder(shape, own["feature"], own["threshold"], values)
+            for shape, own, values in zip(shapes, splits, leaves, strict=True)
+        ]
+
     def apply(self, buffer: Buffer, samples: IntArray, features: Features) -> IntArray:
         """Find the leaf that each sample reaches in each tree, as an (n_trees, n_samples) array."""
         check_reach(buffer, samples, features)

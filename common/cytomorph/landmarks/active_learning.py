@@ -1,13 +1,11 @@
-"""Active learning: which images a person should label next, and what one more teaches before the next training."""
+"""Active learning: which images a person should label next."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from cytomorph.arrays import FloatArray
 from cytomorph.landmarks.prediction import Prediction
-from cytomorph.shapes.pose import Pose, as_complex, as_pairs
+from cytomorph.shapes.pose import as_complex
 
 UNMEASURED = "Its error cannot be measured until a second specimen is labelled, so its radii are wide."
 # Later ones are better chosen by the next model.
@@ -45,28 +43,3 @@ def labelling_order(predictions: Sequence[Prediction]) -> list[int]:
         squared_distances = (1 - np.abs(shapes @ np.conj(shapes[order[-1]])) ** 2).clip(0, None)
         similarity = np.maximum(similarity, np.exp(-2 * squared_distances / (np.median(squared_distances) + 1e-12)))
     return order
-
-
-def without_offsets(
-    prediction: Prediction, size: tuple[int, int], corrections: Sequence[tuple[Prediction, FloatArray]], n_learned: int
-) -> Prediction:
-    """Move a prediction, on an image of this width and height, as people moved the model's points on other images.
-
-    Much of the error of a model of few images is the same on every specimen. Each of the `corrections`, which pair a
-    prediction with people's (n_landmarks, 2) points, says as much about that as one of the `n_learned` images.
-    """
-    points = as_complex(prediction.points)
-    moves, counts = np.zeros_like(points), np.full(len(points), n_learned)
-    for made, corrected in corrections:
-        misses = as_complex(corrected - made.points)
-        shared = ~made.flagged & ~prediction.flagged
-        if shared.sum() < 2:
-            continue
-        side = Pose(1, 0j, made.mirrored != prediction.mirrored)
-        pose = side.refitted_robustly(as_complex(made.points)[shared], points[shared], np.ones(shared.sum()))
-        is_known = shared & np.isfinite(misses)
-        # What a miss has beyond the radius is an accident of that image.
-        misses = np.where(is_known, misses, 0)
-        misses *= np.minimum(made.radius / (np.abs(misses) + 1e-9), 1)
-        moves, counts = moves + pose.turn(misses), counts + is_known
-    return replace(prediction, points=as_pairs(points + moves / counts).clip(0, np.subtract(size, 1)))

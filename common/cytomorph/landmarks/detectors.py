@@ -175,10 +175,8 @@ class Detector(ABC):
             Threads to use; by default one per core.
         """
         self._check_fitted()
-        points, expected = np.asarray(points, np.float64), (len(images), len(self.names_), 2)
-        if points.shape != expected:
-            raise ValueError(f"points has shape {points.shape}, but these images and this model need {expected}")
-        predicted = np.reshape([one.points for one in self.predict(images, n_jobs=n_jobs)], expected)
+        points = self._checked_against(images, points)
+        predicted = np.reshape([one.points for one in self.predict(images, n_jobs=n_jobs)], points.shape)
         return -score_landmarks(predicted, points, self.names_).overall.mean
 
     def expected_bytes(self, n_landmarks: int) -> float:
@@ -203,6 +201,12 @@ class Detector(ABC):
     @classmethod
     def _param_names(cls) -> tuple[str, ...]:
         return ("preset", "seed", "symmetric_pairs")
+
+    def _checked_against(self, images: Sequence[Image], points: FloatArray) -> FloatArray:
+        points, expected = np.asarray(points, np.float64), (len(images), len(self.names_), 2)
+        if points.shape != expected:
+            raise ValueError(f"points has shape {points.shape}, but these images and this model need {expected}")
+        return points
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -1,7 +1,7 @@
-"""Learn landmarks from annotated images."""
+"""Learn landmarks from annotated images: from all of them, or from a few more than a model knows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 
 import numpy as np
@@ -22,7 +22,9 @@ from cytomorph.jobs.landmarks.training_set import (
     specimen_images,
     unlabelled_images,
 )
-from cytomorph.landmarks.active_learning import NAMED_TO_LABEL, UNMEASURED
+from cytomorph.landmarks.active_learning import NAMED_TO_LABEL, UNMEASURED, named_to_label
+from cytomorph.landmarks.cascade import VotingCascade
+from cytomorph.landmarks.cascade.specimens import tell_their_pose
 from cytomorph.landmarks.coordinate_checks import spread_over
 from cytomorph.landmarks.detectors import Detector, detector_class
 from cytomorph.landmarks.parameters import Choice
@@ -124,6 +126,29 @@ def train(
         _write_report(workspace, settings.report, result, dataset, curve)
     progress.update("Trained", 1.0)
     return result
+
+
+def update(workspace: Workspace, model: Detector) -> Detector:
+    """Let a cascade also learn the workspace's annotated images that its summary does not name.
+
+    Its held-out scores stay those of its training, and `updated_with` names the images that came later. The model
+    itself is given back if there is nothing that it can learn.
+    """
+    known = model.summary_.get("training_images", [])
+    dataset = read_annotations(workspace).reordered(model.names_)
+    dataset = dataset.select(tell_their_pose(dataset.points) & [image.name not in known for image in dataset.images])
+    if not isinstance(model, VotingCascade) or not len(dataset):
+        return model
+    checking = Step(workspace.progress, "Checking images")
+    dataset, _ = check_images(workspace, dataset, checking, trust_labels=False, jobs=None)
+    images, corners = specimen_images(workspace.images, dataset)
+    updated = model.updated(replace(images, colour=model.uses_colour_), dataset.points - corners)
+    names, summary = [image.name for image in dataset.images], updated.summary_
+    summary["updated_with"] = [*summary.get("updated_with", []), *names]
+    summary["label_next"] = [name for name in named_to_label(summary) if name not in names]
+    if known:  # A model that was fitted from arrays has no names for its images.
+        summary["training_images"] = [*known, *names]
+    return updated
 
 
 def _write_report(

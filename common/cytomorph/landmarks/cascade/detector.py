@@ -1,6 +1,7 @@
 """The voting cascade as an estimator: configure, fit, predict, store."""
 
 from collections.abc import Callable, Hashable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, ClassVar, Self
@@ -14,7 +15,7 @@ from cytomorph.landmarks.cascade.blending import Blend, Evidence, gather_evidenc
 from cytomorph.landmarks.cascade.calibrating import HELD_OUT_COVERAGE, Limits, calibrate, fit_placer
 from cytomorph.landmarks.cascade.finder import Finder
 from cytomorph.landmarks.cascade.framing import Framing
-from cytomorph.landmarks.cascade.growing import grow_voters
+from cytomorph.landmarks.cascade.growing import grow_voters, updated_stage
 from cytomorph.landmarks.cascade.placing import LEAST_MATCH, Placer
 from cytomorph.landmarks.cascade.self_training import self_train
 from cytomorph.landmarks.cascade.settings import (
@@ -31,6 +32,7 @@ from cytomorph.landmarks.cascade.specimens import (
     TrainingSpecimens,
     check_one_specimen,
     check_symmetry,
+    tell_their_pose,
     without_pose,
 )
 from cytomorph.landmarks.cascade.stage import Stage
@@ -209,6 +211,43 @@ class VotingCascade(Detector):
         self.label_next_ = tuple(pool[labelling_order(doubts)].tolist())
         self.settings_, self._fitted_params = settings, self.get_params()
         return self
+
+    def updated(self, images: Sequence[Image], points: FloatArray, *, n_jobs: int | None = None) -> Self:
+        """Give a copy that has also learned from a few more images, in a small part of the time of `fit`.
+
+        The images' share of all that were learned decides how far the copy follows them. Its radii and flags are
+        still those that `fit` measured, so fit anew once the labelled images have grown by half.
+
+        Parameters
+        ----------
+        images
+            Images that the model has not learned. One with fewer than three points is passed over, unless it has all.
+        points : (n_images, n_landmarks, 2) array
+            In the order of `names_`. NaN marks a missing landmark.
+        n_jobs
+            Threads to use; by default one per core.
+        """
+        self._check_fitted()
+        points = self._checked_against(images, points)
+        marked = np.isfinite(points).all(axis=2) & tell_their_pose(points)[:, None]
+        if not marked.any():
+            return copy(self)
+        placer, counts = self._placer, marked.sum(axis=0) + self.image_counts_
+        specimens = TrainingSpecimens.like(
+            placer.shape.mean,
+            TrainingImages(images, colour=self.uses_colour_, kept_bytes=_KEPT_IMAGE_BYTES, whole=True),
+            np.where(marked[..., None], points, np.nan),
+            np.flatnonzero(marked.any(axis=1)),
+            placer.framing.usual_pose,
+        )
+        shares, model = marked.sum(axis=0) / counts.clip(1), copy(self)
+        rng = np.random.default_rng([self._fitted_params["seed"], int(counts.sum())])
+        with one_thread_each():
+            stages = [updated_stage(stage, specimens, specimens.shapes, shares, rng, n_jobs) for stage in placer.stages]
+            model._tracer = self._tracer and self._tracer.updated(specimens, shares, rng, n_jobs)
+        model._placer, model.image_counts_ = replace(placer, stages=stages), tuple(counts.tolist())
+        model.summary_, model.held_out_points_, model.label_next_ = dict(self.summary_), self.held_out_points_[:0], ()
+        return model
 
     def _completed(self, images: Sequence[Image], points: FloatArray, n_jobs: int | None) -> FloatArray:
         """Fill in the images whose own points do not tell their pose, with a quick model of the others."""

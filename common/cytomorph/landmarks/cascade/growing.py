@@ -1,8 +1,9 @@
-"""Grow the voting forests of every stage."""
+"""Grow the voting forests of every stage, and regrow a share of them from further images."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,12 +26,15 @@ from cytomorph.parallel import map_in_threads
 from cytomorph.shapes.pose import as_pairs
 
 _SCORED_SAMPLES = 64
+# What each forest of an update learns from, and how many of its trees go to the new images, over their share of all.
+_UPDATE_PATCHES, _UPDATE_SAMPLE_SHARE, _UPDATE_TREES = 64, 0.5, 1.25
 
 
 class _ForestTask(NamedTuple):
     """One forest. It has a random generator of its own, so that the number of workers cannot change it.
 
-    With `tangents`, a complex direction for each patch, samples vote for the nearest place on that line.
+    With `tangents`, a complex direction for each patch, samples vote for the nearest place on that line. With
+    `earlier_correctors`, the new ones are changes to those.
     """
 
     settings: VoterSettings
@@ -39,6 +43,7 @@ class _ForestTask(NamedTuple):
     targets: Array
     rng: np.random.Generator
     tangents: Array | None = None
+    earlier_correctors: FloatArray | None = None
 
 
 class _Grown(NamedTuple):
@@ -68,7 +73,7 @@ def grow_voters(
     wanted = [(settings.finder, specimens.centres)]
     wanted += [(stage, places) for stage in settings.stages for places in specimens.shapes.T]
     tasks = [
-        _ForestTask(voters, pools[voters], *plan_patches(specimens, places, voters, own_rng), own_rng)
+        _plan_forest(specimens, voters, pools[voters], places, own_rng)
         for (voters, places), own_rng in zip(wanted, rng.spawn(len(wanted)), strict=True)
     ]
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
@@ -94,15 +99,72 @@ def grow_edge_stage(
 ) -> Stage:
     """Grow a forest for each of (n_views, n_points) complex points, on an edge that runs along their `tangents`."""
     rng = np.random.default_rng(seed)
-    pool, tasks = patch.draw_comparisons(rng, settings, channel_count(3 if specimens.colour else 1)), []
-    for places, rows, own_rng in zip(points.T, tangents.T, rng.spawn(points.shape[1]), strict=True):
-        plan, targets = plan_patches(specimens, places, settings, own_rng, rows)
-        turns = np.exp(1j * np.angle(rows[plan.views] / plan.x_steps))
-        in_patch = np.where(specimens.mirrored[plan.views], turns.conj(), turns)
-        tasks.append(_ForestTask(settings, pool, plan, targets, own_rng, in_patch))
+    pool = patch.draw_comparisons(rng, settings, channel_count(3 if specimens.colour else 1))
+    tasks = [
+        _plan_forest(specimens, settings, pool, places, own_rng, rows)
+        for places, rows, own_rng in zip(points.T, tangents.T, rng.spawn(points.shape[1]), strict=True)
+    ]
+    return Stage(settings, Forest.join([one.forest for one in _grow_forests(specimens, tasks, n_jobs, progress)]), pool)
+
+
+def updated_stage(
+    stage: Stage,
+    specimens: TrainingSpecimens,
+    points: Array,
+    shares: FloatArray,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    tangents: Array | None = None,
+) -> Stage:
+    """Let further specimens, with these (n_views, n_forests) complex points, have their share of each forest.
+
+    Trees of their own take the place of some old ones, and the correctors move towards what suits them.
+    """
+    n_trees, tasks = stage.settings.trees, {}
+    sizes = {"patches": _UPDATE_PATCHES, "samples": ceil(_UPDATE_SAMPLE_SHARE * stage.settings.samples)}
+    for index in np.flatnonzero(shares).tolist():
+        n_regrown = min(ceil(_UPDATE_TREES * shares[index] * n_trees), n_trees // 2)
+        settings, rows = (
+            stage.settings.model_copy(update=sizes | {"trees": n_regrown}),
+            None if tangents is None else tangents[:, index],
+        )
+        task = _plan_forest(specimens, settings, stage.comparisons, points[:, index], rng.spawn(1)[0], rows)
+        tasks[index] = task._replace(
+            earlier_correctors=None if stage.correctors is None else stage.correctors[0, index]
+        )
+    if not tasks:
+        return stage
+    trees, correctors = stage.forest.trees(), None if stage.correctors is None else stage.correctors[:1].copy()
+    for index, grown in zip(tasks, _grow_forests(specimens, list(tasks.values()), n_jobs, lambda _: None), strict=True):
+        # Which trees go is drawn, so that one update after another does not only undo the last.
+        gone = index * n_trees + rng.choice(n_trees, len(grown.forest.roots), replace=False)
+        for place, tree in zip(gone, grown.forest.trees(), strict=True):
+            trees[place] = tree
+        if correctors is not None and grown.correctors is not None:
+            correctors[0, index] += shares[index] * grown.correctors[0]
+    return replace(stage, forest=Forest.join(trees), correctors=correctors)
+
+
+def _plan_forest(
+    specimens: TrainingSpecimens,
+    settings: VoterSettings,
+    pool: IntArray,
+    places: Array,
+    rng: np.random.Generator,
+    tangents: Array | None = None,
+) -> _ForestTask:
+    plan, targets = plan_patches(specimens, places, settings, rng, tangents)
+    if tangents is not None:
+        turns = np.exp(1j * np.angle(tangents[plan.views] / plan.x_steps))
+        tangents = np.where(specimens.mirrored[plan.views], turns.conj(), turns)
+    return _ForestTask(settings, pool, plan, targets, rng, tangents)
+
+
+def _grow_forests(
+    specimens: TrainingSpecimens, tasks: list[_ForestTask], n_jobs: int | None, progress: Callable[[float], None]
+) -> list[_Grown]:
     learners: list[Callable[[ByteArray], Any]] = [partial(_grow_forest, task) for task in tasks]
-    grown = _learn_from_patches(specimens, [task.plan for task in tasks], learners, n_jobs, progress)
-    return Stage(settings, Forest.join([one.forest for one in grown]), pool)
+    return _learn_from_patches(specimens, [task.plan for task in tasks], learners, n_jobs, progress)
 
 
 def _learn_from_patches(
@@ -131,7 +193,9 @@ def _grow_forest(task: _ForestTask, patches: ByteArray) -> _Grown:
     forest = Forest.join([_grow_tree(task, channels, features, tree % FOLDS) for tree in range(task.settings.trees)])
     read = UNSIGNED_CHANNELS if task.settings.unsigned else None
     correctors = (
-        fit_corrections(channels, task.targets, plan.folds, task.rng, read) if task.settings.corrected else None
+        fit_corrections(channels, task.targets, plan.folds, task.rng, read, task.earlier_correctors)
+        if task.settings.corrected
+        else None
     )
     return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves, task.settings.min_leaf)), correctors)
 

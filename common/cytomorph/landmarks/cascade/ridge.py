@@ -129,20 +129,26 @@ def _fill_tents(knots: FloatArray, centre: float, weights: FloatArray) -> None:
 
 
 def fit_corrections(
-    channels: ByteArray, targets: Array, folds: IntArray, rng: np.random.Generator, only: range | None = None
+    channels: ByteArray,
+    targets: Array,
+    folds: IntArray,
+    rng: np.random.Generator,
+    only: range | None = None,
+    earlier: FloatArray | None = None,
 ) -> FloatArray:
     """Learn from patches whose landmark lies at the complex `targets`. The result is that of `fit_ridge`.
 
-    Channels other than `only` get no weight.
+    Channels other than `only` get no weight. Given `earlier` weights, it fits what those leave unexplained.
     """
     patches = np.linspace(0, len(channels) - 1, min(2 * len(channels), _MOST_EXAMPLES)).round().astype(np.int64)
     misses = rng.normal(0, _MISS, (len(patches), 2))
     cells = pool(channels, patches, targets[patches] - as_complex(misses), _KNOTS, only)
     nearness = np.exp(-((_KNOTS[1:-1] / _FOCUS) ** 2) / 2)
-    fitted = fit_ridge(cells, np.outer(nearness, nearness), misses, folds[patches])
-    weights = np.zeros((len(fitted), channels.shape[1] * N_CELLS + 1, 2), np.float32)
-    first = only.start * N_CELLS if only else 0
-    weights[:, first : first + cells[0].size], weights[:, -1] = fitted[:, :-1], fitted[:, -1]
+    rows = np.append((only.start * N_CELLS if only else 0) + np.arange(cells[0].size), -1)
+    if earlier is not None:
+        misses = misses - apply_ridge(earlier[rows], cells)
+    weights = np.zeros((1 + FOLDS, channels.shape[1] * N_CELLS + 1, 2), np.float32)
+    weights[:, rows] = fit_ridge(cells, np.outer(nearness, nearness), misses, folds[patches])
     return weights
 
 

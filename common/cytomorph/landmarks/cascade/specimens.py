@@ -1,6 +1,6 @@
 """The training specimens: their images, shapes, poses and folds, and the checks that they have a pose at all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
@@ -9,9 +9,10 @@ import numpy as np
 
 from cytomorph.arrays import Array, BoolArray, FloatArray, Image, IntArray
 from cytomorph.errors import TrainingDataError
+from cytomorph.landmarks.cascade.settings import FOLDS
 from cytomorph.landmarks.pyramid import CoarsePyramid, Pyramid, lie_on
 from cytomorph.shapes.pose import Pose, as_complex
-from cytomorph.shapes.procrustes import Alignment, align_shapes, has_extent
+from cytomorph.shapes.procrustes import Alignment, align_shapes, fit_either_side, has_extent
 
 # A lone landmark has no radius; this share of its image's size stands in.
 _LONE_RADIUS = 0.2
@@ -100,6 +101,33 @@ class TrainingSpecimens:
         alignment = Alignment(mean, poses, np.where(has_shape & ~np.isnan(shapes), aligned, np.nan))
         return cls(images, indices, folds[indices], pseudo_labelled[indices], shapes, alignment, n_originals)
 
+    @classmethod
+    def like(
+        cls,
+        mean: Array,
+        images: TrainingImages,
+        points: FloatArray,
+        indices: IntArray,
+        usual: Callable[[int, int], Pose],
+    ) -> Self:
+        """Align the images at `indices` to a fitted model's mean, given its usual pose for a width and a height."""
+        shapes, count = as_complex(points[indices]), len(indices)
+        pyramids = map(images.pyramid, indices.tolist())
+        poses = [
+            fit_either_side(mean, shape, usual(one.width, one.height))
+            for shape, one in zip(shapes, pyramids, strict=True)
+        ]
+        aligned = np.array([pose.inverse(shape) for pose, shape in zip(poses, shapes, strict=True)])
+        return cls(
+            images,
+            indices,
+            np.full(count, FOLDS),
+            np.zeros(count, bool),
+            shapes,
+            Alignment(mean, poses, aligned),
+            count,
+        )
+
     @property
     def colour(self) -> bool:
         """Whether the model reads colour."""
@@ -176,6 +204,11 @@ def check_symmetry(points: FloatArray, names: Sequence[str], swapped: list[int])
         )
 
 
+def tell_their_pose(points: FloatArray) -> BoolArray:
+    """Mark the images that have three points, or all of them."""
+    return np.isfinite(points).all(axis=2).sum(axis=1) >= min(3, points.shape[1])
+
+
 def without_pose(points: FloatArray) -> BoolArray:
     """Mark the images with too few points to tell their pose, unless all specimens lie alike anyway.
 
@@ -183,7 +216,7 @@ def without_pose(points: FloatArray) -> BoolArray:
     """
     shapes = as_complex(points)
     counts = np.count_nonzero(~np.isnan(shapes), axis=1)
-    enough = counts >= min(3, points.shape[1])
+    enough = tell_their_pose(points)
     sparse, known = (counts > 0) & ~enough, shapes[enough]
     if not sparse.any() or not enough.any() or not has_extent(known):
         return np.zeros(len(points), bool)

@@ -15,7 +15,7 @@ from cytomorph.arrays import Array, BoolArray, FloatArray, IntArray
 from cytomorph.errors import ModelError
 from cytomorph.landmarks.cascade import patch
 from cytomorph.landmarks.cascade.channels import make_channels
-from cytomorph.landmarks.cascade.growing import grow_edge_stage
+from cytomorph.landmarks.cascade.growing import grow_edge_stage, updated_stage
 from cytomorph.landmarks.cascade.settings import FOLDS, CascadeSettings, VoterSettings
 from cytomorph.landmarks.cascade.specimens import TrainingSpecimens
 from cytomorph.landmarks.cascade.stage import Stage
@@ -79,14 +79,10 @@ class Tracer:
         progress: Callable[[float], None],
     ) -> Self | None:
         """Learn the curves among these landmarks, if there are any."""
-        curves, (mean, poses, _) = find_curves(names), specimens.alignment
+        curves, mean = find_curves(names), specimens.alignment.mean
         if not curves:
             return None
-        aligned = np.array([pose.inverse(shape) for pose, shape in zip(poses, specimens.shapes, strict=True)])
-        # A neighbour that nobody marked still gives a direction.
-        filled = np.array([pose.apply(shape) for pose, shape in zip(poses, _filled(aligned, mean), strict=True)])
-        points = np.hstack([specimens.shapes[:, curve.indices] for curve in curves])
-        directions = np.hstack([tangents(filled[:, at], closed=closed) for _, at, closed in curves])
+        aligned, points, directions = _edges(specimens, curves)
         stage = grow_edge_stage(specimens, _settings(settings), points, directions, seed, n_jobs, progress)
         shares = np.full(len(mean), -1.0)
         for curve in curves:
@@ -98,6 +94,14 @@ class Tracer:
         return cls(
             curves, stage, _anchors(mean, curves), shares, *_bend_statistics(aligned, mean, curves), mean, limits
         )
+
+    def updated(
+        self, specimens: TrainingSpecimens, shares: FloatArray, rng: np.random.Generator, n_jobs: int | None
+    ) -> Self:
+        """Let further specimens have each landmark's share of the trees."""
+        _, points, directions = _edges(specimens, self.curves)
+        shares = np.hstack([shares[curve.indices] for curve in self.curves])
+        return replace(self, stage=updated_stage(self.stage, specimens, points, shares, rng, n_jobs, directions))
 
     def out_of_bag(self, fold: int) -> Self:
         """Keep only the trees that never saw this fold."""
@@ -219,6 +223,16 @@ def _settings(cascade: CascadeSettings) -> VoterSettings:
     finest = cascade.stages[-1]
     sizes = {"patches": max(finest.patches // 2, 16), "samples": max(finest.samples // 2, 100), "voter_spacing": 2}
     return finest.model_copy(update=sizes | {"resolution": _RESOLUTION, "jitter": 0.08, "corrected": False})
+
+
+def _edges(specimens: TrainingSpecimens, curves: Sequence[CurveIndex]) -> tuple[Array, Array, Array]:
+    """Give the shapes in the mean's frame, and in the images the points of each curve in turn and their tangents."""
+    mean, poses, _ = specimens.alignment
+    aligned = np.array([pose.inverse(shape) for pose, shape in zip(poses, specimens.shapes, strict=True)])
+    # A neighbour that nobody marked still gives a direction.
+    filled = np.array([pose.apply(shape) for pose, shape in zip(poses, _filled(aligned, mean), strict=True)])
+    points = np.hstack([specimens.shapes[:, curve.indices] for curve in curves])
+    return aligned, points, np.hstack([tangents(filled[:, at], closed=closed) for _, at, closed in curves])
 
 
 def _filled(aligned: Array, mean: Array) -> Array:

@@ -1,10 +1,11 @@
-"""Train whenever people have finished more images, and predict the rest, with no button to press."""
+"""Learn from each image that people finish, and predict the rest, with no button to press."""
 
 import hashlib
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -29,22 +30,23 @@ from cytomorph.pages.landmarks.workers import (
     ModelInfo,
     predict_batch,
     train_batch,
+    update_batch,
 )
-from cytomorph.shapes.curves import find_curves
 from cytomorph.workspace.folder.annotations import predicted_specimen
 
 _PAUSE = 0.05
 # Clicks come faster than this while the first image is being marked.
 _QUIET_SECONDS = 0.7
 _FIRST_BATCH, _LARGEST_BATCH, _DRAFT_IMAGES = 4, 32, 10
-# A model of this many images has little offset left that one more could remove.
-_FEW_IMAGES = 10
+# Updates stand in for a training until they hold this share of the trained images, or this many, or people pause.
+_UPDATED_SHARE, _MOST_UPDATED, _IDLE_SECONDS = 0.5, 12, 20.0
 
 
 class Learner:
     """Trains and predicts in the background, while people mark images.
 
-    `given` is a user's model, which predicts until more images are finished than it has seen.
+    `given` is a user's model, which predicts until more images are finished than it has seen. Between trainings, a copy
+    of the model is updated with the images that it has not learned, each time from the model as it was trained.
 
     Trained models go to the store's folder, and to `copy_to` unless some other file has that name.
     """
@@ -57,7 +59,8 @@ class Learner:
         self.training: int | None = None
         self.n_waiting = 0
         self.wanted: deque[ImageRef] = deque(maxlen=2 * _FIRST_BATCH)
-        self._copy_to = copy_to
+        self._copy_to, self._copying = copy_to, threading.RLock()
+        self._updated: tuple[ModelInfo, ModelInfo] | None = None
         self._is_stopped = threading.Event()
         self._learning_from: Labelling | None = None
         self._trainer, self._predictor = JobProcess("train"), JobProcess("predict")
@@ -91,6 +94,12 @@ class Learner:
         usable = [model for model in (self.given, self.trained) if model and names.issuperset(model.names)]
         return max(usable, key=lambda model: model.n_images, default=None)
 
+    @property
+    def predicting_model(self) -> ModelInfo | None:
+        """`model`, or its copy that has learned the images that were finished since."""
+        model, updated = self.model, self._updated
+        return updated[1] if updated and updated[0] is model else model
+
     def count_unpredicted(self) -> int:
         """Count the images that are still to get a prediction, or one that is better than a draft's."""
         session = self.session
@@ -110,8 +119,9 @@ class Learner:
                 self.problem = str(error) if isinstance(error, CytomorphError) else f"{type(error).__name__}: {error}"
                 self._wait_for_change(self.session.work)
 
-    def _wait_for_change(self, work: Labelling) -> None:
-        while self.session.work is work and not self._is_stopped.wait(_PAUSE):
+    def _wait_for_change(self, work: Labelling, seconds: float = math.inf) -> None:
+        end = time.monotonic() + seconds
+        while self.session.work is work and time.monotonic() < end and not self._is_stopped.wait(_PAUSE):
             pass
 
     def _cancel_outdated(self) -> None:
@@ -134,10 +144,14 @@ class Learner:
         is_learnt = self.trained is not None and record.is_file() and record.read_text() == fingerprint
         outgrows_given = self.given is None or self.given is not self.model or len(dataset) > self.given.n_images
         if is_learnt:
-            self._copy_model()
+            self._copy_model(model_path(session))
         if is_learnt or not outgrows_given or not self._is_ready(work, dataset):
             self._wait_for_change(work)
             return
+        if self._can_wait(work, dataset):
+            self._wait_for_change(work, _IDLE_SECONDS)
+            if session.work is not work or self._is_stopped.is_set():
+                return
         is_draft = (model := self.model) is None or model.names != dataset.names
         self._learning_from, self.training = work, len(dataset)
         try:
@@ -151,7 +165,7 @@ class Learner:
             self.trained, self.problem = replace(trained, is_draft=is_draft), None
             write_file(record, b"" if is_draft else fingerprint.encode())
             if not is_draft:
-                self._copy_model()
+                self._copy_model(trained.path)
         except CancelledError:
             pass
         finally:
@@ -163,11 +177,27 @@ class Learner:
         has_finished = any(rules.status_of(one) == "done" for one in work.specimens.values())
         return len(dataset) > 0 and (is_complete or has_finished)
 
-    def _copy_model(self) -> None:
-        if self._copy_to and (not self._copy_to.exists() or is_own_copy(self._copy_to, self.session)):
-            content = read_file(model_path(self.session), MAX_MODEL_BYTES)
-            write_file(self._copy_to, content)
-            write_file(self.session.store.folder / "copied.txt", hashlib.sha256(content).hexdigest().encode())
+    def _can_wait(self, work: Labelling, dataset: Dataset) -> bool:
+        """Tell whether all that has changed since the last training is a few more images, while others are to do."""
+        session, model, record = self.session, self.trained, _record_path(self.session)
+        if model is None or model is not self.model or model.names != dataset.names or not record.is_file():
+            return False
+        return (
+            len(dataset) - model.n_images <= min(_UPDATED_SHARE * model.n_images, _MOST_UPDATED - 1)
+            and record.read_text() == _fingerprint(work, model.image_names)
+            and any(
+                session.status(image).status not in ("done", "unusable")
+                for image in session.images.images
+                if image.key not in session.failures
+            )
+        )
+
+    def _copy_model(self, path: Path) -> None:
+        with self._copying:
+            if self._copy_to and (not self._copy_to.exists() or is_own_copy(self._copy_to, self.session)):
+                content = read_file(path, MAX_MODEL_BYTES)
+                write_file(self._copy_to, content)
+                write_file(self.session.store.folder / "copied.txt", hashlib.sha256(content).hexdigest().encode())
 
     def _keep_predicting(self) -> None:
         session, model, names = self.session, self.model, self.session.work.names
@@ -176,33 +206,45 @@ class Learner:
             return
         session.label_next, size = model.label_next, _FIRST_BATCH
         finished: set[ImageRef] = set()
-        work, wanted, n_unlearned = None, None, 0
+        work, wanted, learned, predicting = None, None, None, model
         while self.model is model and session.work.names == names and not self._is_stopped.is_set():
             if work is session.work and not self.n_waiting and wanted == self.wanted.copy():
                 time.sleep(_PAUSE)
                 continue
-            work, wanted = session.work, self.wanted.copy()
-            unlearned = self._unlearned(model)
-            if len(unlearned) > n_unlearned:
-                finished.difference_update(self._next_images())
-            n_unlearned = len(unlearned)
+            is_edited, work, wanted = work is not session.work, session.work, self.wanted.copy()
+            if is_edited:
+                unlearned = self._unlearned(model)
+                if (news := (unlearned.images, unlearned.points.tobytes())) != learned:
+                    learned, predicting, size = news, self._update(model, unlearned), _FIRST_BATCH
+                    finished.clear()
             waiting = self._waiting(finished, is_draft=model.is_draft)
             self.n_waiting = len(waiting)
             if batch := waiting[:size]:
-                self._predict(self._batch(batch, unlearned), model, names)
+                self._predict(self._batch(batch, Dataset("", names, [])), predicting, names)
                 finished.update(batch)
                 size = min(2 * size, _LARGEST_BATCH)
 
     def _unlearned(self, model: ModelInfo) -> Dataset:
-        """Give a few finished images that a model of few has not learned. Their corrections help it at once."""
-        session = self.session
-        if model.n_images >= _FEW_IMAGES or session.has_several or find_curves(model.names):
-            return Dataset("", model.names, [])
-        dataset = session.training_set().reordered(model.names)
-        is_new = [one.ref.name not in model.image_names for one in dataset.specimens]
-        dataset = dataset.select(is_new)
-        is_done = np.array([session.status(image).status == "done" for image in dataset.images], bool)
-        return dataset.select(is_done & (is_done.cumsum() <= _FIRST_BATCH))
+        """Give the last finished images that the model has not learned: none for a draft, which is soon replaced."""
+        session, dataset = self.session, self.session.training_set()
+        new = {
+            image: None
+            for image in dataset.images
+            if image.name not in model.image_names and session.status(image).status == "done" and not model.is_draft
+        }
+        ranks = {key: rank for rank, key in enumerate(session.store.memory.approved)}
+        latest = set(sorted(new, key=lambda image: ranks.get(image.key, -1))[-_MOST_UPDATED:])
+        return dataset.select([image in latest for image in dataset.images])
+
+    def _update(self, model: ModelInfo, unlearned: Dataset) -> ModelInfo:
+        path, updated = self.session.store.folder / "updated.model", model
+        if len(unlearned):
+            updated = self._predictor.run(update_batch, self._batch(unlearned.distinct_images, unlearned), model, path)
+        self._updated = model, updated
+        with self._copying:
+            if model is self.trained and not model.is_draft:
+                self._copy_model(updated.path)
+        return updated
 
     def _next_images(self) -> list[ImageRef]:
         ordered = [self.session.images.images[index] for index in self.session.order()[:_FIRST_BATCH]]
@@ -263,10 +305,10 @@ def is_own_copy(path: Path, session: LandmarkSession) -> bool:
     return False
 
 
-def _fingerprint(work: Labelling) -> str:
-    """Digest the finished images only, so that a drag starts no training."""
+def _fingerprint(work: Labelling, image_names: Container[str] | None = None) -> str:
+    """Digest the finished images only, or those of them with these names, so that a drag starts no training."""
     digest = hashlib.sha256(repr(work.names).encode())
     for key, specimen in sorted(work.specimens.items()):
-        if rules.status_of(specimen) == "done":
+        if rules.status_of(specimen) == "done" and (image_names is None or specimen.ref.name in image_names):
             digest.update(ascii(key).encode() + np.nan_to_num(specimen.points, nan=-1).round(DECIMALS).tobytes())
     return digest.hexdigest()

@@ -141,7 +141,11 @@ class LandmarkPage:
     def state(self) -> Json:
         """Describe the session. The list of images comes only if it has changed since the page's revision."""
         session, learner = self._session, self._learner
-        revision, model, history = session.revision, learner.model, session.histories.get(request.args.get("tab", ""))
+        revision, model, history = (
+            session.revision,
+            learner.predicting_model,
+            session.histories.get(request.args.get("tab", "")),
+        )
         state = {
             "revision": revision,
             "file": session.store.path.name,

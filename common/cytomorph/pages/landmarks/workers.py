@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cytomorph.dataset import Dataset, ImageRef
-from cytomorph.errors import MEMORY_ADVICE, CytomorphError
+from cytomorph.errors import MEMORY_ADVICE, CytomorphError, TrainingDataError
+from cytomorph.files.models import load_model, save_model
 from cytomorph.jobs.landmarks.settings import PredictSettings, TrainSettings
-from cytomorph.landmarks.active_learning import named_to_label, without_offsets
+from cytomorph.landmarks.active_learning import named_to_label
 from cytomorph.landmarks.prediction import Prediction
 from cytomorph.shapes.semilandmarks import Semilandmarks
 from cytomorph.workspace.folder import FolderArtefacts, FolderImages
@@ -165,21 +166,26 @@ def train_batch(batch: ImageBatch, settings: TrainSettings) -> ModelInfo:
     return replace(info, notes=[*info.notes, *(f"Left out: {failure.message}" for failure in result.failures)])
 
 
+def update_batch(batch: ImageBatch, model: ModelInfo, path: Path) -> ModelInfo:
+    """Store under `path` a copy of the model that has also learned the batch. Give `model` if it cannot learn that."""
+    from cytomorph.jobs.landmarks.train import update
+
+    earlier = load_model(model.path)
+    try:
+        updated = update(batch.workspace(), earlier)
+    except TrainingDataError:  # The next training says why.
+        return model
+    if updated is earlier:
+        return model
+    save_model(updated, path)
+    return replace(ModelInfo.of(updated, path), notes=model.notes)
+
+
 def predict_batch(
     batch: ImageBatch, model: ModelInfo, several: bool
 ) -> tuple[tuple[str, ...], dict[ImageRef, Sequence[Prediction]], dict[str, str]]:
-    """Give the model's landmarks, its predictions, and by their keys why images could not be read.
-
-    The batch's dataset holds finished images that the model has not learned. Their corrections move the predictions.
-    """
+    """Give the model's landmarks, its predictions, and by their keys why images could not be read."""
     from cytomorph.jobs.landmarks.predict import predict
 
-    workspace = replace(batch, images=list(dict.fromkeys([*batch.images, *batch.dataset.images]))).workspace()
-    result = predict(workspace, PredictSettings(model=str(model.path), several=several))
-    made = result.specimens
-    corrections = [(made[one.ref][0], one.points) for one in batch.dataset.specimens if one.ref in made]
-    predictions = {image: made[image] for image in batch.images if image in made}
-    for image, own in predictions.items() if corrections else ():
-        size = workspace.images.size(image)
-        predictions[image] = [without_offsets(one, size, corrections, model.n_images) for one in own]
-    return result.names, predictions, {failure.image.key: failure.message for failure in result.failures}
+    result = predict(batch.workspace(), PredictSettings(model=str(model.path), several=several))
+    return result.names, result.specimens, {failure.image.key: failure.message for failure in result.failures}
