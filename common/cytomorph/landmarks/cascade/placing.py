@@ -27,6 +27,8 @@ _SCREENED, _RIVAL = 0.4, 0.5
 # A familiar pose's votes count this many times, or a wing that is cut off would lose to the animal's other wing.
 _FAMILIAR_WEIGHT = 2.0
 _VERIFIED, _VERIFIED_FAMILIAR, _STARTS, _FINALISTS = 24, 12, 6, 3
+# Where matches are less noisy than this, a specimen is among the finder's first few poses, or it is not there.
+_PATIENCE, _STEADY_MATCHES = 2, 0.1
 # The passes after the first: which stage votes, and on how many of the strongest estimates.
 _HEATS = ((0, 3), (0, 2), (1, 3), (1, 2), (1, 1))
 # In radii: a pose whose centre is this far away is of something else.
@@ -211,8 +213,13 @@ class Placer:
         ]
 
     def _search(self, pyramid: Pyramid, poses: list[Pose], best: Estimate) -> Estimate:
-        begun = (self._advance(pyramid, 0, self._start(pose)) for pose in poses)
-        if not (found := self._raced(pyramid, [one for one in begun if not self._is_hopeless(one)])):
+        hopeful: list[Estimate] = []
+        for rank, pose in enumerate(poses):
+            if rank >= _PATIENCE and not hopeful and self.match_noise < _STEADY_MATCHES:
+                break
+            if not self._is_hopeless(begun := self._advance(pyramid, 0, self._start(pose))):
+                hopeful.append(begun)
+        if not (found := self._raced(pyramid, hopeful)):
             return best
         winner = max(
             [best, *found],
