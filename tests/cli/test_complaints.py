@@ -155,7 +155,7 @@ def test_no_image_or_record_vanishes_without_a_message(run):
     assert [image.name for image in found.images] == ["sub/A&B.JPG"]
     assert found.notes == [
         "Listed in the landmark file, but not among the images (1): b.jpg.",
-        "Images without landmarks (2): extra.png, IM0001.",
+        "Unlabelled images (2): extra.png, IM0001.",
     ]
 
 

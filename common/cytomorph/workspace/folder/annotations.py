@@ -68,7 +68,7 @@ class FolderAnnotations:
         dataset = peoples_points(every, self._images)
         dataset = replace(dataset, specimens=[specimen for image in images for specimen in dataset.on(image)])
         bare = [image.name for image in images if not dataset.on(image)]
-        note = f"Images without landmarks ({len(bare)}): {some_of(bare, len(bare))}."
+        note = f"Unlabelled images ({len(bare)}): {some_of(bare, len(bare))}."
         return dataset.with_notes(note) if bare else dataset
 
     @contextmanager

@@ -68,7 +68,7 @@ export function drawPoints(context, view, specimen, selected, hasNames) {
     if (origin === "predicted" && radius * view.zoom > 7) {
       context.beginPath();
       context.arc(...screen, radius * view.zoom, 0, 2 * Math.PI);
-      Object.assign(context, { strokeStyle: `${colour}99`, lineWidth: 1 });
+      Object.assign(context, { strokeStyle: colour, lineWidth: 1.25 });
       context.setLineDash([3, 3]);
       context.stroke();
       context.setLineDash([]);
