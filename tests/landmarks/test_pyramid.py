@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cytomorph.landmarks.pyramid import Pyramid, has_colour
+from cytomorph.landmarks.pyramid import CoarsePyramid, Pyramid, has_colour
 from cytomorph.shapes.pose import Pose
 
 
@@ -21,3 +21,12 @@ def test_grey_saved_with_three_channels_is_not_colour():
     image = np.random.default_rng(0).integers(0, 255, (30, 30, 3), np.uint8)
     assert has_colour(image)
     assert not has_colour(image[..., [0, 0, 0]])
+
+
+def test_a_coarse_pyramid_reads_its_image_only_for_the_finest_level():
+    image, reads = np.random.default_rng(0).integers(20, 200, (40, 50), np.uint8), []
+    whole = Pyramid(image, colour=False)
+    coarse = CoarsePyramid(whole, lambda: reads.append(1) or image)
+    for index, n_reads in ((2, 0), (1, 0), (0, 1), (0, 1)):
+        np.testing.assert_array_equal(coarse.level(index), whole.level(index))
+        assert len(reads) == n_reads

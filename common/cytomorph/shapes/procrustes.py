@@ -10,6 +10,8 @@ from cytomorph.shapes.pose import Pose
 # A shape counts as mirrored only when that fits this much better: nearly collinear points fit either way.
 _MIRROR_ADVANTAGE = 3.0
 _MIRROR_MIN_RESIDUAL = 0.2
+# In radii: the alignment ends when no point of the mean moves further.
+_CONVERGED = 1e-5
 
 
 class Alignment(NamedTuple):
@@ -43,6 +45,8 @@ def align_shapes(shapes: Array) -> Alignment:
         poses = [fit_either_side(mean, shape, typical) for shape in shapes]
         aligned = np.array([pose.inverse(shape) for pose, shape in zip(poses, shapes, strict=True)])
         fitted_mean, mean = mean, _normalised(np.nanmean(aligned, axis=0))
+        if np.abs(mean - fitted_mean).max() < _CONVERGED:
+            break
     return _upright(Alignment(fitted_mean, poses, aligned))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 
 import numpy as np
@@ -62,7 +63,7 @@ class TrainResult:
         error = UNMEASURED if self.scores is None else f"Held out: {error_sentence(self.scores)}."
         return f"{trained} {error}"
 
-    @property
+    @cached_property
     def summary(self) -> str:
         """The table of errors, the images to label next and the headline."""
         lines = [] if self.scores is None else [score_table(self.scores), ""]

@@ -110,7 +110,7 @@ PRESETS: dict[Preset, CascadeSettings] = {
         patches=400,
         coarse_share=0.75,
         trees=16,
-        samples=7_200,
+        samples=6_000,
         min_leaf=3,
         of_finder={"samples": 16_000, "min_leaf": 5},
     ),
