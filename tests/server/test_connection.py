@@ -9,6 +9,7 @@ import pytest
 import requests
 import shapely
 from PIL import Image
+from requests.adapters import HTTPAdapter
 
 from cytomorph.errors import CytomineError, CytomorphError, RefusedError, UnavailableError
 from cytomorph.files.images import decode_image
@@ -203,6 +204,22 @@ def test_a_broken_image_is_told_from_a_broken_server(current, failing, error):
     current.server.before = lambda call: "error" if failing in call.path else None
     with pytest.raises(error, match="HTTP 503"):
         read_all(project)
+
+
+def test_every_request_obeys_the_environments_proxy_and_certificates(current, monkeypatch, tmp_path):
+    seen, send = [], HTTPAdapter.send
+
+    def noting_send(adapter, request, *, proxies, verify, **options):
+        seen.append((proxies.get("http"), verify))
+        return send(adapter, request, **options)
+
+    monkeypatch.setattr(HTTPAdapter, "send", noting_send)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", current.url)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path))
+    current.connect().get("project.json")
+    assert set(seen) == {(current.url, str(tmp_path))}
 
 
 def test_coordinates_return_exactly():

@@ -69,7 +69,9 @@ def _input(id: str, field: FieldInfo) -> dict[str, Any]:
     schema = TypeAdapter(field.rebuild_annotation()).json_schema()
     schema = schema.get("anyOf", [schema])[0]
     entry |= {"type": TYPES.get(schema["type"], "String")}
-    entry |= {limit: schema[limit] for limit in ("minimum", "maximum") if limit in schema}
+    limits = {name: schema[name] for name in ("minimum", "maximum") if name in schema}
+    # Releases of pydantic differ in whether a float's limit is 1 or 1.0.
+    entry |= {name: int(limit) if limit % 1 == 0 else limit for name, limit in limits.items()}
     if not field.is_required() and field.default not in (None, ()):
         entry["default-value"] = field.default
     if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
