@@ -425,3 +425,11 @@ def test_training_waits_only_while_few_images_were_added_and_no_learned_one_chan
     assert can_wait()
     finish(3)
     assert not can_wait()
+
+
+@pytest.mark.parametrize(("found", "status"), [(True, "predicted"), (False, "empty")])
+def test_a_specimen_that_lacks_one_landmark_is_still_listed_as_found(page, found, status):
+    made = Prediction(POINTS, np.full(3, 0.9), np.full(3, 2.0), found=found, absent=np.array([True, False, False]))
+    image = page.session.images.images[1]
+    page.session.add_predictions(page.session.work.names, [Predicted(predicted_specimen(image, made), 0.5)])
+    assert page.session.status(image).status == status

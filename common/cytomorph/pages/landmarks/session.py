@@ -328,7 +328,7 @@ def _status(saved: Specimen | None, predicted: Predicted | None) -> ImageStatus:
     if saved is None:
         if predicted is None:
             return ImageStatus("empty", None)
-        is_found = predicted.is_draft or not rules.guesses(predicted.specimen).any()
+        is_found = predicted.is_draft or not rules.guesses(predicted.specimen).all()
         return ImageStatus("predicted", predicted.score) if is_found else ImageStatus("empty", 0.0)
     status = rules.status_of(_shown(saved, predicted))
     if predicted:
