@@ -21,6 +21,8 @@ from landmark_trust import predict_all
 
 SETS = ("fly-wings", "pinned-butterflies", "cephalograms")
 MOST_ALTERED = 40
+# What one image teaches is partly luck.
+UPDATES = 5
 INTACT, GONE, UNCLEAR = range(3)
 
 
@@ -78,6 +80,7 @@ def measure_few(bench):
 
 def measure_update(bench):
     """Compare a model with its update by one more image, and with a training on the same images."""
+    print(f"Before, trained anew, updated with the same image, and the mean of updates with {UPDATES} different ones:")
     for name in SETS:
         train, scale = load_split(bench.data / name, "train"), MILLIMETRES_PER_PIXEL.get(name, 1)
         images, truth = bench.test(name, MOST_ALTERED)
@@ -85,18 +88,19 @@ def measure_update(bench):
             rows = []
             for draw in range(bench.draws):
                 stale, retrained = (bench.model(name, count, draw) for count in (size, size + bench.added))
-                new = np.random.default_rng(draw).permutation(len(train))[size : size + bench.added]
-                start = time.process_time()
-                updated = stale.updated([train[index] for index in new], train.points[new])
-                share = (time.process_time() - start) / retrained.summary_["seconds"]
-                made = [predict_all(model, images) for model in (stale, updated, retrained)]
+                later, start = np.random.default_rng(draw).permutation(len(train))[size:], time.process_time()
+                choices = later[: UPDATES * bench.added].reshape(UPDATES, -1)
+                updates = [stale.updated([train[index] for index in new], train.points[new]) for new in choices]
+                share = (time.process_time() - start) / UPDATES / retrained.summary_["seconds"]
+                made = [predict_all(model, images) for model in (stale, retrained, *updates)]
                 errors = [np.linalg.norm(one["points"] - truth, axis=-1) for one in made]
                 covered = [np.mean(own <= one["radius"]) for own, one in zip(errors, made, strict=True)]
                 kept = [np.mean(~one["absent"] & one["found"][:, None]) for one in made]
-                rows.append([scale * np.mean(errors, axis=(1, 2)), covered, kept, [share] * 3])
-            error, covered, kept, (share, *_) = np.mean(rows, axis=0)
+                rows.append([scale * np.mean(errors, axis=(1, 2)), covered, kept, [share] * len(made)])
+            means = np.mean(rows, axis=0)
+            error, covered, kept, (share, *_) = np.column_stack([means[:, :3], means[:, 2:].mean(axis=1)])
             print(
-                f"{name}, {size} to {size + bench.added}, before, updated and trained anew: error {error.round(3)}, "
+                f"{name}, {size} to {size + bench.added}: error {error.round(3)}, "
                 f"{covered.round(3)} within their radius, {kept.round(3)} given a point; {share:.3f} of the CPU time",
                 flush=True,
             )
