@@ -15,7 +15,7 @@ from cytomorph.knee.locating.detector import Detection
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
-from cytomorph.parallel import map_in_threads
+from cytomorph.parallel import map_in_threads, worker_count
 from cytomorph.surfaces.columns import trace_columns
 from cytomorph.surfaces.graph import SurfaceGraph
 from cytomorph.surfaces.mesh import Mesh
@@ -64,7 +64,9 @@ def place(scan: PreparedScan, model: KneeModel, axes: Sequence[FloatArray], n_jo
     def add_tibia(begun: tuple[BoneFit, Detection]) -> Placement:
         femur, found = begun
         starts = _starts(TIBIA, femur.pose.matrix, found.centres[1])
-        return Placement((femur, BoneFit.of(scan, model.shapes[1], model.bone_costs[1], starts, size_known=True)))
+        share = max(worker_count(n_jobs) // len(hopeful), 1)
+        tibia = BoneFit.of(scan, model.shapes[1], model.bone_costs[1], starts, size_known=True, n_jobs=share)
+        return Placement((femur, tibia))
 
     if len(axes) > _ORIENTATIONS_FITTED:
         scores = np.array(list(map_in_threads(rough_score, axes, n_jobs)))
@@ -80,13 +82,13 @@ def _starts(bone: int, axes: FloatArray, centre: FloatArray) -> list[tuple[Float
     return [(axes @ turn, centre) for turn in turns]
 
 
-def place_patella(scan: PreparedScan, model: KneeModel, femur: BoneFit) -> BoneFit | None:
+def place_patella(scan: PreparedScan, model: KneeModel, femur: BoneFit, n_jobs: int | None = 1) -> BoneFit | None:
     """Fit the patella's mean shape in front of the femur, if the model has one."""
     if (offset := model.detector.patella_offset) is None:
         return None
     glides = femur.pose.matrix @ Rotation.from_rotvec(_GLIDES, degrees=True).as_matrix()
     starts = [(axes, femur.pose.centre + axes @ offset) for axes in glides]
-    return BoneFit.of(scan, model.shapes[2], model.bone_costs[2], starts, size_known=True)
+    return BoneFit.of(scan, model.shapes[2], model.bone_costs[2], starts, size_known=True, n_jobs=n_jobs)
 
 
 def either_side(axes: FloatArray) -> list[FloatArray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from cytomorph.knee.atlas.outlines import SHAFT_DIRECTION
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles
+from cytomorph.parallel import map_in_threads
 from cytomorph.surfaces.mesh import Mesh
 
 BoneCosts = Callable[[Profiles], FloatArray]
@@ -66,12 +68,14 @@ class BoneFit:
         starts: Iterable[tuple[FloatArray, FloatArray]],
         *,
         size_known: bool = False,
+        n_jobs: int | None = 1,
     ) -> Self:
         """Fit roughly from several pairs of axes and centre, and finish the best."""
         modes, probes = _modes(shape), _probes(shape)
         fits = [cls(shape, modes, probes[::3], BonePose(*start, np.zeros(len(modes)))) for start in starts]
         for spread in _FIRST_ROUNDS:
-            fits = _distinct(fit._improved(scan, costs, [spread], size_known) for fit in fits)
+            improved = partial(cls._improved, scan=scan, costs=costs, rounds=[spread], size_known=size_known)
+            fits = _distinct(map_in_threads(improved, fits, n_jobs))
         best = fits[0]
         return replace(best, probes=probes)._improved(scan, costs, _LAST_ROUNDS, size_known)
 

@@ -89,7 +89,7 @@ def find_bones(
     prepared = PreparedScan.of(scan)
     placement, findings = _locate(prepared, model, kind, side, is_oriented, n_jobs)
     fits = list(placement.fits)
-    if patella := place_patella(prepared, model, fits[0]):
+    if patella := place_patella(prepared, model, fits[0], n_jobs):
         if doubt := plausibility.why_no_patella(prepared, patella, fits[0]):
             findings = replace(findings, warnings=(*findings.warnings, doubt))
         else:

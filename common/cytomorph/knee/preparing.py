@@ -1,7 +1,7 @@
 """A scan in the form that the segmenter reads: intensities on a common scale, and where there are any."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -43,12 +43,13 @@ class PreparedScan:
             size = " x ".join(f"{length:.3g}" for length in extent)
             raise NoKneeError(f"measures {size} mm, which is not the size of a knee scan. Check its voxel size.")
         values = np.subtract(scan.values, np.float32(scan.values.min()), dtype=np.float32, order="C")
-        if not values.any():
+        has_signal = values > 0
+        if not has_signal.any():
             raise NoKneeError("is blank: all its voxels have the same value.")
         coarse = _coarsened(Volume(values, scan.affine)).values
         ceiling = np.quantile(coarse[coarse > 0], 0.99)
         values /= np.float32(np.quantile(coarse[coarse > 0.1 * ceiling], 0.9))
-        return cls(Volume(values, scan.affine), Volume(_between_signals(values > 0), scan.affine))
+        return cls(Volume(values, scan.affine), Volume(_between_signals(has_signal), scan.affine))
 
     @cached_property
     def coarse(self) -> Volume:
@@ -71,13 +72,15 @@ def block_means(volume: Volume, factors: IntArray) -> Volume:
     values: Array = volume.values
     starts = np.array(values.shape) % factors // 2
     for axis, (factor, start) in enumerate(zip(factors, starts, strict=True)):
-        lines = np.moveaxis(values, axis, 0)
-        stop = start + len(lines) // factor * factor
-        total = reduce(np.add, (lines[start + part : stop : factor] for part in range(factor)))
-        values = np.moveaxis(total / int(factor), 0, axis)
+        if factor > 1:
+            lines = np.moveaxis(values, axis, 0)[start:][: values.shape[axis] // factor * factor]
+            total = np.add(lines[::factor], lines[1::factor], dtype=np.float32)
+            for part in range(2, factor):
+                total += lines[part::factor]
+            values = np.moveaxis(total, 0, axis)
     to_fine = np.diag([*factors, 1.0])
     to_fine[:3, 3] = starts + (factors - 1) / 2
-    return Volume(np.ascontiguousarray(values, np.float32), volume.affine @ to_fine)
+    return Volume(np.divide(values, factors.prod(), dtype=np.float32, order="C"), volume.affine @ to_fine)
 
 
 def _between_signals(has_signal: BoolArray) -> BoolArray:

@@ -188,12 +188,16 @@ def draw_slices(scan: Volume, labels: Volume) -> dict[str, list[SlicePicture]]:
 
 def _draw(values: Array, labels: Array, spacing: Array, window: Array) -> ByteArray:
     size = np.maximum(np.rint(spacing * values.shape / _PIXEL_MM), 1).astype(int)[::-1].tolist()
-    shades = (cv2.resize(values.astype(np.float32), size) - window[0]) / max(window[1] - window[0], 1e-30)
-    picture = np.repeat((255 * shades.clip(0, 1) ** 0.8).astype(np.uint8)[..., None], 3, axis=2)
+    shades = (values.astype(np.float32) - np.float32(window[0])) / np.float32(max(window[1] - window[0], 1e-30))
+    picture = np.asarray(
+        cv2.cvtColor(cv2.resize(255 * shades.clip(0, 1) ** 0.8, size).astype(np.uint8), cv2.COLOR_GRAY2RGB)
+    )
     for value, colour in COLOURS.items():
-        mask = cv2.resize((labels == value).astype(np.float32), size) > 0.5
+        if not (is_label := labels == value).any():
+            continue
+        mask = cv2.resize(255 * is_label.astype(np.uint8), size) > 127
         # The padding keeps an outline from closing along the picture's edge.
-        padded = np.pad(mask, 3, mode="edge").astype(np.uint8)
+        padded = np.pad(mask, 3, mode="edge").view(np.uint8)
         outlines, _ = cv2.findContours(padded, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(-3, -3))
         cv2.polylines(picture, outlines, True, colour, 2, cv2.LINE_AA)
     return picture

@@ -168,7 +168,7 @@ def _flattened(title: str, bone: MeasuredBone, flat: Chart) -> ThicknessMap:
         return np.append(per_vertex[vertices], outside)[nearest].astype(float)
 
     regions = {
-        name: (ndimage.gaussian_filter(region, 2), np.average(chart, 0, bone.regions[name]))
+        name: (ndimage.gaussian_filter(region, 2), bone.regions[name] @ chart / bone.regions[name].sum())
         for plate, parts in SUB_REGIONS.items()
         for name in parts or (plate,)
         if name in bone.regions and (region := flattened(bone.regions[name], 0)).any()

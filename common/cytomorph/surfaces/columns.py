@@ -114,18 +114,21 @@ def _follow_field(
     reach: float,
     near: FloatArray,
 ) -> None:
-    """Continue each line from its first point, by the midpoint rule. `near` is room for some of the charges."""
+    """Continue each line from its first point, by the midpoint rule. `near` is room for some of the charges.
+
+    The heading of one step leads to the midpoint of the next, so that a step reads the field only once.
+    """
     for first in range(0, len(lines), _COLUMNS_PER_GROUP):
         group = lines[first : first + _COLUMNS_PER_GROUP]
         n_near = _gather(charges, group, headings[first:], (lines.shape[1] - 1) * spacing / 2, reach, near)
         for column in range(len(group)):
             line, heading, next_turn = group[column], headings[first + column], 0
+            room = _steer(near, n_near, line[0], 0.0, heading, reach)
             for node in range(len(line) - 1):
-                if node == next_turn:
-                    room = _steer(near, n_near, line[node], 0.0, heading, reach)
+                if node == next_turn and room > 0:
                     nodes_ahead = max(int(_STEP * max(room, depth) / spacing), 1)
-                    if room > 0 and _steer(near, n_near, line[node], nodes_ahead * spacing / 2, heading, reach) > 0:
-                        next_turn += nodes_ahead
+                    room = _steer(near, n_near, line[node], nodes_ahead * spacing / 2, heading, reach)
+                    next_turn += nodes_ahead
                 for axis in range(3):
                     line[node + 1, axis] = line[node, axis] + spacing * heading[axis]
 

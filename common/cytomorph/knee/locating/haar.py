@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+import cv2
 import numpy as np
 
 from cytomorph.arrays import FloatArray, IntArray
@@ -57,8 +58,12 @@ class Cells:
 
 
 def _integral(channel: FloatArray) -> FloatArray:
-    padded = np.pad(np.pad(channel.astype(np.float64), REACH, mode="edge"), (1, 0))
-    return padded.cumsum(axis=0).cumsum(axis=1).cumsum(axis=2)
+    planes = np.pad(channel, REACH, mode="edge")
+    sums = np.zeros(np.add(planes.shape, 1))
+    # This is several times as fast as three rounds of np.cumsum.
+    for index, plane in enumerate(planes):
+        np.add(sums[index], cv2.integral(plane, sdepth=cv2.CV_64F), out=sums[index + 1])
+    return sums
 
 
 @dataclass(frozen=True)
