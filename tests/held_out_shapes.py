@@ -45,7 +45,7 @@ def held_out_shapes():
 def main(folder):
     femur = joint_end(load_knee_model().shapes[0].mean.vertices, FEMUR)
     examples = [Example.checked(None, partial(read_labels, path), femur) for path in sorted(Path(folder).iterdir())]
-    shapes, arrays = mean_shapes(examples, TrainingSizes(vertices=5000), Schedule(n_jobs=1)), {}
+    shapes, arrays = mean_shapes(examples, TrainingSizes(vertices=5000), Schedule(n_jobs=1)).shapes, {}
     for shape in shapes:
         arrays |= {f"{name}{shape.bone}": getattr(shape, name).astype(np.float16) for name in FIELDS}
         arrays[f"vertices{shape.bone}"] = shape.mean.vertices.astype(np.float16)

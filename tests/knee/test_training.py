@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,7 +12,7 @@ from cytomorph.files.knee_models import load_knee_model
 from cytomorph.files.volumes import write_volume
 from cytomorph.jobs.knee.settings import KneeTrainSettings
 from cytomorph.knee.choices import TrainingSizes
-from cytomorph.knee.learned import node_network, residual
+from cytomorph.knee.learned import node_network, perceptron, residual
 from cytomorph.knee.learned.column_network import LAYER_SHAPES, N_INPUTS, Rings
 from cytomorph.knee.learned.node_features import _eigenvalues
 from cytomorph.knee.pipeline import segment_knee
@@ -126,24 +128,30 @@ def test_closed_form_eigenvalues_are_those_of_lapack():
     assert_allclose(_eigenvalues(matrices.T).T, np.linalg.eigvalsh(matrices), atol=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["nodes", "columns"])
+@pytest.mark.parametrize("kind", ["nodes", "columns", "plain"])
 def test_a_network_s_gradients_are_its_finite_differences(kind):
     random = np.random.default_rng(0)
     if kind == "nodes":
-        neighbours = node_network.Lattice(sparse.random_array((6, 6), density=0.5, rng=random).tocsr() / 2)
+        neighbours = node_network.Lattice.of(np.eye(6) + (random.random((6, 6)) < 0.5))
         shapes, inputs = node_network.layer_shapes(3, 2), random.normal(size=(6, 12, 3))
     else:
         neighbours = Rings(random.integers(9, size=(9, 2, 6)), n_probes=2, n_scans=3)
         shapes, inputs = LAYER_SHAPES, random.normal(size=(9, N_INPUTS))
+    logits_of, backprop = (
+        partial(residual.logits, neighbours=neighbours),
+        partial(residual.backprop, inputs, neighbours),
+    )
+    if kind == "plain":
+        shapes = [(N_INPUTS + 1, 8), (9, 5), (6, 1)]
+        logits_of, backprop = perceptron.forward, partial(perceptron.backprop, inputs)
     layers = [random.normal(0, 0.05, shape) for shape in shapes]
     targets = random.random((*inputs.shape[:-1], shapes[-1][1]))
 
     def loss(changed):
-        logits = residual.logits(changed, inputs, neighbours)
+        logits = logits_of(changed, inputs)
         return np.sum(np.logaddexp(0, logits) - targets * logits)
 
-    batch = residual.Batch(inputs, neighbours, lambda logits: expit(logits) - targets)
-    for depth, gradient in enumerate(residual.backprop(layers, batch)):
+    for depth, gradient in enumerate(backprop(lambda logits: expit(logits) - targets, layers)):
         step = random.normal(0, 1e-8, gradient.shape)
         change = loss([*layers[:depth], layers[depth] + step, *layers[depth + 1 :]]) - loss(layers)
         assert change == pytest.approx(np.sum(gradient * step), rel=1e-3)
@@ -154,3 +162,15 @@ def test_few_scans_train_with_smaller_sizes_and_many_with_the_usual_ones():
     assert usual.for_scans(7).network_steps == usual.network_steps / 2
     assert usual.for_scans(28) == usual.for_scans(500) == usual
     assert SMALL.for_scans(2) == SMALL
+
+
+def test_a_lattice_reads_alike_from_dense_and_sparse_links():
+    random = np.random.default_rng(0)
+    links, state = np.eye(7) + (random.random((7, 7)) < 0.4), random.normal(size=(7, 12, 32))
+    dense, thin = (node_network.Lattice.of(kind(links)).gather(3, state) for kind in (np.array, sparse.csr_array))
+    assert_allclose(dense, thin)
+    own, outer, inner, beside = np.split(dense, 4, axis=2)
+    assert_allclose(own, state)
+    assert_allclose(outer, np.pad(state[:, 8:], ((0, 0), (0, 8), (0, 0))))
+    assert_allclose(inner, np.pad(state[:, :-8], ((0, 0), (8, 0), (0, 0))))
+    assert_allclose(beside, np.tensordot(np.linalg.matrix_power(links / links.sum(axis=1, keepdims=True), 4), state, 1))

@@ -45,7 +45,7 @@ class TrainingSizes:
     cartilage_columns: int = 50_000
     forest_trees: int = 10
     network_columns: int = 200_000
-    network_steps: int = 4000
+    network_steps: int = 1600
     phantoms: int = 336
     column_steps: int = 18_000
 

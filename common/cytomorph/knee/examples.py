@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from isal import isal_zlib
 
 from cytomorph.arrays import FloatArray
 from cytomorph.errors import TrainingDataError
@@ -24,17 +25,20 @@ _WORST_RESEMBLANCE = 3.0
 _SMALLEST_PATELLA_MM3 = 5000
 
 _SLICE_THICKNESSES = (1.5, 5.0)
+_NOISE_PERIOD = 500_009
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One labelled knee. Its volumes are loaded again when needed, so that many knees fit in memory.
+    """One labelled knee. Its scan is read again when needed, so that many knees fit in memory.
 
     It has no scan if scans are to be simulated from it, and no third outline if its labels have no whole patella.
+    `read_labels` gives the map as it is, and `labels` gives it cleaned.
     """
 
     read_scan: Callable[[], Volume] | None
     read_labels: Callable[[], Volume]
+    labels: Callable[[], Volume]
     outlines: tuple[Outline, ...]
     is_left: bool
 
@@ -60,7 +64,7 @@ class Example:
                 "its femur label does not have the shape and the position of a femur. Check the label values, and "
                 "that the header gives the scan's orientation."
             )
-        return cls(read_scan, read_labels, outlines, left < right)
+        return cls(read_scan, read_labels, _deflated(labels), outlines, left < right)
 
     @property
     def has_patella(self) -> bool:
@@ -72,15 +76,17 @@ class Example:
         assert self.read_scan
         return PreparedScan.of(self.read_scan())
 
-    def labels(self) -> Volume:
-        """Read and clean its label map."""
-        return clean(self.read_labels())
-
 
 def some_examples(examples: Sequence[Example], most: int) -> list[Example]:
     """Take at most so many knees: first those with a patella, and then others."""
     whole = spread([example for example in examples if example.has_patella], most)
     return whole + spread([example for example in examples if not example.has_patella], most - len(whole))
+
+
+def _deflated(labels: Volume) -> Callable[[], Volume]:
+    """Keep a label map in a hundredth of its room, as reading and checking it again is slow."""
+    content, shape, affine = isal_zlib.compress(labels.values.tobytes()), labels.values.shape, labels.affine
+    return lambda: Volume(np.frombuffer(isal_zlib.decompress(content), np.uint8).reshape(shape), affine)
 
 
 def _has_whole_patella(labels: Volume) -> bool:
@@ -111,5 +117,6 @@ def with_thick_slices(scan: PreparedScan, random: np.random.Generator) -> Prepar
     factor = max(round(random.uniform(*_SLICE_THICKNESSES) / volume.spacing[axis]), 1)
     merged = block_means(volume, np.where(np.arange(3) == axis, factor, 1))
     values = merged.values ** np.float32(np.exp(random.normal(0, 0.25)))
-    values += random.uniform(0, 0.06) * random.standard_normal(values.shape, np.float32)
-    return PreparedScan.of(Volume(np.abs(values), merged.affine))
+    # Drawing noise is slow, and no column is long enough to see it repeat.
+    values += np.resize(random.normal(0, random.uniform(0, 0.06), _NOISE_PERIOD).astype(np.float32), values.shape)
+    return PreparedScan.of(Volume(np.abs(values, out=values), merged.affine))

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from cytomorph.arrays import IntArray
 from cytomorph.errors import ModelError
 from cytomorph.knee import plausibility
 from cytomorph.knee.bones import Placement, either_side, every_orientation, own_shape, place, place_patella
@@ -113,14 +115,17 @@ def solve_joint(reading: JointReading, model: KneeModel, findings: Findings, n_j
     """Find all surfaces together, around the bones that were found."""
     graph, seen, has_data, gaps, posteriors = reading
     indices, shapes = range(len(graph.bones)), model.shapes
-    if findings.costs == "network":
-        costs = [network_costs(posteriors[bone], shapes[bone], graph, bone) for bone in indices]
+    kind, asks_network = findings.costs, bool(posteriors) and findings.costs in ("network", "hierarchical")
+
+    def costs_of(bone: int) -> list[IntArray]:
+        votes = [] if kind == "network" else [surface_costs(seen, model, graph, bone, kind)]
+        votes += [network_costs(posteriors[bone], shapes[bone], graph, bone)] if asks_network else []
+        return [reduce(np.add, surface) for surface in zip(*votes, strict=True)]
+
+    costs = list(map_in_threads(costs_of, indices, n_jobs))
+    if asks_network:
         graph = replace(
             graph, rims=tuple(graph.rims[bone] | steps_in(posteriors[bone], shapes[bone]) for bone in indices)
-        )
-    else:
-        costs = list(
-            map_in_threads(lambda bone: surface_costs(seen, model, graph, bone, findings.costs), indices, n_jobs)
         )
     uncertainty = [on_joint(shape, posterior.uncertainty) for shape, posterior in zip(shapes, posteriors, strict=False)]
     return Segmentation(graph, [one for pair in costs for one in pair], has_data, findings, gaps, uncertainty)

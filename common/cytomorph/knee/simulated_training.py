@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cytomorph.arrays import FloatArray
-from cytomorph.knee.atlas.averaging import Similarity, lay_on
+from cytomorph.knee.atlas.averaging import Similarity
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.choices import TrainingSizes
 from cytomorph.knee.examples import Example
@@ -47,12 +47,11 @@ class _Knee:
 
 def train_on_simulations(examples: Sequence[Example], sizes: TrainingSizes, schedule: Schedule) -> KneeModel:
     """Make mean shapes, a detector, bone costs and the column network. The examples' scans are never read."""
-    shapes = mean_shapes(examples, sizes, schedule.part("shapes", 0.0, 0.08))
+    atlas = mean_shapes(examples, sizes, schedule.part("shapes", 0.0, 0.08))
+    shapes = atlas.shapes
 
     def prepare(example: Example, random: np.random.Generator) -> _Knee:
-        pairs = zip(shapes, example.outlines, strict=False)
-        meshes, poses = zip(*(lay_on(shape.mean, outline, example.is_left) for shape, outline in pairs), strict=True)
-        return _Knee(Anatomy.of(example.read_labels(), random), meshes, poses)
+        return _Knee(Anatomy.of(example.read_labels(), random), *atlas.laid_on(example))
 
     knees = schedule.part("anatomies", 0.08, 0.14).each("Laying out the soft tissues", prepare, examples)
     n_columns = sizes.bone_columns // (len(knees) * _WHOLE_PHANTOMS * _CONTRASTS_EACH) + 1

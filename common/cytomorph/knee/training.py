@@ -1,15 +1,14 @@
 """Train a knee model from labelled scans."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from cytomorph.arrays import BoolArray, FloatArray
 from cytomorph.errors import TrainingDataError
-from cytomorph.knee.atlas.averaging import Similarity, average_bone, lay_on
+from cytomorph.knee.atlas.averaging import Similarity, average_bone, lay_on, pose_on
+from cytomorph.knee.atlas.outlines import joint_end
 from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.choices import Costs, TrainingSizes
 from cytomorph.knee.examples import Example, some_examples, with_thick_slices
@@ -57,13 +56,28 @@ class BoneExamples(NamedTuple):
         return cls(variants[0][0].coarse, Detection(1.0, np.array([centre for _, centre in poses]), poses[0][0]), rows)
 
 
+class Atlas(NamedTuple):
+    """The mean shapes, and their meshes on the bones of the knees that they were averaged from."""
+
+    shapes: tuple[BoneShape, ...]
+    meshes: Mapping[Example, Sequence[Mesh]]
+
+    def laid_on(self, example: Example) -> tuple[Sequence[Mesh], Sequence[Similarity]]:
+        """Give the mean shapes deformed onto a knee's bones, and the similarities that carry them close."""
+        pairs, is_left = list(zip(self.shapes, example.outlines, strict=False)), example.is_left
+        meshes = self.meshes.get(example) or [lay_on(shape.mean, outline, is_left)[0] for shape, outline in pairs]
+        return meshes, [
+            pose_on(joint_end(shape.mean.vertices, shape.bone), outline, is_left) for shape, outline in pairs
+        ]
+
+
 def train_model(
     examples: Sequence[Example], sizes: TrainingSizes, schedule: Schedule, costs: Costs, network: Layers = ()
 ) -> KneeModel:
     """Make mean shapes, a detector and bone costs. For other than gradient costs, also tune a copy of `network`."""
     end = {"gradient": 1.0, "network": 0.7}.get(costs, 0.4)
-    shapes = mean_shapes(examples, sizes, schedule.part("shapes", 0.0, end / 4))
-    model = _bone_model(some_examples(examples, _MOST_FOR_BONES), shapes, sizes, schedule.part("bones", end / 4, end))
+    atlas = mean_shapes(examples, sizes, schedule.part("shapes", 0.0, end / 4))
+    model = _bone_model(some_examples(examples, _MOST_FOR_BONES), atlas, sizes, schedule.part("bones", end / 4, end))
     if costs == "gradient":
         return model
     return train_cartilage(
@@ -71,7 +85,7 @@ def train_model(
     )
 
 
-def mean_shapes(examples: Sequence[Example], sizes: TrainingSizes, schedule: Schedule) -> tuple[BoneShape, ...]:
+def mean_shapes(examples: Sequence[Example], sizes: TrainingSizes, schedule: Schedule) -> Atlas:
     """Average femur and tibia, and the patella if enough knees have one."""
     if len(examples) < FEWEST_KNEES:
         raise TrainingDataError(f"Training needs at least {FEWEST_KNEES} labelled knees, and has {len(examples)}.")
@@ -80,12 +94,15 @@ def mean_shapes(examples: Sequence[Example], sizes: TrainingSizes, schedule: Sch
     step = "Averaging the bones"
     maps = schedule.part("maps", 0.0, 0.3).each(step, lambda example, _: example.labels(), chosen)
 
-    def average(bone: int, _: np.random.Generator) -> BoneShape:
+    def average(bone: int, _: np.random.Generator) -> tuple[BoneShape, Sequence[Mesh]]:
         knees, size = (chosen, sizes.vertices) if bone < 2 else (whole, round(_PATELLAR_VERTICES * sizes.vertices))
         outlines, lefts = [knee.outlines[bone] for knee in knees], [knee.is_left for knee in knees]
         return average_bone(maps[: len(knees)], outlines, lefts, size)
 
-    return tuple(schedule.part("averages", 0.3, 1.0).each(step, average, range(2 + (len(whole) >= FEWEST_KNEES))))
+    bones = schedule.part("averages", 0.3, 1.0).each(step, average, range(2 + (len(whole) >= FEWEST_KNEES)))
+    # The knees with a patella come first.
+    laid = {knee: [meshes[index] for _, meshes in bones if index < len(meshes)] for index, knee in enumerate(chosen)}
+    return Atlas(tuple(shape for shape, _ in bones), laid)
 
 
 def fit_bones(
@@ -95,28 +112,22 @@ def fit_bones(
 
     def fit(bone: int, random: np.random.Generator) -> BoneNetwork:
         rows = [part for study in studies if bone < len(study.rows) for part in study.rows[bone]]
-        return BoneNetwork.fit(shapes[bone], rows, int(random.integers(2**32)))
+        return BoneNetwork.fit(shapes[bone], rows, random)
 
-    # The networks are meant to stop after a few passes.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        networks = schedule.part("networks", 0.0, 0.6).each("Learning the bones' surfaces", fit, range(len(shapes)))
-    detecting = schedule.part("detector", 0.6, 1.0)
-    detecting.report("Training the detector", 0.0)
+    networks = schedule.part("networks", 0.0, 0.5).each("Learning the bones' surfaces", fit, range(len(shapes)))
     knees = [(study.coarse, study.truth) for study in studies]
-    return KneeModel(shapes, KneeDetector.fit(knees, sizes.views, sizes.stumps, detecting.seed), tuple(networks))
+    detector = KneeDetector.fit(knees, sizes.views, sizes.stumps, schedule.part("detector", 0.5, 1.0))
+    return KneeModel(shapes, detector, tuple(networks))
 
 
-def _bone_model(
-    examples: Sequence[Example], shapes: tuple[BoneShape, ...], sizes: TrainingSizes, schedule: Schedule
-) -> KneeModel:
+def _bone_model(examples: Sequence[Example], atlas: Atlas, sizes: TrainingSizes, schedule: Schedule) -> KneeModel:
     n_columns = sizes.bone_columns // len(examples)
 
     def study(example: Example, random: np.random.Generator) -> BoneExamples:
-        scan, pairs = example.scan(), zip(shapes, example.outlines, strict=False)
-        meshes, poses = zip(*(lay_on(shape.mean, outline, example.is_left) for shape, outline in pairs), strict=True)
+        scan = example.scan()
         variants = [(scan, n_columns // 2)]
         variants += [(with_thick_slices(scan, random), n_columns // (2 * _VARIANTS)) for _ in range(_VARIANTS)]
-        return BoneExamples.of(variants, shapes, meshes, poses, random)
+        return BoneExamples.of(variants, atlas.shapes, *atlas.laid_on(example), random)
 
     studies = schedule.part("studies", 0.0, 0.5).each("Reading the bones", study, examples)
-    return fit_bones(studies, shapes, sizes, schedule.part("fitting", 0.5, 1.0))
+    return fit_bones(studies, atlas.shapes, sizes, schedule.part("fitting", 0.5, 1.0))

@@ -1,11 +1,11 @@
 """NIfTI-1 and NIfTI-2. NiBabel parses the header, and the geometry is worked out here from all that it states."""
 
-import gzip
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from isal import igzip
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 
@@ -33,7 +33,8 @@ class _Geometry(NamedTuple):
 
 def read(path: Path, echo: int | None) -> Scan:
     """Read a NIfTI file. `echo` chooses among several volumes, from 1."""
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+    # ISA-L inflates twice as fast as zlib.
+    with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         header = _header(file.read(Nifti2Header.sizeof_hdr))
         values = _values(file, header, echo)
         # Only at the end does gzip verify its checksum.

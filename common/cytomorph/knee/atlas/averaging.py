@@ -1,6 +1,7 @@
 """Make a bone's mean shape: mesh the average bone, deform that mesh onto every labelled one, and take statistics."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -29,8 +30,13 @@ _HALF_WIDTH = 62.0
 _THINNING = 40.0
 
 
-def average_bone(maps: Sequence[Volume], outlines: Sequence[Outline], lefts: Sequence[bool], size: int) -> BoneShape:
-    """Make a mean shape of about `size` vertices from one bone's outlines, and the label maps that they come from."""
+def average_bone(
+    maps: Sequence[Volume], outlines: Sequence[Outline], lefts: Sequence[bool], size: int
+) -> tuple[BoneShape, Sequence[Mesh]]:
+    """Make a mean shape of about `size` vertices from one bone's outlines, and the label maps that they come from.
+
+    Also give its mesh as it lies on each.
+    """
     bone = outlines[0].bone
     flips = [MIRROR if left else np.eye(3) for left in lefts]
     first = (outlines[0].joint_end - outlines[0].centre) @ flips[0]
@@ -40,14 +46,14 @@ def average_bone(maps: Sequence[Volume], outlines: Sequence[Outline], lefts: Seq
     typical = np.linalg.inv(before @ after * sizes.mean())
     mean = template(maps, outlines, [(matrix @ typical, shift) for matrix, shift in poses], size)
 
-    def fit(knee: int) -> tuple[FloatArray, FloatArray]:
-        mesh, (matrix, shift) = lay_on(mean, outlines[knee], lefts[knee])
-        return (mesh.vertices - shift) @ np.linalg.inv(matrix).T, _thickness(maps[knee], mesh, CARTILAGE_OF[bone])
-
-    shapes, thicknesses = map(np.array, zip(*map(fit, range(len(maps))), strict=True))
+    meshes, poses = map(list, zip(*map(partial(lay_on, mean), outlines, lefts), strict=True))
+    shapes = np.array(
+        [(mesh.vertices - shift) @ np.linalg.inv(matrix).T for mesh, (matrix, shift) in zip(meshes, poses, strict=True)]
+    )
+    thicknesses = np.array([_thickness(*knee, CARTILAGE_OF[bone]) for knee in zip(maps, meshes, strict=True)])
     coverage = mean.smooth_values((thicknesses > 0.3).mean(axis=0), 2)
     thickness = mean.smooth_values(thicknesses.mean(axis=0), 2) / coverage.clip(1e-3)
-    return BoneShape(bone, mean.moved(shapes.mean(axis=0)), _modes(mean, shapes), coverage, thickness)
+    return BoneShape(bone, mean.moved(shapes.mean(axis=0)), _modes(mean, shapes), coverage, thickness), meshes
 
 
 def lay_on(mean: Mesh, outline: Outline, is_left: bool) -> tuple[Mesh, Similarity]:
@@ -71,7 +77,8 @@ def _deformed(mesh: Mesh, outline: Outline) -> Mesh:
     for stiffness in _STIFFNESSES:
         nearest = outline.tree.query(current.vertices)[1]
         weights = is_seen * np.sum(current.normals * outline.normals[nearest], axis=1).clip(0.02)
-        solver = splu(sparse.csc_matrix(sparse.diags(weights) + stiffness * stretching), permc_spec="COLAMD")
+        system = sparse.csc_matrix(sparse.diags(weights) + stiffness * stretching)
+        solver = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         shifts = solver.solve(weights[:, None] * (outline.points[nearest] - mesh.vertices))
         current = mesh.moved(mesh.vertices + shifts)
     return current

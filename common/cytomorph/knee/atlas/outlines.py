@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from cytomorph.arrays import BoolArray, FloatArray
-from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA
+from cytomorph.knee.labels import FEMUR, PATELLA, TIBIA, bounding_box
 from cytomorph.surfaces.volume import Volume
 
 # Which way each shaft leaves the joint along z, and the length in millimetres of the end by which bones are aligned.
@@ -34,7 +34,7 @@ class Outline:
     def of(cls, labels: Volume, bone: int) -> Self:
         """Trace one bone of a label map."""
         mask = labels.values == bone
-        box = tuple(slice(max(part.start - 3, 0), part.stop + 3) for part in ndimage.find_objects(mask.view("u1"))[0])
+        box = bounding_box(mask, 3)
         filled = solid(mask[box])
         smooth = ndimage.gaussian_filter(filled.astype(np.float32), 0.6 / labels.spacing, mode="nearest", truncate=3)
         rim = np.argwhere(filled & ~ndimage.binary_erosion(filled, border_value=1))

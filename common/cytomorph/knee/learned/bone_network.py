@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -10,7 +12,8 @@ from scipy.special import expit
 from cytomorph.arrays import BoolArray, FloatArray, IntArray
 from cytomorph.compiled import uncounted_kernel
 from cytomorph.knee.atlas.shape import BoneShape
-from cytomorph.knee.learned.perceptron import Layers, fit_layers, forward
+from cytomorph.knee.learned import perceptron
+from cytomorph.knee.learned.perceptron import Backprop, Layers, forward
 from cytomorph.knee.preparing import PreparedScan
 from cytomorph.knee.profiles import Profiles, between_nodes
 from cytomorph.surfaces.mesh import Mesh
@@ -25,7 +28,7 @@ _MARGIN = 24
 _WIDE_INSET = 12
 N_INPUTS = len(_TAPS) + 2 * len(_WIDE_TAPS) + 13
 _HIDDEN = (96, 48)
-_LEARNING_RATES = ((3e-3, 6), (6e-4, 2), (1e-4, 2))
+_BATCH, _PASSES, _FEWEST_STEPS, _LEARNING_RATE = 2048, 3, 200, 0.03
 _COLUMNS_AT_ONCE = 32
 _TRAINING_REACH = 9.0
 
@@ -38,13 +41,19 @@ class BoneNetwork:
     layers: Layers
 
     @classmethod
-    def fit(cls, shape: BoneShape, examples: Sequence[tuple[FloatArray, BoolArray]], seed: int) -> Self:
+    def fit(
+        cls, shape: BoneShape, examples: Sequence[tuple[FloatArray, BoolArray]], random: np.random.Generator
+    ) -> Self:
         """Train on pairs of inputs and whether each lies on the surface."""
-        from sklearn.neural_network import MLPClassifier
-
         inputs, answers = (np.concatenate(part) for part in zip(*examples, strict=True))
-        network = MLPClassifier(_HIDDEN, alpha=1e-3, random_state=seed)
-        return cls(shape, fit_layers(network, inputs, answers, _LEARNING_RATES))
+
+        def draw() -> list[Backprop]:
+            rows = random.integers(len(inputs), size=_BATCH)
+            return [partial(perceptron.backprop, inputs[rows], lambda logits: expit(logits) - answers[rows, None])]
+
+        shapes = [(n_inputs + 1, n_outputs) for n_inputs, n_outputs in pairwise((N_INPUTS, *_HIDDEN, 1))]
+        n_steps = max(_PASSES * len(inputs) // _BATCH, _FEWEST_STEPS)
+        return cls(shape, perceptron.fit(perceptron.initial_layers(shapes, random), draw, n_steps, _LEARNING_RATE))
 
     def __call__(self, profiles: Profiles) -> FloatArray:
         """Give each node's cost, from 0 to 1."""

@@ -28,7 +28,7 @@ from cytomorph.knee.learned.column_network import (
     network_inputs,
     with_probes,
 )
-from cytomorph.knee.learned.perceptron import Layers
+from cytomorph.knee.learned.perceptron import Backprop, Layers, fit, initial_layers
 from cytomorph.knee.profiles import Profiles
 from cytomorph.knee.schedule import Schedule
 
@@ -125,7 +125,7 @@ def fit_network(
     # The femur has most of the columns, and the small plates must not be drowned out.
     weights = np.cumsum((0.5 + zones.is_joint) * np.bincount(zones.bones)[zones.bones] ** -0.35)
 
-    def draw() -> list[residual.Batch]:
+    def draw() -> list[Backprop]:
         schedule.report("Learning the joint's surfaces", next(steps) / n_steps)
         return [batch() for _ in range(_BATCHES)]
 
@@ -137,14 +137,14 @@ def fit_network(
         inputs, truth = augmented(knee, zones, rows, random)
         return *inputs, truth, with_probes(_joined(rings), _PROBES)
 
-    def batch() -> residual.Batch:
+    def batch() -> Backprop:
         examples = [example(knees[index]) for index in random.integers(len(knees), size=_SCANS)]
         inputs, *labels, rings = zip(*examples, strict=True)
         gradient = partial(loss_gradient, *map(np.concatenate, labels))
-        return residual.Batch(np.concatenate(inputs), Rings(_joined(rings), _PROBES, _SCANS), gradient)
+        return partial(residual.backprop, np.concatenate(inputs), Rings(_joined(rings), _PROBES, _SCANS), gradient)
 
-    layers = start or residual.initial_layers(LAYER_SHAPES, random)
-    return residual.fit(layers, draw, n_steps, _TUNING_RATE if start else _FIRST_RATE, schedule.n_jobs)
+    layers = start or initial_layers(LAYER_SHAPES, random)
+    return fit(layers, draw, n_steps, _TUNING_RATE if start else _FIRST_RATE, schedule.n_jobs)
 
 
 def loss_gradient(responses: FloatArray, truth: FloatArray, outputs: FloatArray) -> FloatArray:

@@ -19,7 +19,7 @@ from cytomorph.forest.trees import Forest
 from cytomorph.knee.learned.bagging import grow_bagged, mean_leaves
 from cytomorph.knee.learned.node_features import Joint, blurred
 from cytomorph.knee.schedule import Schedule
-from cytomorph.surfaces.sampling import sample
+from cytomorph.surfaces.sampling import sample_beside
 from cytomorph.surfaces.volume import Volume
 
 N_SAMPLE_POINTS = 1521
@@ -57,7 +57,7 @@ class Patches:
         centres = centres[((centres >= _REACH) & (centres < np.array(box.values.shape) - _REACH)).all(axis=1)]
 
         points, bone = box.to_points(centres), profiles.columns.points[:, profiles.columns.base]
-        nearest = KDTree(bone).query(points)[1]
+        nearest = KDTree(bone, 32, balanced_tree=False).query(points)[1]
         depths = np.sum((points - bone[nearest]) * profiles.directions[nearest], axis=1)
         usual = (joint.shape.coverage * joint.shape.thickness)[profiles.vertices[nearest]]
         channels = np.zeros((*box.values.shape, 4), np.uint8)
@@ -96,7 +96,8 @@ def _features(pool: IntArray, patches: Patches) -> Features:
 def labelled_patches(joint: Joint, cartilage: Volume) -> tuple[Patches, FloatArray]:
     """Give a joint's patches, and from a mask the share of cartilage in the voxels of each."""
     patches = Patches.of(joint)
-    return patches, sample(cartilage, joint.box.to_points(patches.centres[:, None] + LABEL_PATCH)).astype(np.float16)
+    centres, shifts = joint.box.to_points(patches.centres), LABEL_PATCH @ joint.box.affine[:3, :3].T
+    return patches, sample_beside(cartilage, centres[None], shifts[:, None])[:, 0].T.astype(np.float16, order="C")
 
 
 def grow(

@@ -1,7 +1,8 @@
 """A small neural network beside the regional forests. It reads their features, over all columns around a node."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -9,9 +10,10 @@ from scipy.spatial import KDTree
 from scipy.special import expit
 
 from cytomorph.arrays import FloatArray, IntArray
+from cytomorph.compiled import inlined, uncounted_kernel
 from cytomorph.knee.atlas.shape import BoneShape
-from cytomorph.knee.learned import residual
-from cytomorph.knee.learned.perceptron import Layers
+from cytomorph.knee.learned import perceptron, residual
+from cytomorph.knee.learned.perceptron import Backprop, Layers
 from cytomorph.knee.profiles import between_nodes
 
 # Every second node is about one to a voxel.
@@ -29,33 +31,69 @@ def layer_shapes(n_inputs: int, n_outputs: int) -> list[tuple[int, int]]:
 
 
 class Lattice(NamedTuple):
-    """A node reads one further out, one further in, and the columns around it, which `blur` averages."""
+    """A node reads one further out, one further in, and the columns around it.
 
-    blur: sparse.csr_array
+    `blurs` are the matrices, dense or sparse, that average the columns within so many edges.
+    """
+
+    blurs: dict[int, Any]
+
+    @classmethod
+    def of(cls, links: Any) -> Self:
+        """Take a matrix that marks each column's neighbours, and itself."""
+        blur = links * (1 / links.sum(axis=1))[:, None]
+        return cls({1: blur, 2: (twice := blur @ blur), 4: twice @ twice})
 
     def gather(self, layer: int, state: FloatArray) -> FloatArray:
         """Give each node what it reads at this layer."""
         along, across = _REACHES[layer]
-        read = np.zeros((*state.shape[:2], 4, _WIDTH), state.dtype)
-        read[:, :, 0], read[:, :-along, 1], read[:, along:, 2] = state, state[:, along:], state[:, :-along]
-        read[:, :, 3] = _blurred(state, self.blur, across)
-        return read.reshape(*state.shape[:2], -1)
+        read = np.empty((*state.shape[:2], 4 * _WIDTH), state.dtype)
+        _lay_side_by_side(state, _blurred(state, self.blurs[across]), along, read)
+        return read
 
     def scatter(self, layer: int, deltas: FloatArray) -> FloatArray:
         """Backpropagate deltas through `gather`."""
         along, across = _REACHES[layer]
-        own, outer, inner, beside = np.split(deltas, 4, axis=2)
-        total = own + _blurred(beside, self.blur.T, across)
-        total[:, along:] += outer[:, :-along]
-        total[:, :-along] += inner[:, along:]
+        total, beside = np.empty((2, *deltas.shape[:2], _WIDTH), deltas.dtype)
+        _take_apart(deltas, along, total, beside)
+        total += _blurred(beside, self.blurs[across].T)
         return total
 
 
-def _blurred(values: FloatArray, blur: sparse.csr_array, rounds: int) -> FloatArray:
-    rows = values.reshape(len(values), -1)
-    for _ in range(rounds):
-        rows = blur @ rows
-    return rows.reshape(values.shape)
+def _blurred(values: FloatArray, blur: Any) -> FloatArray:
+    return (blur @ values.reshape(len(values), -1)).reshape(values.shape)
+
+
+@uncounted_kernel
+def _lay_side_by_side(state: FloatArray, beside: FloatArray, along: int, read: FloatArray) -> None:
+    n_columns, n_nodes, _ = state.shape
+    for column in range(n_columns):
+        for node in range(n_nodes):
+            row = read[column, node]
+            _copy(state[column, node], row, True)
+            _copy(state[column, min(node + along, n_nodes - 1)], row[_WIDTH:], node + along < n_nodes)
+            _copy(state[column, max(node - along, 0)], row[2 * _WIDTH :], node >= along)
+            _copy(beside[column, node], row[3 * _WIDTH :], True)
+
+
+@inlined
+def _copy(source: FloatArray, target: FloatArray, exists: bool) -> None:
+    for unit in range(len(source)):
+        target[unit] = source[unit] * np.float32(exists)
+
+
+@uncounted_kernel
+def _take_apart(deltas: FloatArray, along: int, total: FloatArray, beside: FloatArray) -> None:
+    n_columns, n_nodes, width = total.shape
+    for column in range(n_columns):
+        for node in range(n_nodes):
+            own, sums = deltas[column, node], total[column, node]
+            inner, has_inner = deltas[column, max(node - along, 0), _WIDTH:], np.float32(node >= along)
+            outer = deltas[column, min(node + along, n_nodes - 1), 2 * _WIDTH :]
+            has_outer = np.float32(node + along < n_nodes)
+            for unit in range(width):
+                sums[unit] = own[unit] + has_inner * inner[unit] + has_outer * outer[unit]
+            _copy(own[3 * _WIDTH :], beside[column, node], True)
 
 
 class Piece(NamedTuple):
@@ -83,29 +121,28 @@ def fit(
     usual = np.concatenate([piece.table[::20] for piece in pieces], dtype=np.float32)
     means, spreads = usual.mean(axis=(0, 1)), usual.std(axis=(0, 1)).clip(0.01)
     trees = [KDTree(shape.mean.vertices[piece.vertices]) for piece in pieces]
-    links = _links(shape)
+    links = _links(shape).astype(bool).toarray()
 
-    def patch(knee: int) -> tuple[FloatArray, FloatArray, sparse.csr_array]:
+    def patch(knee: int) -> Backprop:
         vertices, table, targets = pieces[knee]
         columns = trees[knee].query(random.choice(trees[knee].data), min(_PATCH_COLUMNS, len(vertices)))[1]
-        return table[columns], targets[columns], links[vertices[columns]][:, vertices[columns]]
+        inputs = (table[columns].astype(np.float32) - means) / spreads
+        lattice = Lattice.of(links[np.ix_(vertices[columns], vertices[columns])].astype(np.float32))
+        return partial(residual.backprop, inputs, lattice, lambda logits: expit(logits) - targets[columns])
 
-    def draw() -> list[residual.Batch]:
+    def draw() -> list[Backprop]:
         on_step()
-        tables, targets, blocks = zip(*map(patch, random.integers(len(pieces), size=_PATCHES)), strict=True)
-        inputs = (np.concatenate(tables, dtype=np.float32) - means) / spreads
-        lattice = Lattice(_averaging(sparse.block_diag(blocks, "csr")))
-        return [residual.Batch(inputs, lattice, lambda logits: expit(logits) - np.concatenate(targets))]
+        return [patch(knee) for knee in random.integers(len(pieces), size=_PATCHES)]
 
-    start = residual.initial_layers(layer_shapes(len(means), pieces[0].targets.shape[2]), random)
-    first, *others = residual.fit(start, draw, n_steps, _LEARNING_RATE)
+    start = perceptron.initial_layers(layer_shapes(len(means), pieces[0].targets.shape[2]), random)
+    first, *others = perceptron.fit(start, draw, n_steps, _LEARNING_RATE)
     weights = first[:-1] / spreads[:, None]
     return (np.vstack([weights, first[-1] - means @ weights]), *others)
 
 
 def predict(layers: Layers, shape: BoneShape, table: FloatArray) -> FloatArray:
     """Estimate the targets of the nodes in a shape's cartilage zone."""
-    lattice = Lattice(_averaging(_links(shape)[shape.zone][:, shape.zone]))
+    lattice = Lattice.of(_links(shape)[shape.zone][:, shape.zone])
     return expit(
         between_nodes(residual.logits(layers, table[:, ::_STRIDE], lattice), np.arange(table.shape[1]) / _STRIDE)
     )
@@ -114,7 +151,3 @@ def predict(layers: Layers, shape: BoneShape, table: FloatArray) -> FloatArray:
 def _links(shape: BoneShape) -> sparse.csr_array:
     """Mark each vertex's neighbours, and itself."""
     return sparse.csr_array(shape.mean.adjacency + sparse.eye_array(len(shape.zone)), dtype=np.float32)
-
-
-def _averaging(links: sparse.csr_array) -> sparse.csr_array:
-    return sparse.csr_array(sparse.diags_array(1 / links.sum(axis=1)) @ links)

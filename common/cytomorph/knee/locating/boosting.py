@@ -30,7 +30,9 @@ class Stumps(NamedTuple):
 def boost(table: FloatArray, is_positive: BoolArray, rounds: int, random: np.random.Generator) -> Stumps:
     """Fit stumps to an (n_features, n_samples) table. Both classes start with the same total weight."""
     edges = np.quantile(table[:, :: 1 + table.shape[1] // 2000], np.arange(1, _BINS) / _BINS, axis=1).T
-    bins = np.array([np.searchsorted(cuts, row) for cuts, row in zip(edges, table, strict=True)], np.uint8)
+    edges = edges.astype(table.dtype)
+    # With so few edges, comparing with all of them is much quicker than a search.
+    bins = np.array([(row > cuts[:, None]).sum(axis=0, dtype=np.uint8) for cuts, row in zip(edges, table, strict=True)])
     signs = np.where(is_positive, 1.0, -1.0)
     weights = np.where(is_positive, 1 / is_positive.sum(), 1 / (~is_positive).sum())
     stumps = Stumps(np.empty(rounds, np.int32), np.empty(rounds, np.float32), np.empty((rounds, 2), np.float32))

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from cytomorph.arrays import FloatArray, IntArray
 from cytomorph.knee.locating.boosting import boost, feature_table
 from cytomorph.knee.locating.haar import CELL, Cells, HaarFeatures
+from cytomorph.knee.schedule import Schedule
 from cytomorph.surfaces.volume import Volume
 
 SCALES = (0.89, 1.0, 1.12)
@@ -82,21 +83,24 @@ class KneeDetector:
         return np.array([np.zeros(3), self.offset, *([] if self.patella_offset is None else [self.patella_offset])])
 
     @classmethod
-    def fit(cls, knees: Sequence[tuple[Volume, Detection]], n_views: int, n_stumps: int, seed: int) -> Self:
+    def fit(cls, knees: Sequence[tuple[Volume, Detection]], n_views: int, n_stumps: int, schedule: Schedule) -> Self:
         """Learn from coarse scans and the places of their bones."""
-        random = np.random.default_rng(seed)
-        pool = HaarFeatures.draw(_POOL_PER_STUMP * n_stumps, random)
-        tables: tuple[list[FloatArray], ...] = ([], [])
-        answers: tuple[list[FloatArray], ...] = ([], [])
-        for coarse, truth in knees:
-            for _ in range(-(-n_views // len(knees))):
-                cells = _varied_view(coarse, truth, random)
-                for bone, centre in enumerate(cells.grid.to_indices(truth.centres[:2])):
-                    where, is_positive = _draw_windows(centre, cells.grid.values.shape, random)
-                    tables[bone].append(feature_table(cells.integrals.ravel(), cells.samples(where), pool.on(cells)))
-                    answers[bone].append(is_positive)
-        fitted = (boost(np.hstack(tables[bone]), np.hstack(answers[bone]), n_stumps, random) for bone in range(2))
-        bones = tuple(BoneClassifier(pool[stumps.features], stumps.thresholds, stumps.votes) for stumps in fitted)
+        pool = HaarFeatures.draw(_POOL_PER_STUMP * n_stumps, np.random.default_rng(schedule.seed))
+
+        def windows(knee: tuple[Volume, Detection], random: np.random.Generator) -> list[tuple[FloatArray, FloatArray]]:
+            cells = _varied_view(*knee, random)
+            features, centres = pool.on(cells), cells.grid.to_indices(knee[1].centres[:2])
+            drawn = [_draw_windows(centre, cells.grid.values.shape, random) for centre in centres]
+            return [(feature_table(cells.integrals.ravel(), cells.samples(at), features), hits) for at, hits in drawn]
+
+        def classifier(bone: int, random: np.random.Generator) -> BoneClassifier:
+            table, is_positive = map(np.hstack, zip(*(view[bone] for view in views), strict=True))
+            stumps = boost(table, is_positive, n_stumps, random)
+            return BoneClassifier(pool[stumps.features], stumps.thresholds, stumps.votes)
+
+        step = "Training the detector"
+        views = schedule.part("views", 0.0, 0.4).each(step, windows, list(knees) * -(-n_views // len(knees)))
+        bones = tuple(schedule.part("boosting", 0.4, 1.0).each(step, classifier, range(2)))
         offsets = [np.linalg.solve(truth.axes, (truth.centres[1:] - truth.centres[0]).T).T for _, truth in knees]
         patellae = [knee[1] for knee in offsets if len(knee) > 1]
         return cls(bones, np.mean([knee[0] for knee in offsets], axis=0), np.mean(patellae, 0) if patellae else None)
