@@ -12,6 +12,7 @@ RUN python -m pip install --no-cache-dir /source && rm -rf /source
 ARG CPU=x86-64-v3
 ENV NUMBA_CPU_NAME=${CPU} NUMBA_CPU_FEATURES=""
 RUN NUMBA_CACHE_DIR=/opt/kernels cytomorph demo --quiet --out /tmp/demo \
+    && NUMBA_CACHE_DIR=/opt/kernels python -m cytomorph.launch.kernels nudging \
     && rm -rf /tmp/demo && chmod -R a+rX /opt/kernels
 ENV CYTOMORPH_KERNELS=/opt/kernels MPLCONFIGDIR=/tmp
 USER 65534

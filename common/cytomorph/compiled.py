@@ -6,7 +6,8 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from threading import Event, Thread
+from typing import IO, Any
 
 import numpy as np
 from numba import njit
@@ -43,12 +44,14 @@ wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 COMPILED_AHEAD = {
     "cytomorph.landmarks.cascade.channels": ("voting",),
     "cytomorph.forest.trees": ("voting",),
-    "cytomorph.surfaces.sampling": ("solving", "filling"),
+    "cytomorph.surfaces.sampling": ("solving", "filling", "nudging"),
 }
+_warmed_up: dict[str, Event] = {}
+_PATIENCE_SECONDS = 30
 
 
 class _FirstRun(event.Listener):
-    """Says once that there is a wait, and shortens it. Nothing waits for the helpers, so they may fail or come late."""
+    """Says once that there is a wait, and shortens it. A job does without helpers that fail or come late."""
 
     def __init__(self) -> None:
         self._has_begun = False
@@ -73,9 +76,26 @@ def _start_helper(warm_ups: list[str]) -> None:
     # With -P, no module in the user's working folder can take the place of ours.
     command, nowhere = [sys.executable, "-P", "-m", "cytomorph.launch.kernels", *warm_ups], subprocess.DEVNULL
     with suppress(OSError):
-        helper = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+        helper = subprocess.Popen(command, stdin=nowhere, stdout=subprocess.PIPE, stderr=nowhere)
         atexit.register(helper.wait)
         atexit.register(helper.kill)
+        _warmed_up.update({name: Event() for name in warm_ups})
+        Thread(target=_listen, args=(helper.stdout, warm_ups), daemon=True).start()
+
+
+def _listen(output: IO[bytes], warm_ups: list[str]) -> None:
+    """Read the line that a helper writes after each warm-up. If it dies, nothing is left to wait for."""
+    with output:
+        for name in warm_ups:
+            output.readline()
+            _warmed_up[name].set()
+
+
+def wait_for_helper(warm_up: str) -> None:
+    """Let a helper finish these kernels, if one has them in hand. Compiling them here too would take longer."""
+    if done := _warmed_up.get(warm_up):
+        done.wait(_PATIENCE_SECONDS)
+        done.set()
 
 
 # Loading a kernel from the cache raises no such event.

@@ -32,6 +32,17 @@ def one_thread_each() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def meanwhile(task: Callable[[], object], n_jobs: int | None) -> Iterator[None]:
+    """Run a task beside the block, or before it if there is only one core."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(task)
+        if worker_count(n_jobs) == 1:
+            running.result()
+        yield
+        running.result()
+
+
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, *, ahead: int = 0
 ) -> Iterator[Result]:

@@ -3,6 +3,7 @@ from itertools import chain
 from pkgutil import walk_packages
 from types import SimpleNamespace
 
+import pytest
 from numba.core.dispatcher import Dispatcher
 
 from cytomorph import VotingCascade, compiled
@@ -39,7 +40,7 @@ def test_helpers_start_once_and_share_the_warm_ups_among_the_spare_cores(monkeyp
     monkeypatch.setattr(compiled, "worker_count", lambda _: 8)
     for kernel in (channels._fill_channels, trees._link_children, sampling._interpolate):
         listener.on_start(SimpleNamespace(data={"dispatcher": kernel}))
-    assert started == [["voting"], ["solving"], ["filling"]]
+    assert started == [["voting"], ["solving"], ["filling"], ["nudging"]]
 
 
 def test_the_warm_ups_compile_what_jobs_need_and_nothing_else():
@@ -49,3 +50,12 @@ def test_the_warm_ups_compile_what_jobs_need_and_nothing_else():
         warm_up()
     kernels = (voting._vote, maxflow._grow, maxflow.add_excess, filling._mark_crossings)
     assert [len(kernel.signatures) for kernel in kernels] == [1] * 4
+
+
+@pytest.mark.parametrize("warm_up", ["filling", "one that fails"])
+def test_a_job_waits_for_its_helper_but_not_for_a_dead_one(monkeypatch, warm_up):
+    monkeypatch.setattr(compiled, "_warmed_up", {})
+    compiled._start_helper([warm_up, "solving"])
+    assert compiled._warmed_up["solving"].wait(120)
+    assert compiled._warmed_up[warm_up].is_set()
+    compiled.wait_for_helper("never asked for")

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -70,6 +71,13 @@ def test_a_trained_model_segments_a_new_knee(model, costs):
     assert model.summary["left_knees"] == 1
     overlaps = [score.dice for score in score_labels(knee.labels(), unseen.labels).values()]
     assert (np.array(overlaps) > [0.95, 0.78, 0.95, 0.78, 0.9, 0.7]).all(), overlaps
+
+
+def test_hierarchical_costs_add_those_of_the_column_network(model):
+    scan = drawn_knee(0, left=True).scan
+    both, forests = (segment_knee(scan, one).costs[1] for one in (model, replace(model, network=())))
+    assert (both >= forests).all()
+    assert (both > forests).mean() > 0.1
 
 
 def test_label_maps_alone_train_a_model_even_without_a_patella(tmp_path, monkeypatch):

@@ -79,7 +79,7 @@ def find_gaps(scan: PreparedScan, bones: Mapping[int, Mesh], joints: Mapping[int
     median, high = np.quantile(np.concatenate([[0], *contrasts.values()]), [0.5, 0.9])
     usual = max(median, high / 2)
     darkest = min(_FAINTEST_SIGNAL * usual, _DARKEST_MARROW * np.median(np.concatenate([[0], *marrows.values()])))
-    blank_planes = [np.ptp(scan.volume.values, axis=others) == 0 for others in ((1, 2), (0, 2), (0, 1))]
+    blank_planes = _blank_planes(scan.volume.values)
     parts = []
     for bone, columns in profiles.items():
         points = bones[bone].vertices[joints[bone]]
@@ -94,6 +94,12 @@ def find_gaps(scan: PreparedScan, bones: Mapping[int, Mesh], joints: Mapping[int
         patches = Gaps(points, bones[bone].areas[joints[bone]], np.full(len(points), bone), causes)
         parts.append(patches.only(is_outside | is_dull))
     return _across_the_joint(Gaps.joined(parts), bones, joints)
+
+
+def _blank_planes(values: FloatArray) -> list[BoolArray]:
+    """Mark the planes along each axis that have one value throughout."""
+    lowest, highest = values.min(axis=0), values.max(axis=0)
+    return [np.ptp(values, axis=(1, 2)) == 0, *(lowest.min(other) == highest.max(other) for other in (1, 0))]
 
 
 def _across_the_joint(gaps: Gaps, bones: Mapping[int, Mesh], joints: Mapping[int, BoolArray]) -> Gaps:

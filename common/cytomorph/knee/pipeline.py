@@ -20,8 +20,9 @@ from cytomorph.knee.learned.column_network import Posterior, predict
 from cytomorph.knee.model import KneeModel
 from cytomorph.knee.preparing import NoKneeError, PreparedScan
 from cytomorph.knee.segmentation import Findings, Segmentation
-from cytomorph.parallel import map_in_threads, one_thread_each
+from cytomorph.parallel import map_in_threads, meanwhile, one_thread_each
 from cytomorph.surfaces.mesh import Mesh
+from cytomorph.surfaces.sampling import load_sampler
 from cytomorph.surfaces.volume import Volume
 
 # A header is overruled only by a fit with this many times the support.
@@ -88,7 +89,8 @@ def find_bones(
     """Locate the knee, and fit each bone by itself."""
     if is_label_map(scan):
         raise NoKneeError("has so few different values that it must be a label map. `knee measure` takes those.")
-    prepared = PreparedScan.of(scan)
+    with meanwhile(load_sampler, n_jobs):
+        prepared = PreparedScan.of(scan)
     placement, findings = _locate(prepared, model, kind, side, is_oriented, n_jobs)
     fits = list(placement.fits)
     if patella := place_patella(prepared, model, fits[0], n_jobs):

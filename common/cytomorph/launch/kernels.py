@@ -50,7 +50,7 @@ def _voting() -> None:
     vote_on_patches(channels, np.zeros(0, SPLIT), roots, votes, features, patch.voter_grid(3))
 
 
-def _solving() -> None:
+def _solving(*, is_nudged: bool = False) -> None:
     import numpy as np
 
     from cytomorph.surfaces.graph import SurfaceGraph
@@ -58,7 +58,10 @@ def _solving() -> None:
 
     graph = SurfaceGraph(3)
     graph.add_surface(2, np.array([[0, 1]]), 1)
-    SurfaceSearch(graph, [np.array([[0, 5, 9], [9, 5, 0]])]).solve()
+    search = SurfaceSearch(graph, [np.array([[0, 5, 9], [9, 5, 0]])])
+    search.solve()
+    if is_nudged:
+        search.set_costs(0, np.array([0]), np.array([[9, 5, 0]]))
 
 
 def _filling() -> None:
@@ -70,7 +73,7 @@ def _filling() -> None:
     fill_mesh(Mesh(np.eye(3), np.array([[0, 1, 2]])), (2, 2, 2), np.eye(4))
 
 
-WARM_UPS = {"voting": _voting, "solving": _solving, "filling": _filling}
+WARM_UPS = {"voting": _voting, "solving": _solving, "filling": _filling, "nudging": lambda: _solving(is_nudged=True)}
 
 if __name__ == "__main__":
     from cytomorph.compiled import COMPILED_AHEAD
@@ -79,3 +82,4 @@ if __name__ == "__main__":
     COMPILED_AHEAD.clear()
     for name in sys.argv[1:]:
         WARM_UPS[name]()
+        print(name, flush=True)

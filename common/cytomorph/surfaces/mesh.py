@@ -67,12 +67,12 @@ class Mesh:
 
     def moved(self, vertices: FloatArray) -> "Mesh":
         """Give the same faces other vertices."""
-        return Mesh(vertices, self.faces)
+        return self._with_same_edges(vertices, self.faces)
 
     def transformed(self, affine: FloatArray) -> "Mesh":
         """Apply a (4, 4) map. Faces still look outward after a mirroring."""
         faces = self.faces if np.linalg.det(affine[:3, :3]) > 0 else self.faces[:, ::-1]
-        return Mesh(self.vertices @ affine[:3, :3].T + affine[:3, 3], faces)
+        return self._with_same_edges(self.vertices @ affine[:3, :3].T + affine[:3, 3], faces)
 
     def smooth_values(self, values: FloatArray, rounds: int) -> FloatArray:
         """Blur (n,) or (n, k) values over the mesh. A round moves each halfway to the mean of its neighbours."""
@@ -95,7 +95,14 @@ class Mesh:
 
     @cached_property
     def _neighbour_mean(self) -> sparse.csr_array:
-        return sparse.csr_array(sparse.diags_array(1 / self.adjacency.sum(axis=1).clip(1)) @ self.adjacency)
+        links, counts = self.adjacency, np.diff(self.adjacency.indptr)
+        return sparse.csr_array((1 / counts.repeat(counts), links.indices, links.indptr), shape=links.shape)
+
+    def _with_same_edges(self, vertices: FloatArray, faces: IntArray) -> "Mesh":
+        """Hand on what has been worked out from the edges alone."""
+        mesh, known = Mesh(vertices, faces), vars(self)
+        vars(mesh).update({name: known[name] for name in ("edges", "adjacency", "_neighbour_mean") if name in known})
+        return mesh
 
     def _sum_at_vertices(self, face_values: FloatArray) -> FloatArray:
         return np.bincount(self.faces.ravel(), np.repeat(face_values, 3), len(self.vertices)).astype(float)

@@ -29,6 +29,11 @@ def resampled(volume: Volume, affine: FloatArray, shape: IntArray) -> FloatArray
     return sample_beside(volume, plane[None], np.arange(shape[0])[:, None, None] * affine[:3, 0]).reshape(shape)
 
 
+def load_sampler() -> None:
+    """Pay for a process's first kernel, which takes a fifth of a second of Python, before it is needed."""
+    sample(Volume(np.zeros((1, 1, 1), np.float32), np.eye(4)), np.zeros((1, 3)))
+
+
 def is_inside(volume: Volume, points: FloatArray) -> BoolArray:
     """Tell which of (..., 3) points lie in a voxel of the grid."""
     to_index, is_in = np.linalg.inv(volume.affine), np.ones(points.shape[:-1], bool).reshape(-1)

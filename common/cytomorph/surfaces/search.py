@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cytomorph.arrays import IntArray
-from cytomorph.compiled import kernel
+from cytomorph.compiled import kernel, wait_for_helper
 from cytomorph.surfaces.graph import Surface, SurfaceGraph, height_limits
 from cytomorph.surfaces.maxflow.growing import add_excess, plant_forests, push_maximum_flow
 from cytomorph.surfaces.maxflow.network import build_network, load_costs
@@ -28,6 +28,7 @@ class SurfaceSearch:
             [self._oriented(s, cost, s.n_columns) for s, cost in zip(self._surfaces, costs, strict=True)]
         )
         links = graph.links
+        wait_for_helper("solving")
         self._lowest, self._highest = height_limits(links, graph.n_columns, graph.n_nodes)
         self._network = build_network(links, self._lowest, self._highest, graph.n_nodes)
         load_costs(self._network, self._costs, self._lowest, self._highest)

@@ -90,8 +90,9 @@ def store(solved: Sequence[SolvedVisit], n_jobs: int, *, last: ImageRef | None =
         name = one.visit.image.name
         makers = [
             lambda: report_files(name, one.read_scan(), labels, one.summary.side, assessed, one.summary.notes),
-            lambda: mesh_files(assessed, None if are_edited[index] else one.knee.meshes()),
             lambda: {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(one.knee)},
+            lambda: mesh_files(assessed, None if are_edited[index] else one.knee.meshes()),
+            lambda: thickness_files(assessed),
         ]
         if index and (tracking := one.knee.findings.tracking):
             names = [earlier.visit.image.name for earlier in solved[: index + 1]]
@@ -182,13 +183,17 @@ def _nearest(source: Mesh, target: Mesh) -> IntArray:
 def report_files(
     name: str, scan: Volume | None, labels: Volume, side: str, assessed: Assessment, notes: Sequence[str] = ()
 ) -> dict[str, bytes]:
-    """Make a knee's report and, if it could be measured, its measurements and thickness volume."""
+    """Make a knee's report and, if it could be measured, its measurements."""
     knee = assessed.knee
     files = {REPORT_FILE: knee_report(name, side, labels, knee, scan, assessed.warnings, notes)}
     if knee:
         files[MEASUREMENTS_FILE] = table_to_bytes([measurement_row(name, side, knee, assessed.warnings)])
-        files[THICKNESS_FILE] = volume_to_bytes(knee.thickness_volume(), THICKNESS_FILE)
     return files
+
+
+def thickness_files(assessed: Assessment) -> dict[str, bytes]:
+    """Make a knee's thickness volume, if it could be measured."""
+    return {THICKNESS_FILE: volume_to_bytes(assessed.knee.thickness_volume(), THICKNESS_FILE)} if assessed.knee else {}
 
 
 def change_files(
@@ -220,4 +225,4 @@ def were_tracked_together(findings: Sequence[Findings], visits: Sequence[Visit])
 def measured_files(labels: KnownLabels, assessed: Assessment) -> dict[str, bytes]:
     """Make the report, the table, the thickness volume and the meshes of a label map that has no scan."""
     report = report_files(labels.knee.name, None, assessed.labels, labels.side(assessed), assessed, labels.notes)
-    return report | mesh_files(assessed, None)
+    return report | thickness_files(assessed) | mesh_files(assessed, None)

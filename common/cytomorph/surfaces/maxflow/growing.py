@@ -12,8 +12,10 @@ from cytomorph.surfaces.maxflow.repairing import adopt_orphans, pass_debt_up
 def plant_forests(network: Network) -> Forests:
     """Make a root of every node with an excess or a deficit."""
     forests = Forests.empty(len(network.excess))
-    roots = np.flatnonzero(network.excess)
-    add_excess(network, forests, roots, np.zeros_like(roots))
+    for side, queue in ((SOURCE, forests.source_frontier), (SINK, forests.sink_frontier)):
+        roots = np.flatnonzero(network.excess > 0 if side == SOURCE else network.excess < 0)
+        forests.labels[roots], forests.parents[roots] = side, ROOT
+        queue.nodes[: len(roots)], queue.holds[roots], queue.ends[1] = roots, True, len(roots)
     return forests
 
 
