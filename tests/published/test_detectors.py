@@ -103,7 +103,7 @@ def test_stopping_early_gives_the_same_points_as_the_full_walk(method, monkeypat
 def test_each_landmark_can_have_its_own_descriptor_with_rotated_copies():
     images, points = training()
     own = {name: {"descriptor": name} for name in ("raw", "sub", "haar", "surf")}
-    model = detector_class("pixel-classifier")(per_landmark=own, trees=8, pixels=500, resolutions=2, rotations=1)
+    model = detector_class("pixel-classifier")(per_landmark=own, **PIXEL, rotations=1)
     model = model_from_bytes(model_to_bytes(model.fit(images, points[:, 2:], list(own))), "leaves.model")
     assert [parameters.descriptor for parameters in model.parameters_] == list(own)
     errors = np.linalg.norm([model.predict(image).points for image in unseen()[0]] - unseen()[1][:, 2:], axis=-1)
