@@ -80,6 +80,18 @@ def test_a_specimen_that_is_cut_off_is_neither_flagged_nor_swapped_for_its_mirro
         assert_array_equal(prediction.absent[[0, 1, 3, 5]], [False, False, True, False])
 
 
+def test_a_cut_specimen_is_still_tried_after_several_hopeless_poses(model):
+    image, points = UNSEEN[0][0], UNSEEN[1][0]
+    plain = np.full((image.shape[0], 2 * image.shape[1], 3), np.median(image, axis=(0, 1)), image.dtype)
+    pyramid = Pyramid(np.hstack([plain, image[:, : int(points[3, 0]) - 10]]), colour=True)
+    placer = replace(model._predicting_placer, match_noise=0.05)
+    right = placer.place(pyramid).pose
+    wrong = right._replace(centre=right.centre - 1.5 * image.shape[1])
+    (nothing,) = placer.settle(pyramid, [wrong])
+    assert placer._is_hopeless(nothing)
+    assert placer.match(placer._search(pyramid, [wrong] * 3 + [right], nothing)) > 0.5
+
+
 def test_a_stored_model_needs_a_limit_for_each_landmark(model):
     meta, arrays = model.to_arrays()
     meta["limits"]["shortfall"].pop()

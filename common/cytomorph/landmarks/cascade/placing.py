@@ -27,7 +27,7 @@ _SCREENED, _RIVAL = 0.4, 0.5
 # A familiar pose's votes count this many times, or a wing that is cut off would lose to the animal's other wing.
 _FAMILIAR_WEIGHT = 2.0
 _VERIFIED, _VERIFIED_FAMILIAR, _STARTS, _FINALISTS = 24, 12, 6, 3
-# Where matches are less noisy than this, a specimen is among the finder's first few poses, or it is not there.
+# Where matches are less noisy than this, a whole specimen is among the finder's first few poses, or absent.
 _PATIENCE, _STEADY_MATCHES = 2, 0.1
 # The passes after the first: which stage votes, and on how many of the strongest estimates.
 _HEATS = ((0, 3), (0, 2), (1, 3), (1, 2), (1, 1))
@@ -132,6 +132,10 @@ class Placer:
         poses = [Pose(factor, complex(found.pose.centre + step * across)) for step in _TWIN_STEPS]
         return [pose for pose in poses if _LEAST_INSIDE <= pyramid.contains(pose.apply(self.shape.mean)).mean() < 1]
 
+    def _may_be_cut(self, pose: Pose, pyramid: Pyramid) -> bool:
+        """Tell a familiar pose that reaches out of the frame. The finder ranks such a specimen low."""
+        return self.framing.is_familiar(pose) and not pyramid.contains(pose.apply(self.shape.mean)).all()
+
     def _is_cut_off(self, estimate: Estimate) -> bool:
         """Tell a specimen that is found but reaches out of the frame. Its whole twin nearby must not replace it."""
         is_partial = isinstance(estimate.judged, np.ndarray) and not estimate.judged.all()
@@ -215,8 +219,9 @@ class Placer:
     def _search(self, pyramid: Pyramid, poses: list[Pose], best: Estimate) -> Estimate:
         hopeful: list[Estimate] = []
         for rank, pose in enumerate(poses):
-            if rank >= _PATIENCE and not hopeful and self.match_noise < _STEADY_MATCHES:
-                break
+            is_in_vain = rank >= _PATIENCE and not hopeful and self.match_noise < _STEADY_MATCHES
+            if is_in_vain and not self._may_be_cut(pose, pyramid):
+                continue
             if not self._is_hopeless(begun := self._advance(pyramid, 0, self._start(pose))):
                 hopeful.append(begun)
         if not (found := self._raced(pyramid, hopeful)):
