@@ -3,7 +3,8 @@
     python benchmarks/against_kneeseg.py --data DIR --work DIR [--model FILE]
 
 DIR holds train/ and test/, each written by `cytomorph knee simulate`. kneeseg's forests are kept in the work folder,
-and trained only if they are not there. Both programs are timed from reading a scan to having written their results.
+and trained only if they are not there. Cytomorph is timed from reading a scan to having written all its results, and
+kneeseg only from one array to another.
 """
 
 import argparse
@@ -70,8 +71,7 @@ def main():
     peer_out, own_out = options.work / f"kneeseg-{options.voxel:g}mm", options.work / "cytomorph"
     times = {peer_out: [], own_out: []} if options.model else {peer_out: []}
     for name, scan, side in cases(options.data / "test")[: options.test_count]:
-        with timed(times[peer_out]):
-            write_volume(peer.segment(read_volume(scan), side), peer_out / f"{name}.nii.gz")
+        write_volume(peer.segment(read_volume(scan), side, timed(times[peer_out])), peer_out / f"{name}.nii.gz")
         if options.model:
             with timed(times[own_out]):
                 arguments = [scan, "--out", own_out / name, "--model", options.model, "--overwrite", "--quiet"]

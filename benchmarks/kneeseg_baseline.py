@@ -53,12 +53,14 @@ class Kneeseg:
         ]
         self.cartilages[1].train(images, masks, labels, prob_maps=first, spacings=spacings)
 
-    def segment(self, scan, side):
+    def segment(self, scan, side, timing):
+        """Only the forests run inside `timing`, as the resampling around them is ours."""
         given = self._prepared(scan, side)
         image, spacing = given.values, tuple(given.spacing)
-        masks = self._bone_masks(image, spacing, self.bones[0].predict(image, spacing=spacing)[1])
-        first = self.cartilages[0].predict_proba_map(image, masks, proximity_mm=20.0, spacing=spacing)
-        cartilage, _ = self.cartilages[1].predict(image, masks, proximity_mm=20.0, prob_map=first, spacing=spacing)
+        with timing:
+            masks = self._bone_masks(image, spacing, self.bones[0].predict(image, spacing=spacing)[1])
+            first = self.cartilages[0].predict_proba_map(image, masks, proximity_mm=20.0, spacing=spacing)
+            cartilage, _ = self.cartilages[1].predict(image, masks, proximity_mm=20.0, prob_map=first, spacing=spacing)
         labels = np.where(cartilage > 0, cartilage, FEMUR * masks["femur"] + TIBIA * masks["tibia"]).astype(np.uint8)
         if not np.allclose(given.spacing, to_canonical(scan).spacing):
             return Volume(labels_on(Volume(labels, given.affine), scan), scan.affine)
