@@ -17,6 +17,7 @@ from cytomorph.knee.learned import node_network, perceptron, residual
 from cytomorph.knee.learned.column_network import LAYER_SHAPES, N_INPUTS, Rings
 from cytomorph.knee.learned.node_features import _eigenvalues
 from cytomorph.knee.pipeline import segment_knee
+from cytomorph.knee.schedule import Schedule
 from cytomorph.knee.scoring import score_labels
 from cytomorph.knee.stored.model import model_from_arrays, model_to_arrays
 from cytomorph.surfaces.volume import Volume
@@ -128,6 +129,17 @@ def test_results_are_examples_with_the_scans_that_they_came_from(batch):
     [image] = examples.list()
     assert (examples.read_scan(image).volume.values == drawn_knee(0, left=True).scan.values).all()
     assert set(np.unique(examples.read_labels(image).values)) == set(range(7))
+
+
+def test_works_side_by_side_give_the_same_on_any_cores_and_fill_the_bar():
+    def work(schedule):
+        return schedule.each("Drawing", lambda _, random: random.random(), range(3))
+
+    shares, works = [], dict.fromkeys("abc", work)
+    alone = Schedule(1, 1, lambda _, share: shares.append(share)).together("Working", works)
+    assert alone == Schedule(1, 4).together("Working", works)
+    assert alone["a"] != alone["b"]
+    assert (shares, shares[-1]) == (sorted(shares), 1)
 
 
 def test_closed_form_eigenvalues_are_those_of_lapack():

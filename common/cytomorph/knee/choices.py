@@ -29,7 +29,8 @@ class TrainingSizes:
     naf_trees, naf_patches
         The trees of each neighbourhood approximation forest, and the patches of each tree.
     cartilage_columns, forest_trees
-        The columns that one bone's regional forests learn from, and the trees of each.
+        The columns that one bone's regional forests learn from, and the trees of each. Those of hierarchical
+        costs have half as many.
     network_columns, network_steps
         The columns that one bone's cartilage network learns from, and its steps of training.
     phantoms, column_steps
@@ -45,7 +46,7 @@ class TrainingSizes:
     cartilage_columns: int = 50_000
     forest_trees: int = 10
     network_columns: int = 200_000
-    network_steps: int = 1600
+    network_steps: int = 800
     phantoms: int = 336
     column_steps: int = 18_000
 

@@ -1,13 +1,13 @@
 """How a long training shares out its cores, its random numbers and its progress bar."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
 
-from cytomorph.parallel import map_in_threads
+from cytomorph.parallel import map_in_threads, worker_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,6 +37,19 @@ class Schedule:
             results.append(result)
             self.report(step, len(results) / len(items))
         return results
+
+    def together(self, step: str, works: Mapping[str, Callable[[Self], Result]]) -> dict[str, Result]:
+        """Do unlike works side by side, each under a schedule of its own. Give the longest first."""
+        shares, n_jobs = dict.fromkeys(works, 0.0), max(worker_count(self.n_jobs) // len(works), 1)
+
+        def run(name: str) -> Result:
+            def report(_: str, share: float) -> None:
+                shares[name] = share
+                self.report(step, sum(shares.values()) / len(shares))
+
+            return works[name](replace(self.part(name, 0, 1), n_jobs=n_jobs, report=report))
+
+        return dict(zip(works, map_in_threads(run, works, self.n_jobs, ahead=len(works)), strict=True))
 
 
 def spread(items: Sequence[Item], most: int) -> list[Item]:

@@ -99,7 +99,7 @@ class KneeTrainSettings(Settings):
     forest_trees: int = Field(
         default=TrainingSizes.forest_trees,
         title="Regional trees",
-        description="Trees in each region's forest. The paper has 800.",
+        description="Trees in each region's forest; half as many for hierarchical costs. The paper has 800.",
         ge=1,
         le=1000,
     )

@@ -1,6 +1,6 @@
 """A small neural network beside the regional forests. It reads their features, over all columns around a node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from cytomorph.knee.atlas.shape import BoneShape
 from cytomorph.knee.learned import perceptron, residual
 from cytomorph.knee.learned.perceptron import Backprop, Layers
 from cytomorph.knee.profiles import between_nodes
+from cytomorph.knee.schedule import Schedule
 
 # Every second node is about one to a voxel.
 _STRIDE = 2
@@ -114,10 +115,9 @@ class Piece(NamedTuple):
         return cls(zone[kept], table[kept, ::_STRIDE].astype(np.float16), targets[kept, ::_STRIDE])
 
 
-def fit(
-    shape: BoneShape, pieces: Sequence[Piece], n_steps: int, random: np.random.Generator, on_step: Callable[[], None]
-) -> Layers:
+def fit(shape: BoneShape, pieces: Sequence[Piece], n_steps: int, schedule: Schedule) -> Layers:
     """Fit the network on patches of columns. The standardising of its inputs is folded into the first layer."""
+    random, steps = np.random.default_rng(schedule.seed), iter(range(n_steps))
     usual = np.concatenate([piece.table[::20] for piece in pieces], dtype=np.float32)
     means, spreads = usual.mean(axis=(0, 1)), usual.std(axis=(0, 1)).clip(0.01)
     trees = [KDTree(shape.mean.vertices[piece.vertices]) for piece in pieces]
@@ -131,7 +131,7 @@ def fit(
         return partial(residual.backprop, inputs, lattice, lambda logits: expit(logits) - targets[columns])
 
     def draw() -> list[Backprop]:
-        on_step()
+        schedule.report("Learning the cartilage's surfaces", next(steps) / n_steps)
         return [patch(knee) for knee in random.integers(len(pieces), size=_PATCHES)]
 
     start = perceptron.initial_layers(layer_shapes(len(means), pieces[0].targets.shape[2]), random)

@@ -4,10 +4,10 @@ The knees are split in halves, and each half grows half of the first stage's tre
 through the other half's trees, so it learns how far to trust the first on a new scan.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import count
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from cytomorph.knee.choices import TrainingSizes
 from cytomorph.knee.examples import Example, some_examples
 from cytomorph.knee.fitting import BoneFit
 from cytomorph.knee.graphs import LEARNED_GRAPH, KneeGraph
-from cytomorph.knee.labels import CARTILAGE_OF, NAMES
+from cytomorph.knee.labels import CARTILAGE_OF
 from cytomorph.knee.learned import neighbourhoods as naf
 from cytomorph.knee.learned import node_network
 from cytomorph.knee.learned.cartilage import (
@@ -55,22 +55,28 @@ def train_cartilage(
     with_forests: bool,
 ) -> KneeModel:
     """Add a tuned copy of a column network to a model of the bones, and forests if they are wanted."""
-    joints, end = _Joints(model), 0.2 if with_forests else 1.0
-    if network:
-        some = some_examples(examples, 2 * _MOST_IN_A_HALF)
-        knees = schedule.part("columns", 0.0, 0.7 * end).each("Reading the joints", joints.columns, some)
+    joints = _Joints(model)
+
+    def tuned(schedule: Schedule) -> Layers:
+        knees = [joints.columns[example] for example in examples if example in joints.columns]
         n_steps = -(-sizes.column_steps // _TUNING_DIVISOR)
-        model = replace(
-            model, network=fit_network(knees, model.shapes, n_steps, schedule.part("tuning", 0.7 * end, end), network)
-        )
-    if not with_forests:
-        return model
-    return replace(model, cartilage=_forests(examples, model, joints, sizes, schedule.part("forests", end, 1.0)))
+        return network and fit_network(knees, model.shapes, n_steps, schedule, network)
+
+    if with_forests:
+        return _with_forests(examples, model, joints, tuned, sizes, schedule)
+    some = some_examples(examples, 2 * _MOST_IN_A_HALF)
+    schedule.part("columns", 0.0, 0.7).each("Reading the joints", lambda one, _: joints.study(one, one.scan()), some)
+    return replace(model, network=tuned(schedule.part("tuning", 0.7, 1.0)))
 
 
-def _forests(
-    examples: Sequence[Example], model: KneeModel, joints: "_Joints", sizes: TrainingSizes, schedule: Schedule
-) -> tuple[CartilageForests, ...]:
+def _with_forests(
+    examples: Sequence[Example],
+    model: KneeModel,
+    joints: "_Joints",
+    tuned: Callable[[Schedule], Layers],
+    sizes: TrainingSizes,
+    schedule: Schedule,
+) -> KneeModel:
     # Halves in the order of the names keep one person's visits together. Each needs knees with a patella.
     whole, others = ([one for one in examples if one.has_patella == has] for has in (True, False))
     first = whole[: len(whole) // 2] + others[: (len(others) + len(whole) % 2) // 2]
@@ -92,18 +98,27 @@ def _forests(
 
     bones = _by_bone(schedule.part("reading", 0.4, 0.6).each("Reading the cartilage", read, examples))
     pieces = [[piece for _, piece in bone] for bone in bones]
-    networks, trained = _networks(model, pieces, sizes, schedule.part("networks", 0.6, 0.85)), []
+    regions = [split_into_regions(shape, schedule.seed) for shape in model.shapes]
+    works: dict[str, Callable[[Schedule], Any]] = {"tuning": tuned}
     for bone, shape in enumerate(model.shapes):
-        regions, share = split_into_regions(shape, schedule.seed), 0.15 / len(model.shapes)
-        part = schedule.part(NAMES[shape.bone], 0.85 + share * bone, 0.85 + share * (bone + 1))
         columns = ColumnExamples(*map(np.concatenate, zip(*(knee[0] for knee in bones.pop(0)), strict=True)))
-        hierarchical, alone = (
-            RegionForests.fit(shape, regions, columns, sizes.forest_trees, stage, stacked=stacked)
-            for stage, stacked in ((part.part("stacked", 0, 0.5), True), (part.part("alone", 0.5, 1), False))
+        grow = partial(RegionForests.fit, shape, regions[bone], columns)
+        works[f"network {bone}"] = partial(node_network.fit, shape, pieces[bone], sizes.network_steps)
+        works[f"alone {bone}"] = partial(grow, sizes.forest_trees, stacked=False)
+        # These have only a small part of the vote.
+        works[f"stacked {bone}"] = partial(grow, -(-sizes.forest_trees // 2), stacked=True)
+    learned = schedule.part("second stage", 0.6, 1.0).together("Learning the cartilage's surfaces", works)
+    cartilage = tuple(
+        CartilageForests(
+            shape,
+            pool,
+            Forest.join([half[bone] for half in first_stage]),
+            regions[bone],
+            *(learned[f"{kind} {bone}"] for kind in ("stacked", "alone", "network")),
         )
-        neighbourhoods = Forest.join([half[bone] for half in first_stage])
-        trained.append(CartilageForests(shape, pool, neighbourhoods, regions, hierarchical, alone, networks[bone]))
-    return tuple(trained)
+        for bone, shape in enumerate(model.shapes)
+    )
+    return replace(model, network=learned["tuning"], cartilage=cartilage)
 
 
 def _by_bone(knees: Sequence[Sequence[Item]]) -> list[list[Item]]:
@@ -116,13 +131,14 @@ class _Joints:
     def __init__(self, model: KneeModel) -> None:
         self._model = model
         self._graphs: dict[Example, KneeGraph] = {}
+        self.columns: dict[Example, TrainingKnee] = {}
 
     def of(self, example: Example, *, keep: bool) -> list[tuple[Joint, Volume]]:
-        """Give each bone's joint and the mask of its cartilage. `keep` saves the graph for the next call."""
+        """Give each bone's joint and the mask of its cartilage. `keep` saves the graph and the `columns`."""
         scan, labels = example.scan(), example.labels()
-        graph = self._graphs.pop(example, None) or self._graph(example, scan)
         if keep:
-            self._graphs[example] = graph
+            self._graphs[example] = self.study(example, scan)
+        graph = self._graphs[example] if example in self._graphs else self._graph(example, scan)
         return [
             (
                 Joint.of(graph.profiles(scan, bone), shape, graph.opposite(bone)),
@@ -131,11 +147,12 @@ class _Joints:
             for bone, shape in enumerate(self._model.shapes[: len(graph.columns)])
         ]
 
-    def columns(self, example: Example, _: np.random.Generator) -> TrainingKnee:
-        """Read a knee for the column network, and keep its graph."""
-        scan, shapes = example.scan(), self._model.shapes
-        graph = self._graphs[example] = self._graph(example, scan)
-        return TrainingKnee.of_scan(shapes[: len(graph.columns)], *graph.zones(scan, shapes), example.labels().nearest)
+    def study(self, example: Example, scan: PreparedScan) -> KneeGraph:
+        """Add a knee to the `columns` that the column network learns from, and give its graph."""
+        graph, shapes = self._graph(example, scan), self._model.shapes
+        zones = graph.zones(scan, shapes)
+        self.columns[example] = TrainingKnee.of_scan(shapes[: len(graph.columns)], *zones, example.labels().nearest)
+        return graph
 
     def _graph(self, example: Example, scan: PreparedScan) -> KneeGraph:
         bones = []
@@ -154,21 +171,6 @@ def _first_stage(
     knees = schedule.each("Learning the cartilage's neighbourhoods", read, examples)
     n_trees = -(-sizes.naf_trees // 2)
     return [naf.grow(bone, pool, n_trees, sizes.naf_patches, schedule) for bone in _by_bone(knees)]
-
-
-def _networks(
-    model: KneeModel, pieces: list[list[node_network.Piece]], sizes: TrainingSizes, schedule: Schedule
-) -> list[Layers]:
-    """Fit each bone's network. The networks take minutes, so progress counts their steps."""
-    name, steps, n_steps = "Learning the cartilage's surfaces", count(), sizes.network_steps
-
-    def on_step() -> None:
-        schedule.report(name, next(steps) / (len(pieces) * n_steps))
-
-    def fit(bone: int, random: np.random.Generator) -> Layers:
-        return node_network.fit(model.shapes[bone], pieces[bone], n_steps, random, on_step)
-
-    return Schedule(schedule.seed, schedule.n_jobs).each(name, fit, range(len(pieces)))
 
 
 def _training_columns(
