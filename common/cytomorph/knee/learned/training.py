@@ -7,11 +7,12 @@ through the other half's trees, so it learns how far to trust the first on a new
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
 
-from cytomorph.arrays import FloatArray, IntArray
+from cytomorph.arrays import Array, FloatArray, IntArray
 from cytomorph.forest.trees import Forest
 from cytomorph.knee.atlas.averaging import pose_on
 from cytomorph.knee.atlas.outlines import joint_end
@@ -87,22 +88,22 @@ def _with_forests(
         for half, name, start in zip(halves, ("first half", "second half"), (0.0, 0.2), strict=True)
     ]
 
-    def read(example: Example, random: np.random.Generator) -> list[tuple[ColumnExamples, node_network.Piece]]:
-        unseen_by = first_stage[example in halves[0]]
-        return [
-            _training_columns(
-                joint, mask, naf.probability_volume(forest, pool, naf.Patches.of(joint)), len(examples), sizes, random
-            )
-            for (joint, mask), forest in zip(joints.of(example, keep=False), unseen_by, strict=False)
-        ]
+    tables = [_ColumnTable([one for one in examples if bone < len(one.outlines)]) for bone in range(len(model.shapes))]
 
-    bones = _by_bone(schedule.part("reading", 0.4, 0.6).each("Reading the cartilage", read, examples))
-    pieces = [[piece for _, piece in bone] for bone in bones]
+    def read(example: Example, random: np.random.Generator) -> list[node_network.Piece]:
+        pieces, unseen_by = [], first_stage[example in halves[0]]
+        for (joint, mask), forest, table in zip(joints.of(example, keep=False), unseen_by, tables, strict=False):
+            probability = naf.probability_volume(forest, pool, naf.Patches.of(joint))
+            columns, piece = _training_columns(joint, mask, probability, len(examples), sizes, random)
+            table.put(example, columns)
+            pieces.append(piece)
+        return pieces
+
+    pieces = _by_bone(schedule.part("reading", 0.4, 0.6).each("Reading the cartilage", read, examples))
     regions = [split_into_regions(shape, schedule.seed) for shape in model.shapes]
     works: dict[str, Callable[[Schedule], Any]] = {"tuning": tuned}
     for bone, shape in enumerate(model.shapes):
-        columns = ColumnExamples(*map(np.concatenate, zip(*(knee[0] for knee in bones.pop(0)), strict=True)))
-        grow = partial(RegionForests.fit, shape, regions[bone], columns)
+        grow = partial(RegionForests.fit, shape, regions[bone], tables[bone].joined())
         works[f"network {bone}"] = partial(node_network.fit, shape, pieces[bone], sizes.network_steps)
         works[f"alone {bone}"] = partial(grow, sizes.forest_trees, stacked=False)
         # These have only a small part of the vote.
@@ -125,6 +126,23 @@ def _by_bone(knees: Sequence[Sequence[Item]]) -> list[list[Item]]:
     return [[knee[bone] for knee in knees if bone < len(knee)] for bone in range(max(map(len, knees)))]
 
 
+class _ColumnTable:
+    """One bone's columns, as many from each of these knees. Joining them afterwards would take twice the memory."""
+
+    def __init__(self, knees: list[Example]) -> None:
+        self._knees, self._lock = knees, Lock()
+        self._parts: list[Array] = []
+
+    def put(self, knee: Example, columns: ColumnExamples) -> None:
+        with self._lock:
+            self._parts = self._parts or [np.empty((len(self._knees), *part.shape), part.dtype) for part in columns]
+        for whole, part in zip(self._parts, columns, strict=True):
+            whole[self._knees.index(knee)] = part
+
+    def joined(self) -> ColumnExamples:
+        return ColumnExamples(*(whole.reshape(-1, *whole.shape[2:]) for whole in self._parts))
+
+
 class _Joints:
     """Cuts joints from training scans just as segmenting will: on columns through the bones that the model finds."""
 
@@ -137,8 +155,9 @@ class _Joints:
         """Give each bone's joint and the mask of its cartilage. `keep` saves the graph and the `columns`."""
         scan, labels = example.scan(), example.labels()
         if keep:
-            self._graphs[example] = self.study(example, scan)
-        graph = self._graphs[example] if example in self._graphs else self._graph(example, scan)
+            graph = self._graphs[example] = self.study(example, scan)
+        else:
+            graph = self._graphs.pop(example) if example in self._graphs else self._graph(example, scan)
         return [
             (
                 Joint.of(graph.profiles(scan, bone), shape, graph.opposite(bone)),
