@@ -124,7 +124,7 @@ def _parts(labels: Volume) -> dict[int, _Part]:
         indices = np.column_stack(np.unravel_index(probes, labels.values.shape))
         spheres = (np.rint(indices[:, None] + reach * _SPHERE / labels.spacing) for reach in (_NEAR_MM, _FAR_MM))
         near, far = (labels.values[tuple(np.moveaxis(at.clip(0, last).astype(int), 2, 0))] for at in spheres)
-        parts[value] = _Part(len(own) * labels.spacing.prod(), labels.to_points(indices), near, far, value)
+        parts[value] = _Part(len(own) * float(labels.spacing.prod()), labels.to_points(indices), near, far, value)
     check_extent(np.concatenate([part.points for part in parts.values()]), labels.spacing)
     return parts
 

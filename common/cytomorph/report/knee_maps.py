@@ -167,7 +167,7 @@ def _flattened(title: str, bone: MeasuredBone, flat: Chart) -> ThicknessMap:
     def flattened(per_vertex: FloatArray, outside: float) -> FloatArray:
         return np.append(per_vertex[vertices], outside)[nearest].astype(float)
 
-    regions = {
+    regions: dict[str, tuple[FloatArray, FloatArray]] = {
         name: (ndimage.gaussian_filter(region, 2), bone.regions[name] @ chart / bone.regions[name].sum())
         for plate, parts in SUB_REGIONS.items()
         for name in parts or (plate,)

@@ -129,7 +129,7 @@ def _method_rows(methods: Mapping[str, Compared]) -> _Rows:
         rows.append(
             [
                 method,
-                f"{spell(errors.mean())} +/- {spell(margin(errors))}",
+                f"{spell(float(errors.mean()))} +/- {spell(margin(errors))}",
                 spell(scores.overall.median),
                 f"{scores.overall.success_rates[0]:.1%}",
                 f"{spell(behind.mean())} +/- {spell(margin(behind))}" if errors is not best.image_errors else "",

@@ -253,7 +253,7 @@ def tangent_coordinates(shapes: Array, curves: Sequence[CurveIndex] = ()) -> Flo
 
 def paired_p_value(differences: FloatArray) -> float:
     """Test whether the mean of (n_specimens, n_variables) differences is zero, by swapping operators at random."""
-    observed = np.sum(differences.sum(axis=0) ** 2)
+    observed = float(np.sum(differences.sum(axis=0) ** 2))
     signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (PERMUTATIONS, len(differences)))
     parts = np.array_split(signs, PERMUTATIONS // _PERMUTATIONS_AT_ONCE)
     return _p_value(np.concatenate([np.sum((part @ differences) ** 2, axis=1) for part in parts]), observed)

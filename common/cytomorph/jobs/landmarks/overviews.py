@@ -128,7 +128,7 @@ def _agrees(overview: Image, window: Crop, detail: Image) -> bool:
     part = Crop(*(length // REDUCTION for length in window))
     squares = detail[: REDUCTION * part.height, : REDUCTION * part.width]
     means, seen = cv2.resize(squares, (part.width, part.height), interpolation=cv2.INTER_AREA), part.of(overview)
-    return (means.shape, means.dtype) == (seen.shape, seen.dtype) and cv2.absdiff(means, seen).max() <= _ROUNDING
+    return (means.shape, means.dtype) == (seen.shape, seen.dtype) and int(cv2.absdiff(means, seen).max()) <= _ROUNDING
 
 
 def _enlarged(overview: Image, reduction: int, size: tuple[int, int]) -> Image:

@@ -165,7 +165,8 @@ def _beyond(millimetres: FloatArray, areas: FloatArray, share: float) -> FloatAr
     values, weights = millimetres[areas > 0], areas[areas > 0] / areas.sum()
     # To a nanometre. Importing SciPy's root finders would take longer than measuring a knee's regions.
     places = range(int(1e6 * (values.min() - 1)), int(1e6 * (values.max() + 1)))
-    border = (places.start + bisect(places, share, key=lambda at: 1 - weights @ _past(values - at / 1e6))) / 1e6
+    index = bisect(places, share, key=lambda at: 1 - float(weights @ _past(values - at / 1e6)))
+    border = (places.start + index) / 1e6
     return _past(millimetres - border)
 
 

@@ -22,7 +22,7 @@ def distance_to(mask: BoolArray, spacing: FloatArray) -> FloatArray:
 def signed_distance(mask: Volume) -> Volume:
     """Measure millimetres to a mask's border, negative inside. Near the border that is good to well within a voxel."""
     fine = resized(Volume(mask.values.astype(np.float32), mask.affine), np.maximum(mask.spacing, _FINE_MM))
-    blur = max(_BLUR_MM, 0.6 * fine.spacing.min())
+    blur = max(_BLUR_MM, 0.6 * float(fine.spacing.min()))
     shares = ndimage.gaussian_filter(fine.values, blur / fine.spacing, mode="nearest", truncate=3.0)
     # A blurred edge is a normal distribution function of the distance from it.
     table = -np.hypot(blur, 0.3 * _FINE_MM) * special.ndtri(np.linspace(0.002, 0.998, 1021))

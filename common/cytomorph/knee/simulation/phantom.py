@@ -111,7 +111,8 @@ def _draw_defects(anatomy: Anatomy, count: int, rng: np.random.Generator) -> Flo
         # Only its sharp wall tells a defect that is filled with tissue from cartilage that is dark.
         radius, wall = np.exp(rng.uniform(*np.log([_DEFECT_RADII_MM, (0.5, 5.0 if is_wet else 1.5)]).T))
         lost = min(rng.uniform(0.3 if is_wet else 0.6, 2.0), 1.05)
-        defect[:] = *rng.choice(anatomy.sites[bone]), radius, wall, lost, bone, is_wet
+        site = anatomy.sites[bone][rng.choice(len(anatomy.sites[bone]))]
+        defect[:] = *site, radius, wall, lost, bone, is_wet
     return defects
 
 

@@ -258,7 +258,7 @@ class VotingCascade(Detector):
             posed = np.flatnonzero(~np.isnan(known).all(axis=(1, 2)))
             helper = VotingCascade("fast", seed=self.seed)
             try:
-                helper.fit(_Chosen(images, posed), known[np.ix_(posed, learnable)], n_jobs=n_jobs)
+                helper.fit(_Chosen(images, posed), known[posed][:, learnable], n_jobs=n_jobs)
             except TrainingDataError:
                 raise TrainingDataError(
                     "the specimens lie in different poses, so more of them need three or more landmarks."

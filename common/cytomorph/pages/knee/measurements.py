@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from cytomorph.arrays import FloatArray
+from cytomorph.arrays import Array, FloatArray
 from cytomorph.knee.labels import NAMES
 from cytomorph.knee.measuring import MeasuredKnee
 from cytomorph.knee.measuring.assessment import Assessment, split_warnings
@@ -43,7 +43,7 @@ class MapPicture:
         colours[flat.is_unseen & stripes | ~is_bone] = 0
         Image.fromarray(np.dstack([colours, np.uint8(255) * is_bone])).save(png := BytesIO(), "png")
         rows, columns = _SAMPLING * np.argwhere(is_bone[::_SAMPLING, ::_SAMPLING]).T
-        samples = np.column_stack([columns, rows, flat.thickness[rows, columns], flat.points[rows, columns]])
+        samples: Array = np.column_stack([columns, rows, flat.thickness[rows, columns], flat.points[rows, columns]])
         regions = [
             {
                 "name": name,

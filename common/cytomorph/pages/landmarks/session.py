@@ -267,7 +267,7 @@ class LandmarkSession:
             specimens = [replace(one, number=one.number or 1) for one in specimens]
         dataset = Dataset(str(self.store.path), work.names, specimens).by_people()
         least = min(_LEAST_POINTS, len(work.names))
-        dataset = dataset.select([(~rules.undecided(one)).sum() >= least for one in dataset.specimens])
+        dataset = dataset.select([int((~rules.undecided(one)).sum()) >= least for one in dataset.specimens])
         is_marked = np.isfinite(dataset.points[..., 0]).any(axis=0)
         return dataset if is_marked.all() else dataset.reordered(np.array(work.names)[is_marked].tolist())
 

@@ -165,8 +165,8 @@ def _marks(predictions: Sequence[Prediction], terms: dict[int, ShapePart], heigh
             part,
             one.points,
             height,
-            confidence=one.confidence[part.indices].mean(),
-            radius=one.radius[part.indices].mean(),
+            confidence=float(one.confidence[part.indices].mean()),
+            radius=float(one.radius[part.indices].mean()),
         )
         for number, one in enumerate(predictions, start=1)
         for term, part in terms.items()
