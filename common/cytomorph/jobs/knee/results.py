@@ -88,11 +88,12 @@ def store(solved: Sequence[SolvedVisit], n_jobs: int, *, last: ImageRef | None =
     def files_of(index: int) -> dict[str, bytes]:
         one, assessed, labels = solved[index], assessments[index], maps[index].labels
         name = one.visit.image.name
+        # The slowest come first, so that no core is left waiting.
         makers = [
             lambda: report_files(name, one.read_scan(), labels, one.summary.side, assessed, one.summary.notes),
+            lambda: thickness_files(assessed),
             lambda: {LABELS_FILE: volume_to_bytes(labels, LABELS_FILE), STATE_FILE: state_to_bytes(one.knee)},
             lambda: mesh_files(assessed, None if are_edited[index] else one.knee.meshes()),
-            lambda: thickness_files(assessed),
         ]
         if index and (tracking := one.knee.findings.tracking):
             names = [earlier.visit.image.name for earlier in solved[: index + 1]]
