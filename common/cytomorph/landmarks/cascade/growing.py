@@ -121,7 +121,7 @@ def updated_stage(
     Trees of their own take the place of some old ones, and the correctors move towards what suits them.
     """
     n_trees, tasks = stage.settings.trees, {}
-    sizes = {"patches": _UPDATE_PATCHES, "samples": ceil(_UPDATE_SAMPLE_SHARE * stage.settings.samples)}
+    sizes = {"patches": _UPDATE_PATCHES, "parts": 1, "samples": ceil(_UPDATE_SAMPLE_SHARE * stage.settings.samples)}
     for index in np.flatnonzero(shares).tolist():
         n_regrown = min(ceil(_UPDATE_TREES * shares[index] * n_trees), n_trees // 2)
         settings, rows = (
@@ -190,7 +190,7 @@ def _learn_from_patches(
 def _grow_forest(task: _ForestTask, patches: ByteArray) -> _Grown:
     channels, plan = make_channels(patches, unsigned=task.settings.unsigned), task.plan
     features = patch.features_for(task.comparisons)
-    forest = Forest.join([_grow_tree(task, channels, features, tree % FOLDS) for tree in range(task.settings.trees)])
+    forest = Forest.join([_grow_tree(task, channels, features, tree) for tree in range(task.settings.trees)])
     read = UNSIGNED_CHANNELS if task.settings.unsigned else None
     correctors = (
         fit_corrections(channels, task.targets, plan.folds, task.rng, read, task.earlier_correctors)
@@ -200,11 +200,11 @@ def _grow_forest(task: _ForestTask, patches: ByteArray) -> _Grown:
     return _Grown(replace(forest, leaves=leaves_as_votes(forest.leaves, task.settings.min_leaf)), correctors)
 
 
-def _grow_tree(task: _ForestTask, channels: ByteArray, features: Features, fold: int) -> Forest:
-    settings, plan, rng = task.settings, task.plan, task.rng
-    usable = np.flatnonzero(plan.folds != fold)
-    if len(usable) == 0:
-        usable = np.arange(len(channels))
+def _grow_tree(task: _ForestTask, channels: ByteArray, features: Features, tree: int) -> Forest:
+    settings, rng = task.settings, task.rng
+    is_usable = task.plan.folds != tree % FOLDS
+    is_own = is_usable & (np.arange(len(channels)) % settings.parts == tree * settings.parts // settings.trees)
+    usable = np.flatnonzero(is_own if is_own.any() else is_usable | ~is_usable.any())
     patches = usable[np.arange(settings.samples) * len(usable) // settings.samples]
     targets = task.targets[patches]
     pixels = np.rint(targets + rng.choice(_sample_offsets(), settings.samples))

@@ -21,6 +21,8 @@ class VoterSettings(BaseModel):
         Patch pixels per specimen radius.
     patches, samples
         The training patches of each forest, and the pixels of them that each tree learns from.
+    parts
+        The patches are dealt into so many parts, and each tree reads one. Trees grow faster on what fits the cache.
     candidates
         The features that are tried at each split.
     jitter
@@ -45,6 +47,7 @@ class VoterSettings(BaseModel):
     unsigned: bool = False
     corrected: bool = False
     patches: int = Field(400, ge=16)
+    parts: int = Field(1, ge=1)
     trees: int = Field(16, ge=FOLDS, multiple_of=FOLDS)
     samples: int = Field(20_000, ge=100)
     candidates: int = Field(24, ge=1)
@@ -82,7 +85,7 @@ def _cascade(
     resolutions: tuple[int, ...], *, of_finder: dict[str, Any] | None = None, coarse_share: float = 1, **sizes: Any
 ) -> CascadeSettings:
     """Give the sizes of the fine stages to all. The coarse ones take half the samples, and a share of the patches."""
-    coarse: dict[str, Any] = sizes | {"unsigned": True, "voter_spacing": 3}
+    coarse: dict[str, Any] = sizes | {"unsigned": True, "voter_spacing": 3, "parts": 1}
     finder = VoterSettings(resolution=16, jitter=0.13, **coarse | (of_finder or {}))
     coarse |= {"patches": round(coarse_share * sizes["patches"])}
     coarse |= {"samples": sizes["samples"] // 2, "voter_spacing": sizes.get("voter_spacing", 3) + 1}
@@ -108,6 +111,7 @@ PRESETS: dict[Preset, CascadeSettings] = {
     "balanced": _cascade(
         (150, 320),
         patches=400,
+        parts=4,
         coarse_share=0.75,
         trees=16,
         samples=6_000,

@@ -222,7 +222,7 @@ class Tracer:
 def _settings(cascade: CascadeSettings) -> VoterSettings:
     finest = cascade.stages[-1]
     sizes = {"patches": max(finest.patches // 2, 16), "samples": max(finest.samples // 2, 100), "voter_spacing": 2}
-    return finest.model_copy(update=sizes | {"resolution": _RESOLUTION, "jitter": 0.08, "corrected": False})
+    return finest.model_copy(update=sizes | {"resolution": _RESOLUTION, "jitter": 0.08, "corrected": False, "parts": 1})
 
 
 def _edges(specimens: TrainingSpecimens, curves: Sequence[CurveIndex]) -> tuple[Array, Array, Array]:
