@@ -1,7 +1,6 @@
 """A scan in the form that the segmenter reads: intensities on a common scale, and where there are any."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -30,10 +29,13 @@ class PreparedScan:
         0 is no signal, and 1 is bright tissue.
     has_data
         False in the padding that some scans have around their field of view.
+    coarse
+        A copy at low resolution, for the detector.
     """
 
     volume: Volume
     has_data: Volume
+    coarse: Volume
 
     @classmethod
     def of(cls, scan: Volume) -> Self:
@@ -46,25 +48,18 @@ class PreparedScan:
         has_signal = values > 0
         if not has_signal.any():
             raise NoKneeError("is blank: all its voxels have the same value.")
-        coarse = _coarsened(Volume(values, scan.affine)).values
-        ceiling = np.quantile(coarse[coarse > 0], 0.99)
-        values /= np.float32(np.quantile(coarse[coarse > 0.1 * ceiling], 0.9))
-        return cls(Volume(values, scan.affine), Volume(_between_signals(has_signal), scan.affine))
-
-    @cached_property
-    def coarse(self) -> Volume:
-        """A copy at low resolution, for the detector."""
-        blocks = _coarsened(self.volume)
-        return Volume(np.sqrt(blocks.values.clip(0, _BRIGHTEST)), blocks.affine)
+        factors = np.maximum(np.rint(_COARSE_VOXEL / scan.spacing), 1).astype(int)
+        blocks = block_means(Volume(values, scan.affine), factors)
+        ceiling = np.quantile(blocks.values[blocks.values > 0], 0.99)
+        bright = np.float32(np.quantile(blocks.values[blocks.values > 0.1 * ceiling], 0.9))
+        values /= bright
+        coarse = Volume(np.sqrt((blocks.values / bright).clip(0, _BRIGHTEST)), blocks.affine)
+        return cls(Volume(values, scan.affine), Volume(_between_signals(has_signal), scan.affine), coarse)
 
     def sees(self, points: FloatArray) -> BoolArray:
         """Tell for each point whether the scan has data there."""
         weights = sample(Volume(self.has_data.values.view(np.uint8), self.has_data.affine), points)
         return is_inside(self.volume, points) & (weights > 0.9)
-
-
-def _coarsened(volume: Volume) -> Volume:
-    return block_means(volume, np.maximum(np.rint(_COARSE_VOXEL / volume.spacing), 1).astype(int))
 
 
 def block_means(volume: Volume, factors: IntArray) -> Volume:

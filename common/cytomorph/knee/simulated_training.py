@@ -119,7 +119,7 @@ def _joint(
     noise = np.array([protocol.noise(grid.values.shape[1:], random) for _ in slices])
 
     def profiles(values: FloatArray, own: Columns) -> Profiles:
-        return Profiles(PreparedScan(Volume(values, grid.affine), grid), own, np.arange(len(own.points)))
+        return Profiles(PreparedScan(Volume(values, grid.affine), grid, grid), own, np.arange(len(own.points)))
 
     bones = []
     for shape, own, distances in zip(shapes, zones, gaps, strict=True):

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.spatial import KDTree
 
-from cytomorph.arrays import BoolArray, FloatArray, IntArray
+from cytomorph.arrays import BoolArray, FloatArray, IntArray, mostly_zeros
 from cytomorph.knee.choices import Side
 from cytomorph.knee.labels import (
     CARTILAGE_OF,
@@ -105,7 +105,7 @@ class MeasuredKnee:
 
     def thickness_volume(self) -> Volume:
         """Give each cartilage voxel the thickness of the cartilage there, on the grid of the label map."""
-        values = np.zeros(self.labels.values.shape, np.float32)
+        values = mostly_zeros(self.labels.values.shape, np.float32)
         for bone in self.bones.values():
             values[tuple(bone.voxels.T)] = bone.thickness[bone.feet]
         return Volume(values, self.labels.affine)
@@ -164,12 +164,15 @@ def measure_visits(
         TIBIA: tibial_regions,
         PATELLA: patellar_regions,
     }
-    for bone, frame in axes.items():
+
+    def add_regions(bone: int) -> None:
         measured, bearing = zip(*(visit[bone] for visit in visits), strict=True)
         coverage = _ever_covered(means[bone], np.array([one.coverage for one in measured]))
-        regions = divide[bone](CoveredBone(meshes[bone], coverage, np.any(bearing, axis=0)), frame)
+        regions = divide[bone](CoveredBone(meshes[bone], coverage, np.any(bearing, axis=0)), axes[bone])
         for one in measured:
             one.regions.update(regions)
+
+    list(map_in_threads(add_regions, axes, n_jobs))
     return [
         _measured_knee(labels, frames.side, central_share, {bone: one for bone, (one, _) in visit.items()}, doubts)
         for labels, visit, doubts in zip(maps, visits, warnings, strict=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cytomorph.arrays import Array, IntArray
+from cytomorph.arrays import Array, IntArray, mostly_zeros
 from cytomorph.compiled import inlined, kernel, wide
 from cytomorph.surfaces.graph import Links
 
@@ -52,7 +52,7 @@ def build_network(links: Links, lowest: IntArray, highest: IntArray, n_nodes: in
     if len(tails) * n_nodes > np.iinfo(np.int32).max:
         raise ValueError(f"{len(tails)} links of {n_nodes} nodes each are too many for one graph")
     arcs, arc_starts, twins = _lay_out_arcs(Links(tails, heads, slacks), lowest, highest, n_nodes)
-    flows, excess = np.zeros(len(tails) * n_nodes, np.int64), np.zeros(len(columns) * n_nodes, np.int64)
+    flows, excess = mostly_zeros((len(tails) * n_nodes,), np.int64), np.zeros(len(columns) * n_nodes, np.int64)
     return Network(n_nodes, arcs, arc_starts, twins, flows, excess)
 
 
