@@ -51,7 +51,14 @@ def compare(name, runners, arguments, repeats, *, is_first):
         print(f"  a first run waits {then:.1f} s more then, {now:.1f} s now; a share of {now / then:.2f}", flush=True)
 
 
-def time_poses(model, data):
+def cpu_ms_an_image(model, images):
+    start = process_time()
+    for image in images:
+        model.predict(image)
+    return 1000 * (process_time() - start) / len(images)
+
+
+def time_poses(model, data, repeats):
     """Time predictions on arrays, on one core."""
     wings, rng = list(load_split(data / "fly-wings", "test")), np.random.default_rng(0)
     size = wings[0].shape[1::-1]
@@ -65,13 +72,10 @@ def time_poses(model, data):
         "a butterfly": [cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in butterflies],
     }
     cv2.setNumThreads(1)
-    model.predict(cases["turned by a quarter"][0])
-    times = {}
-    for name, images in cases.items():
-        start, found = process_time(), sum(model.predict(image).found for image in images)
-        times[name] = 1000 * (process_time() - start) / len(images)
-        ratio = times[name] / times["upright"]
-        print(f"{name}: {times[name]:.1f} ms, {ratio:.1f} times upright; {found} of {len(images)} found", flush=True)
+    found = {name: sum(model.predict(image).found for image in images) for name, images in cases.items()}
+    times = np.min([[cpu_ms_an_image(model, images) for images in cases.values()] for _ in range(repeats)], axis=0)
+    for (name, images), time in zip(cases.items(), times, strict=True):
+        print(f"{name}: {time:.1f} ms, {time / times[0]:.1f} times upright; {found[name]} of {len(images)} found")
 
 
 def main():
@@ -99,7 +103,7 @@ def main():
 
             compare("a knee", runners, segment, options.repeats, is_first=True)
         if "fly-wings" in options.sets:
-            time_poses(cytomorph.load_model(work / "fly-wings-1.model"), options.data)
+            time_poses(cytomorph.load_model(work / "fly-wings-1.model"), options.data, options.repeats)
 
 
 if __name__ == "__main__":
